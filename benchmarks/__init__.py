@@ -1,0 +1,1 @@
+"""Stoker against the pipelines that a PyTorch user would write by hand."""

@@ -1,0 +1,1 @@
+"""One module for each data set, with `prepare(scratch, data) -> Workload`."""

@@ -1,0 +1,1 @@
+"""Hydra config groups: each folder is a word on the command line."""

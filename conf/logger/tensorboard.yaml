@@ -1,0 +1,4 @@
+# Needs the tensorboard extra.
+_target_: pytorch_lightning.loggers.TensorBoardLogger
+name: logs
+default_hp_metric: false

@@ -1,0 +1,3 @@
+name: test
+_target_: stoker.tasks.evaluate.Test
+split: test # or val

@@ -1,0 +1,1 @@
+"""One model for each built-in data set, with its metrics."""

@@ -1,0 +1,64 @@
+"""Stoker keeps a GPU fed.
+
+Data goes one way: sampler -> source -> sample steps -> collate -> batch steps -> transfer -> device steps.
+The names below are the public API. They load on first use, so that `--help` never waits for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MAX_PIXELS",
+    "Boxes",
+    "Cache",
+    "Column",
+    "ColumnSource",
+    "ConfigError",
+    "DataError",
+    "DataModule",
+    "DataOptions",
+    "FileFinder",
+    "Geometric",
+    "Image",
+    "Info",
+    "Lazy",
+    "Mask",
+    "Model",
+    "Picture",
+    "Rows",
+    "Run",
+    "Sample",
+    "Size",
+    "Source",
+    "StokerError",
+    "Transform",
+    "Video",
+    "Window",
+    "empty",
+    "file_identity",
+    "load",
+    "read_lines",
+    "read_text",
+    "read_weights",
+    "register",
+    "row_generators",
+    "visible_entries",
+    "write_csv",
+]
+
+if TYPE_CHECKING:
+    from stoker._api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'stoker' has no attribute {name!r}")
+        # All at once: an import under way on a worker's thread could deadlock a forked process.
+        api = importlib.import_module("stoker._api")
+        globals().update({public: getattr(api, public) for public in __all__})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

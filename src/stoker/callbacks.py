@@ -1,0 +1,139 @@
+"""What `task=train` adds to Lightning's loop: checkpoints that resume exactly, and a line for each epoch."""
+
+import logging
+import math
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+
+from stoker import checkpoints, ranks, resume
+from stoker.datamodule import DataModule
+from stoker.model import Model
+from stoker.run_folder import BEST, LAST
+from stoker.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+class Checkpoints(pl.Callback):
+    """Keeps `last.ckpt` at the last step taken and `best.ckpt` at the best score.
+
+    Lightning's `ModelCheckpoint` leaves its `last.ckpt` at the best step when it monitors a score.
+    """
+
+    def __init__(self, run: Run, model: Model, every_n_steps: int | None, every_minutes: float | None) -> None:
+        self._run = run
+        self._model = model
+        self._every_n_steps = every_n_steps
+        self._every_s = every_minutes * 60 if every_minutes else math.inf
+        self._saved_at = time.monotonic()
+        self._step = 0
+        self._terminated = False
+        self.validated_step = -1
+        self.best: float | None = None
+        # From the file, since `last.ckpt` may be older than `best.ckpt`.
+        if (run.folder / BEST).exists():
+            self.best = checkpoints.read(run.folder / BEST)["stoker"]["scores"].get(model.monitor)
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._run.save_config()
+        self._step = trainer.global_step
+        # Lightning's handler stops between any two batches, and would lose accumulated gradients.
+        signal.signal(signal.SIGTERM, self._note_termination)
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
+        if trainer.global_step == self._step:
+            return
+        self._step = trainer.global_step
+        is_late = time.monotonic() - self._saved_at > self._every_s
+        terminated, is_late = ranks.any_of(self._terminated, is_late)
+        is_due = bool(self._every_n_steps and self._step % self._every_n_steps == 0)
+        if self._step == trainer.max_steps:
+            trainer.should_stop = True  # which makes Lightning validate, even in mid-epoch
+        if terminated and trainer.is_last_batch:
+            self._terminated = True  # stop after validating, as resuming would not come back to it
+        elif terminated:
+            self._stop(trainer)
+        if is_late or is_due or trainer.is_last_batch or trainer.should_stop:
+            self._save(trainer, LAST)
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
+        self.validated_step = trainer.global_step
+        score = self._model.scores.get(self._model.monitor, math.nan)
+        sign = 1 if self._model.monitor_mode == "max" else -1
+        if math.isfinite(score) and (self.best is None or sign * score > sign * self.best):
+            self.best = score
+            self._save(trainer, BEST)
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._run.data.skips.share()
+        if not trainer.is_last_batch:  # cut short: what was saved at the last step is where to go on
+            if trainer.global_step != trainer.max_steps:
+                self._save(trainer, LAST)
+            return
+        if ranks.any_of(self._terminated)[0]:
+            self._stop(trainer)
+        self._save(trainer, LAST)
+
+    def on_save_checkpoint(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["stoker"] = {
+            "format": resume.FORMAT,
+            "info": dict(self._model.info),
+            "scores": self._model.scores,
+        }
+
+    def _note_termination(self, *_: object) -> None:
+        self._terminated = True
+
+    def _stop(self, trainer: pl.Trainer) -> None:
+        self._save(trainer, LAST)
+        log.info("Stopped by SIGTERM at step %d. Go on with resume=%s", trainer.global_step, self._run.folder)
+        raise SystemExit(128 + signal.SIGTERM)
+
+    def _save(self, trainer: pl.Trainer, name: Path) -> None:
+        trainer.save_checkpoint(self._run.folder / name, weights_only=False)
+        if name == LAST:
+            self._saved_at = time.monotonic()
+
+
+class EpochReport(pl.Callback):
+    """Logs each epoch's scores, and the share of training time in which the model waited for data."""
+
+    def __init__(self, data: DataModule, model: Model) -> None:
+        self._data = data
+        self._model = model
+        self._computed_s = 0.0
+        self._began = 0.0
+        self._reported = (0.0, 0.0)
+
+    @property
+    def wait_share(self) -> float:
+        return _share(self._data.waited_s, self._computed_s)
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        self._began = time.perf_counter()
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        self._computed_s += time.perf_counter() - self._began
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        waited, computed = self._reported
+        self._reported = self._data.waited_s, self._computed_s
+        if self._computed_s == computed:
+            return
+        share = _share(self._data.waited_s - waited, self._computed_s - computed)
+        pl_module.log("train/wait_share", share, sync_dist=True)
+        shown = {"train/loss": trainer.callback_metrics.get("train/loss", math.nan), **self._model.scores}
+        scores = ", ".join(f"{name} {float(value):.4g}" for name, value in shown.items())
+        log.info("Epoch %d: %s; waited for data %.0f%% of the time", trainer.current_epoch, scores, 100 * share)
+
+
+def _share(waited: float, computed: float) -> float:
+    return waited / (waited + computed) if computed else 0.0

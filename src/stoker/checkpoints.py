@@ -1,0 +1,65 @@
+"""Checkpoint files: written whole or not at all, and read without running code."""
+
+import io
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from stoker import resume, run_folder
+from stoker.errors import ConfigError
+from stoker.files import replacing
+
+
+class AtomicWrites(TorchCheckpointIO):
+    """Lightning stages its write in the temporary folder, from where the move may be a copy that a kill cuts."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        content = io.BytesIO()  # writing to a file itself, torch hides a full disk behind another error
+        torch.save(checkpoint, content)
+        with run_folder.writing(path):
+            for abandoned in Path(path).parent.glob(f".{Path(path).name}.*.partial"):
+                abandoned.unlink()
+            with replacing(Path(path)) as temporary, temporary.open("wb") as file:
+                file.write(content.getbuffer())
+                file.flush()
+                os.fsync(file.fileno())
+
+
+def read_weights(path: Path) -> Any:
+    """Any file that `torch.save` wrote, if it holds only tensors and plain values."""
+    if not path.is_file():
+        raise ConfigError(f"There is no checkpoint at {path}.")
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        OSError,
+        KeyError,
+        IndexError,
+        ValueError,
+    ) as error:
+        raise ConfigError(f"{path} is damaged, or holds more than tensors and plain values.") from error
+
+
+def read(path: Path) -> dict[str, Any]:
+    checkpoint = read_weights(path)
+    if not isinstance(checkpoint, dict) or "stoker" not in checkpoint:
+        raise ConfigError(f"{path} is not a checkpoint of a Stoker run.")
+    resume.check_format(checkpoint["stoker"]["format"])
+    return checkpoint
+
+
+def load_weights(model: torch.nn.Module, checkpoint: dict[str, Any], path: Path) -> None:
+    try:
+        model.load_state_dict(checkpoint["state_dict"])
+    except RuntimeError as error:
+        first = str(error).splitlines()[1].strip()[:200]
+        raise ConfigError(
+            f"{path} does not fit this model: {first}\nUse the model.* that it was trained with."
+        ) from error

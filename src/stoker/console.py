@@ -1,0 +1,49 @@
+"""The terminal and the run's log file."""
+
+import logging
+import sys
+import warnings
+from pathlib import Path
+
+_NOISE = (
+    r"Checkpoint directory .* exists",
+    r"The number of training batches .* is smaller than the logging interval",
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+    r"Found \d+ module\(s\) in eval mode",
+    r".*Experiment logs directory .* exists",
+)
+
+
+class _Terminal(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        return f"Warning: {text}" if record.levelno >= logging.WARNING else text
+
+
+class _Stderr(logging.Handler):
+    """Looks `sys.stderr` up each time, so that a progress bar can keep messages above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+def start_logging(file: Path | None) -> None:
+    """Log to the terminal and to `file`. Ranks other than the first have no file, and only warn."""
+    handlers: list[logging.Handler] = [_Stderr()]
+    handlers[0].setFormatter(_Terminal())
+    handlers[0].addFilter(lambda record: not getattr(record, "file_only", False))
+    if file:
+        handlers.append(logging.FileHandler(file, encoding="utf-8"))
+    level = logging.INFO if file else logging.WARNING
+    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s", handlers=handlers, force=True)
+    for message in _NOISE:
+        warnings.filterwarnings("ignore", message)
+
+
+def quiet_lightning() -> None:
+    """Call it after importing Lightning, which sets its own level: its banners and tips bury the log."""
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.WARNING)
+        logger.handlers.clear()
+        logger.propagate = True

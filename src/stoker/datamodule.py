@@ -1,0 +1,314 @@
+"""The base of every data set: a subclass opens its splits, and this class does the rest."""
+
+import dataclasses
+import logging
+import operator
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypedDict
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.trainer.states import TrainerFn
+
+from stoker import cache as caching
+from stoker import config, ranks, resume
+from stoker.delivery import Delivery
+from stoker.errors import ConfigError
+from stoker.fetch import Fetcher, Job
+from stoker.info import Info
+from stoker.instantiate import call
+from stoker.loader import EvalLoader, TrainLoader
+from stoker.pipeline import Pipeline, Steps
+from stoker.sampler import EvalSampler, LastBatch, Order, TrainSampler
+from stoker.settings import LoaderSettings
+from stoker.skips import SkipLog
+from stoker.source import Source, hold_out
+from stoker.workers import Workers
+
+log = logging.getLogger(__name__)
+
+SPLITS = ("train", "val", "test")
+
+
+class DataOptions(TypedDict, total=False):
+    """The keyword arguments of every datamodule: `def __init__(self, ..., **options: Unpack[DataOptions])`."""
+
+    transforms: Mapping[str, Steps] | None
+    val_fraction: float | None
+    cache: bool | None
+    cache_dir: str | os.PathLike[str] | None
+    cache_max_gb: float
+    seed: int
+    batch_size: int
+    order: Order
+    last_batch: LastBatch
+    num_workers: int | Literal["auto"]
+    mode: Literal["auto", "threads", "processes"]
+    start_method: Literal["fork", "spawn", "forkserver"] | None
+    on_error: Literal["raise", "skip"]
+    max_bad_fraction: float
+    timeout: float
+
+
+class DataModule(pl.LightningDataModule, ABC):
+    """A data set with its pipelines and loaders. The constructor touches no data.
+
+    `transforms` has the steps for `train` and for `eval`. Whatever is not given, of those, `cache` and the
+    `loader.*` settings, comes from the YAML file that `name` names.
+    """
+
+    name: str = ""
+    """The data set's `dataset=` choice."""
+
+    demo_version: ClassVar[int] = 1
+    """Raise it when `write_demo` changes, so that cached demo data is written again."""
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] | None = None,
+        *,
+        transforms: Mapping[str, Steps] | None = None,
+        val_fraction: float | None = None,
+        cache: bool | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_max_gb: float = 50.0,
+        seed: int = 0,
+        **loader: Any,
+    ) -> None:
+        super().__init__()
+        if val_fraction is not None and not 0 <= val_fraction < 1:
+            raise ConfigError(f"dataset.val_fraction: got {val_fraction}; expected 0 up to, but not, 1.")
+        if unknown := set(transforms or ()) - {"train", "eval"}:
+            raise ConfigError(f"dataset.transforms has train and eval; got {', '.join(sorted(unknown))}.")
+        if self.name and (cache is None or "batch_size" not in loader):
+            defaults = config.dataset_defaults(self.name)
+            loader = {**defaults["loader"], **loader}
+            cache = defaults["dataset"].get("cache") if cache is None else cache
+        self.demo = root is None
+        self.val_fraction = val_fraction
+        self.seed = operator.index(seed)
+        self.settings: LoaderSettings = call(LoaderSettings, loader, "loader")
+        folder = Path(cache_dir or caching.default_folder()).expanduser().absolute()
+        self.cache = caching.Cache(folder, cache_max_gb, keeps_media=bool(cache))
+        self.skips = SkipLog(self.settings.max_bad_fraction)
+        self.waited_s = 0.0
+        """How long a trainer has waited for training batches."""
+        self.predict_split = "test"
+        self._root = root
+        self._transforms = dict(transforms or {})
+        self._sources: dict[str, Source] = {}
+        self._pipelines: dict[str, Pipeline] = {}
+        self._workers: dict[str, Workers] = {}
+
+    # What a data set provides
+
+    @abstractmethod
+    def open(self, split: str) -> Source:
+        """Index one of `splits()` under `self.root`. Map names to numbers through `self.info`."""
+
+    def splits(self) -> Collection[str]:
+        """The splits that the files hold. Without `val`, the test split stands in for it."""
+        return ("train", "test")
+
+    def describe(self) -> Mapping[str, Any]:
+        """The facts for `info`. Testing takes them from the checkpoint instead."""
+        return {}
+
+    def default_val_fraction(self) -> float:
+        """The share of train to hold out when `val_fraction` is not given."""
+        return 0.0
+
+    def step_options(self) -> Mapping[str, Any]:
+        """The constructor's arguments that the default steps refer to, as `${dataset.NAME}`."""
+        return {}
+
+    def write_demo(self, folder: Path) -> None:
+        """Generate learnable data in the real layout."""
+        raise ConfigError(f"{type(self).__name__} has no demo data. Set dataset.root=PATH.")
+
+    # The data
+
+    @cached_property
+    def root(self) -> Path:
+        if self._root is None:
+            log.info("dataset.root is not set, so this run uses generated demo data.")
+            key = type(self).__module__, type(self).__qualname__, self.demo_version
+            return self.cache.folder("demo", key, self.write_demo)
+        root = Path(self._root).expanduser().absolute()
+        if self._root == "" or not root.exists():
+            shown = root if self._root else "an empty path"
+            raise ConfigError(f"dataset.root: {shown} does not exist. Mend it, or leave it out for demo data.")
+        return root
+
+    @cached_property
+    def info(self) -> Info:
+        return Info(self.describe())
+
+    def use_info(self, info: Mapping[str, Any]) -> None:
+        """Adopt the facts that a model was trained with, such as its classes or vocabulary."""
+        if self.__dict__.get("info") != info:
+            self.close()
+            self.info, self._sources, self._pipelines = Info(info), {}, {}
+
+    def has_split(self, split: str) -> bool:
+        return self._origin(split) is not None
+
+    def source(self, split: str) -> Source:
+        if split not in self._sources:
+            source = self._open_origin(split)
+            if len(source) == 0:
+                raise ConfigError(f"The {split} split of {self.root} has no samples.")
+            self._sources[split] = source
+        return self._sources[split]
+
+    def _held_out_fraction(self) -> float:
+        return self.default_val_fraction() if self.val_fraction is None else self.val_fraction
+
+    def _origin(self, split: str) -> str | None:
+        """The split on disk that `split` is read from."""
+        if split not in SPLITS:
+            raise ConfigError(f"There is no split called {split!r}. Choose from: {', '.join(SPLITS)}.")
+        on_disk, holds_out = self.splits(), self._held_out_fraction() > 0
+        choices = {
+            "train": ["train"],
+            "val": ["train"] * holds_out + ["val", "test"],
+            "test": ["test"] + ["train"] * holds_out,
+        }
+        return next((origin for origin in choices[split] if origin in on_disk), None)
+
+    def _open_origin(self, split: str) -> Source:
+        origin, fraction = self._origin(split), self._held_out_fraction()
+        if origin is None:
+            raise ConfigError(f"{self.root} has no {split} split; it has {', '.join(self.splits()) or 'none'}.")
+        if origin == "train" and fraction:
+            kept, held = hold_out(self.open("train"), fraction)
+            if split != "train":
+                log.info("%s is %d samples held out of train (val_fraction=%g).", split, len(held), fraction)
+            return kept if split == "train" else held
+        if origin != split:
+            log.info(
+                "There is no validation split, so val is the test split, and picking the best checkpoint on "
+                "it flatters the score. dataset.val_fraction=0.1 holds out part of train instead."
+            )
+        return self.open(origin)
+
+    def pipeline(self, split: str) -> Pipeline:
+        phase = "train" if split == "train" else "eval"
+        if phase not in self._pipelines:
+            steps = self._transforms.get(phase)
+            if phase not in self._transforms and self.name:
+                steps = config.dataset_defaults(self.name, self.step_options())["dataset"]["transforms"][phase]
+            pipeline = Pipeline.build(steps or {}, f"dataset.transforms.{phase}")
+            pipeline.setup(self.info)
+            log.info("%s pipeline: %s", phase, pipeline)
+            self._pipelines[phase] = pipeline
+        return self._pipelines[phase]
+
+    # Batches
+
+    def batches(
+        self, split: str = "train", epoch: int = 0, device: torch.device | str = "cpu"
+    ) -> Iterator[dict[str, Any]]:
+        """One epoch, as a model would receive it. Under `torch.distributed`, this rank's share."""
+        return (batch for batch in self.stream(split, epoch, device) if len(batch["index"]))
+
+    def batch(
+        self, split: str, indices: Iterable[int], epoch: int = 0, device: torch.device | str = "cpu"
+    ) -> dict[str, Any]:
+        """Any chosen samples as one batch, augmented as in `epoch`."""
+        chosen, size = tuple(map(operator.index, indices)), len(self.source(split))
+        if outside := [index for index in chosen if not 0 <= index < size]:
+            raise IndexError(f"the {split} split has samples 0 to {size - 1}; got {outside[0]}")
+        (batch,) = self._deliver(split, [Job(operator.index(epoch), chosen)], device)
+        return batch
+
+    def stream(self, split: str, epoch: int, device: torch.device | str, start: int = 0) -> Iterator[dict[str, Any]]:
+        """The batches from number `start` on. One with no samples in it is kept, and has only `index`."""
+        epoch = operator.index(epoch)
+        batches = self.sampler(split).batches(epoch)[start:]
+        return self._deliver(split, (Job(epoch, tuple(batch.tolist())) for batch in batches), device)
+
+    def _deliver(self, split: str, jobs: Iterable[Job], device: torch.device | str) -> Iterator[dict[str, Any]]:
+        delivery = Delivery(self.fetcher(split), device)
+        for sent in self.workers(split).map(jobs, delivery.send):
+            if sent.fetched.skipped:
+                self.skips.add(split, len(self.source(split)), sent.fetched.skipped)
+            yield delivery.receive(sent)
+
+    def sampler(self, split: str) -> TrainSampler | EvalSampler:
+        source, settings = self.source(split), self.settings
+        if split != "train":
+            return EvalSampler(len(source), settings.batch_size, *ranks.position())
+        lengths = source.lengths() if settings.order == "by_length" else None
+        if settings.order == "by_length" and lengths is None:
+            raise ConfigError("loader.order=by_length needs samples with lengths; this data set has none.")
+        sampler = TrainSampler(
+            len(source),
+            settings.batch_size,
+            *ranks.position(),
+            self.seed,
+            settings.order,
+            settings.last_batch,
+            lengths,
+        )
+        if len(sampler) == 0:
+            raise ConfigError(
+                f"loader.last_batch=drop leaves no batch: {len(source)} samples are fewer than one batch of "
+                f"{sampler.global_batch_size}. Lower loader.batch_size, or use keep or wrap."
+            )
+        return sampler
+
+    def fetcher(self, split: str) -> Fetcher:
+        skips = self.settings.on_error == "skip"
+        return Fetcher(self.source(split), self.pipeline(split), split, self.seed, skips)
+
+    def workers(self, split: str) -> Workers:
+        if split not in self._workers or self._workers[split].closed:
+            settings, fetcher = self.settings, self.fetcher(split)
+            count = settings.worker_count(self.trainer.num_devices if self.trainer else ranks.on_this_node())
+            processes = settings.uses_processes(fetcher.pipeline, count)
+            self._workers[split] = Workers(fetcher, count, processes, settings.start_method, settings.timeout)
+        return self._workers[split]
+
+    def configure(self, **loader: Any) -> None:
+        """Change `loader.*` settings, such as `num_workers`. The workers start afresh."""
+        self.close()
+        self.settings = call(LoaderSettings, {**dataclasses.asdict(self.settings), **loader}, "loader")
+
+    def close(self) -> None:
+        """Stop the workers. They start again when a batch is asked for."""
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_workers": {}}
+
+    # Lightning
+
+    def train_dataloader(self) -> TrainLoader:
+        return TrainLoader(self)
+
+    def val_dataloader(self) -> EvalLoader | list[EvalLoader]:
+        return EvalLoader(self, "val") if self.has_split("val") else []
+
+    def test_dataloader(self) -> EvalLoader:
+        return EvalLoader(self, "test")
+
+    def predict_dataloader(self) -> EvalLoader:
+        return EvalLoader(self, self.predict_split)
+
+    def teardown(self, stage: str) -> None:
+        self.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return resume.save(self)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.trainer and self.trainer.state.fn == TrainerFn.FITTING:
+            resume.restore(self, state_dict)
+        else:
+            self.use_info(state_dict["info"])

@@ -1,0 +1,40 @@
+"""Datamodules from config."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stoker import config, discovery
+from stoker.datamodule import DataModule, DataOptions
+from stoker.errors import ConfigError, suggest
+from stoker.instantiate import check_value, instantiate
+from stoker.overrides import quoted
+
+
+def load(dataset: str, *overrides: str) -> DataModule:
+    """The datamodule of `dataset=DATASET` with the command line's overrides, such as `"dataset.root=/data"`."""
+    first = dataset if "=" in dataset else f"dataset={dataset}"
+    return build_datamodule(config.plain(config.compose([quoted(override) for override in (first, *overrides)])))
+
+
+def build_datamodule(settings: Mapping[str, Any]) -> DataModule:
+    if not settings.get("dataset"):
+        raise ConfigError(f"Choose a data set with dataset=NAME. {suggest('', config.choices('dataset'))}")
+    discovery.import_plugins(settings["plugins"])
+    dataset = {key: value for key, value in settings["dataset"].items() if key != "name"}
+    common = {name: (f"dataset.{name}", dataset.pop(name, None)) for name in ("transforms", "val_fraction", "cache")}
+    common |= {f"cache_{name}": (f"cache.{name}", settings["cache"][name]) for name in ("dir", "max_gb")}
+    common["seed"] = "seed", settings["seed"]
+    types = DataOptions.__annotations__ | {
+        "transforms": dict[str, dict[str, Any] | None] | None,
+        "cache_dir": str | None,
+    }
+    options = {name: check_value(value, types[name], where) for name, (where, value) in common.items()}
+    if unknown := settings["loader"].keys() - types.keys():
+        name = min(unknown)
+        raise ConfigError(
+            f"loader.{name}: there is no such setting. {suggest(name, settings['loader'].keys() - unknown)}"
+        )
+    data = instantiate(dataset, "dataset", **options, **settings["loader"])
+    if not isinstance(data, DataModule):
+        raise ConfigError(f"dataset._target_: {type(data).__name__} must subclass stoker.DataModule.")
+    return data

@@ -1,0 +1,77 @@
+"""What a Lightning `Trainer` iterates. It takes its epoch and position from the trainer, so it resumes."""
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from stoker import randomness, ranks
+
+if TYPE_CHECKING:
+    from stoker.datamodule import DataModule
+
+
+class EvalLoader:
+    """Always epoch 0, so that any random step gives every evaluation the same samples."""
+
+    def __init__(self, data: "DataModule", split: str) -> None:
+        self._data = data
+        self._split = split
+        self._length = len(data.sampler(split))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self._data.stream(self._split, 0, _device(self._data))
+
+
+class TrainLoader:
+    """Without a trainer, each iteration is the next epoch."""
+
+    def __init__(self, data: "DataModule") -> None:
+        self._data = data
+        self._length = len(data.sampler("train"))
+        self._epoch = -1
+        self._resumed = False
+        self._trainer_lead = 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch - 1
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        # A generator, because Lightning makes the iterator before it restores its progress.
+        data, device = self._data, _device(self._data)
+        trainer = data.trainer
+        if trainer is None or not trainer.training:
+            self._epoch += 1
+            yield from data.stream("train", self._epoch, device)
+            return
+        start = trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        if self._resumed:
+            # Lightning counts an epoch that `max_steps` cut short as done, and then continues it.
+            self._trainer_lead = trainer.current_epoch - self._epoch - (start == 0)
+            self._resumed = False
+        epoch = self._epoch = trainer.current_epoch - self._trainer_lead
+        asked = time.perf_counter()
+        for position, batch in enumerate(data.stream("train", epoch, device, start), start):
+            # Dropout then depends on the position alone, and needs no state in the checkpoint.
+            key = data.seed, epoch, position, ranks.position()[0], "model"
+            randomness.seed_torch(randomness.generator(*key), device)
+            data.waited_s += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self._epoch}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._epoch, self._resumed = state["epoch"], True
+
+
+def _device(data: "DataModule") -> torch.device:
+    return data.trainer.strategy.root_device if data.trainer else torch.device("cpu")

@@ -1,0 +1,54 @@
+"""Images and label masks."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker.cache import Cache
+from stoker.media.image_file import ImageFile, MaskFile, decode_labels
+from stoker.media.raster import MediaFile, Picture, Raster
+from stoker.media.window import Window
+
+
+class Image(Picture):
+    """RGB [3,H,W]; uint8 until it is normalised."""
+
+    channel_axis = -3
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], cache: Cache | None = None) -> Self:
+        """Any image file, as RGB. EXIF orientation is ignored: annotations refer to the stored pixels."""
+        return cls(ImageFile(os.fspath(path), cache))
+
+
+class Mask(Raster):
+    """Class labels [H,W], resized by nearest neighbour and padded with `void`. The model gets int64."""
+
+    nearest = True
+
+    def __init__(self, pixels: MediaFile | NDArray[Any] | torch.Tensor, void: int = 255) -> None:
+        super().__init__(pixels)
+        self.void = void
+
+    @classmethod
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        cache: Cache | None = None,
+        decode: Callable[[Path], NDArray[np.uint8]] = decode_labels,
+        variant: str = "",
+        void: int = 255,
+    ) -> Self:
+        """A grey or palette image, or whatever `decode` reads.
+
+        `variant` keys the cache: it must change whenever `decode` would give other labels for the same file.
+        """
+        return cls(MaskFile(os.fspath(path), cache, decode, variant), void)
+
+    def _padding(self, window: Window) -> int:
+        return self.void

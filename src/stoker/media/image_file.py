@@ -1,0 +1,166 @@
+"""Decoding image files: Pillow reads headers and unusual kinds, OpenCV the plain JPEGs (a quarter faster)."""
+
+import copy
+import functools
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Self
+
+import cv2
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from stoker import activity, buffers
+from stoker.cache import Cache, file_identity
+from stoker.errors import DataError
+from stoker.media import store
+from stoker.media.render import render
+from stoker.media.window import Size, Window
+
+MAX_PIXELS = 80_000_000
+"""In one image or video frame."""
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+
+
+def check_pixels(path: str | Path, height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise DataError(path, f"declares {width}x{height} pixels; the limit is {MAX_PIXELS:,}")
+
+
+@contextmanager
+def _opened(path: str | Path, content: IO[bytes] | None = None) -> Iterator[PIL.Image.Image]:
+    try:
+        with PIL.Image.open(content or path, formats=_FORMATS) as image:
+            check_pixels(path, image.height, image.width)
+            yield image
+    except PIL.Image.DecompressionBombError:
+        raise DataError(path, f"declares more pixels than the limit of {MAX_PIXELS:,}") from None
+    except PIL.UnidentifiedImageError:
+        raise DataError(path, f"is not an image of a known kind ({', '.join(_FORMATS)})") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise DataError(path, f"cannot be decoded: {error}") from None
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _declared_size(identity: tuple[str, int, int, int]) -> Size:
+    with _opened(identity[0]) as image:
+        return image.height, image.width
+
+
+def decode_rgb(path: Path) -> NDArray[np.uint8]:
+    """RGB planes [3,H,W]."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise DataError(path, f"cannot be read: {error.strerror}") from None
+    with _opened(path, io.BytesIO(content)) as image:
+        pixels = None
+        if image.format == "JPEG" and image.mode == "RGB" and content.endswith(b"\xff\xd9"):
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+        if pixels is None:  # Pillow also says what is wrong with a file that OpenCV only refuses
+            pixels = _as_rgb(image, path)
+    planes = buffers.empty((3, *pixels.shape[:2]), np.uint8)
+    cv2.split(pixels, list(planes))
+    return planes
+
+
+def _as_rgb(image: PIL.Image.Image, path: Path) -> NDArray[np.uint8]:
+    if image.mode in ("I", "F"):
+        raise DataError(path, "has 32-bit pixels of no known range. Save it with 8 or 16 bits")
+    if image.mode.startswith("I;16"):  # Pillow would clip these to 255, not scale them
+        image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image.info.pop("transparency", None)
+    return np.asarray(image.convert("RGB"))
+
+
+def decode_labels(path: Path) -> NDArray[np.uint8]:
+    """The labels [H,W] of a grey or palette image."""
+    with _opened(path) as image:
+        labels = np.asarray(image)
+    if labels.ndim == 3:
+        if not (labels[..., :3] == labels[..., :1]).all():
+            raise DataError(path, "is a colour image. Save masks as grey or palette images of class numbers")
+        labels = labels[..., 0]
+    if labels.dtype != np.uint8 and not np.array_equal(labels, labels.astype(np.uint8)):
+        raise DataError(path, f"has labels from {labels.min()} to {labels.max()}; masks hold 0 to 255")
+    return np.ascontiguousarray(labels, np.uint8)
+
+
+class _StillFile(ABC):
+    """A file that is decoded at most once, however many views share it."""
+
+    nearest = False
+
+    def __init__(self, path: str, cache: Cache | None, variant: str) -> None:
+        self._identity = file_identity(path)
+        self._cache = cache if cache and cache.keeps_media else None
+        self._variant = variant
+        self._resize: Size | None = None
+        self._pixels: NDArray[np.uint8] | None = None
+
+    @abstractmethod
+    def _decode(self, path: Path) -> NDArray[np.uint8]: ...
+
+    def resized(self, size: Size) -> Self | None:
+        if self._resize:
+            return None
+        other = copy.copy(self)
+        other._resize, other._pixels = size, None
+        return other
+
+    def read(self) -> NDArray[np.uint8]:
+        if self._pixels is None:
+            with activity.within("decode"):
+                self._pixels = self._from_cache(self._cache) if self._cache else self._from_file()
+        return self._pixels
+
+    def _from_cache(self, cache: Cache) -> NDArray[np.uint8]:
+        entry = store.Entry(cache, self._identity, (self._variant, self._resize))
+        if (frames := entry.read([0])) is not None:
+            return frames.reshape(frames.shape[1:])
+        pixels = self._from_file()
+        entry.write((1, *pixels.shape), [pixels])
+        return pixels
+
+    def _from_file(self) -> NDArray[np.uint8]:
+        pixels = self._decode(Path(self._identity[0]))
+        if self._resize is None:
+            return pixels
+        resized = buffers.empty((*pixels.shape[:-2], *self._resize), np.uint8)
+        render(pixels, Window.resize((pixels.shape[-2], pixels.shape[-1]), self._resize), resized, self.nearest)
+        return resized
+
+
+class ImageFile(_StillFile):
+    def __init__(self, path: str, cache: Cache | None) -> None:
+        super().__init__(path, cache, "rgb")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3, *(self._resize or _declared_size(self._identity)))
+
+    def _decode(self, path: Path) -> NDArray[np.uint8]:
+        return decode_rgb(path)
+
+
+class MaskFile(_StillFile):
+    nearest = True
+
+    def __init__(
+        self, path: str, cache: Cache | None, decode: Callable[[Path], NDArray[np.uint8]], variant: str
+    ) -> None:
+        super().__init__(path, cache, f"labels {variant}")
+        self._decoder = decode
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._resize or self.read().shape
+
+    def _decode(self, path: Path) -> NDArray[np.uint8]:
+        return np.ascontiguousarray(self._decoder(path), np.uint8)

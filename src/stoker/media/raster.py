@@ -1,0 +1,99 @@
+"""Pixels with a pending window: what images, videos and masks have in common."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker.lazy import Spatial
+from stoker.media.render import render
+from stoker.media.window import Size, Window
+
+
+class MediaFile(Protocol):
+    """An undecoded file of uint8 pixels."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def resized(self, size: Size) -> "MediaFile | None":
+        """This file with a leading fixed resize, which the cache keeps; None if it has one already."""
+
+    def read(self) -> NDArray[np.uint8]:
+        """The pixels, which the caller must not change."""
+
+
+class Raster(Spatial):
+    """Pixels [..., H, W] in a file, an array (borrowed: never changed) or a tensor (owned)."""
+
+    nearest: ClassVar[bool] = False
+
+    def __init__(self, pixels: MediaFile | NDArray[Any] | torch.Tensor) -> None:
+        self._pixels = pixels
+        self._window: Window | None = None
+        self.tensor = pixels if isinstance(pixels, torch.Tensor) else None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape = tuple(self._pixels.shape)
+        return (*shape[:-2], *self._window.size) if self._window else shape
+
+    @property
+    def size(self) -> Size:
+        height, width = self._window.size if self._window else self._pixels.shape[-2:]
+        return height, width
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if isinstance(self._pixels, torch.Tensor | np.ndarray):
+            return self._array().dtype
+        return np.dtype(np.uint8)
+
+    def holding(self, tensor: torch.Tensor) -> Self:
+        return self._with(tensor)
+
+    def warp(self, window: Window) -> Self:
+        pixels, pending = self._pixels, self._window
+        if pending is None:
+            # A step of its own with and without the cache, so that both give the same bits.
+            resized = None
+            if window.fixed and not isinstance(pixels, torch.Tensor | np.ndarray):
+                resized = pixels.resized(window.size)
+            return self._with(resized) if resized else self._with(pixels, window)
+        if pending.pads and window.pads and pending.fill != window.fill:
+            return self._with(self.read(), window)
+        return self._with(pixels, pending.then(window))
+
+    def write(self, out: NDArray[Any]) -> None:
+        if self._window is None:
+            out[...] = self._array()
+            return
+        if self._window.pads:
+            out[...] = self._padding(self._window)
+        render(self._array(), self._window, out, self.nearest)
+
+    @abstractmethod
+    def _padding(self, window: Window) -> NDArray[Any] | int: ...
+
+    def _array(self) -> NDArray[Any]:
+        if isinstance(self._pixels, torch.Tensor):
+            return np.ascontiguousarray(self._pixels.numpy())
+        return self._pixels if isinstance(self._pixels, np.ndarray) else self._pixels.read()
+
+    def _with(self, pixels: MediaFile | NDArray[Any] | torch.Tensor, window: Window | None = None) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, _pixels=pixels, _window=window)
+        other.tensor = pixels if window is None and isinstance(pixels, torch.Tensor) else None
+        return other
+
+
+class Picture(Raster):
+    """An image or a video: RGB values, which colour steps change."""
+
+    channel_axis: ClassVar[int]
+    """Counted from the end, so that it holds with any clip and batch axes in front."""
+
+    def _padding(self, window: Window) -> NDArray[Any]:
+        return np.asarray(window.fill, self.dtype).reshape(-1, *[1] * (-self.channel_axis - 1))

@@ -1,0 +1,39 @@
+"""Videos."""
+
+import os
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker.cache import Cache
+from stoker.media.raster import Picture
+from stoker.media.video_file import VideoFile
+
+
+class Video(Picture):
+    """RGB [3,T,H,W], or several clips [N,3,T,H,W]; uint8 until it is normalised."""
+
+    channel_axis = -4
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], cache: Cache | None = None) -> Self:
+        """A video file, turned upright. Frame n is the n-th frame that a plain decode from the start yields.
+
+        Its frames are counted by one full decode, of which `cache` keeps the result.
+        """
+        return cls(VideoFile.open(os.fspath(path), cache))
+
+    @property
+    def length(self) -> int:
+        return self.shape[-3]
+
+    def select(self, frames: NDArray[np.int64]) -> Self:
+        """The frames [T] as one clip, or [N,T] as several. Nothing is decoded."""
+        if len(self.shape) != 4:
+            raise ValueError(f"frames can be selected from one clip [3,T,H,W]; got {self.shape}")
+        if isinstance(self._pixels, VideoFile):
+            return self._with(self._pixels.select(frames), self._window)
+        chosen = np.moveaxis(self._array()[:, frames], 0, -4)
+        return self._with(torch.from_numpy(np.ascontiguousarray(chosen)), self._window)

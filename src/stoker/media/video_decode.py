@@ -1,0 +1,115 @@
+"""Decoding chosen frames: seek, skip what nothing refers to, and check each frame against the index.
+
+A frame is only handed out if its checksum is that of the plain decode. If seeking ever gives another frame,
+the rest comes from a plain decode, so a strange file costs time and never exactness.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from stoker.errors import DataError
+from stoker.media.video_index import Packet, VideoIndex, checksum, data_packets, opened, plain_decode
+
+_PACKETS_BEFORE_CLIP = 2  # decoded in full: a packed B-frame travels in the packet before its own
+_WORTH_A_SEEK = 12  # packets
+
+
+def decode(path: str, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
+    """The frames with these ascending, distinct numbers."""
+    done = 0
+    with suppress(DataError):
+        for frame in decode_by_seeking(path, index, numbers):
+            done += 1
+            yield frame
+    if done == len(numbers):
+        return
+    wanted = set(numbers[done:])
+    for number, frame in enumerate(itertools.islice(plain_decode(path), numbers[-1] + 1)):
+        if number in wanted:
+            done += 1
+            yield frame
+    if done < len(numbers):
+        raise DataError(path, f"no longer has a frame {numbers[done]}. Did it change while it was read?")
+
+
+def decode_by_seeking(path: str, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
+    """Like `decode`, but it stops at the first frame that it cannot vouch for."""
+    with opened(path) as (container, stream):
+        for turn, (first_packet, run) in enumerate(_runs(index, numbers)):
+            expected = index.frames[run].tolist()
+            packets = _packets_from(container, stream, index, first_packet, rewind=turn > 0)
+            for frame in _frames(stream, packets, {packet for packet, _, _ in expected}):
+                packet, known, _ = expected[0]
+                if frame.pts != packet:
+                    continue
+                if checksum(frame) != known:
+                    return
+                yield frame
+                del expected[0]
+                if not expected:
+                    break
+            else:
+                return
+
+
+def _runs(index: VideoIndex, numbers: Sequence[int]) -> list[tuple[int, list[int]]]:
+    """The frames in groups, each with the packet to decode it from."""
+    packet_of = index.frames["packet"]
+    # By frame number, so that an open GOP's leading frames come from the keyframe before.
+    starts = np.flatnonzero(index.frames["is_start"])
+    from_packet = np.concatenate([[0], packet_of[starts]])[np.searchsorted(starts, numbers, "right")]
+    runs: list[tuple[int, list[int]]] = []
+    for number, packet in zip(numbers, from_packet.tolist(), strict=True):
+        if not runs or packet > packet_of[runs[-1][1][-1]] + _WORTH_A_SEEK:
+            runs.append((packet, []))
+        runs[-1][1].append(number)
+    return runs
+
+
+def _packets_from(
+    container: InputContainer, stream: VideoStream, index: VideoIndex, first: int, rewind: bool
+) -> Iterator[Packet]:
+    """The packets from number `first` on, with their numbers as `pts`."""
+    packets, number = data_packets(container, stream), 0
+    if first or rewind:
+        packets, number = _seek(container, stream, index, first)
+    for position, packet in enumerate(packets, number):
+        if position >= first:
+            packet.pts = position
+            yield packet
+
+
+def _seek(
+    container: InputContainer, stream: VideoStream, index: VideoIndex, first: int
+) -> tuple[Iterator[Packet], int]:
+    """Packets from `first` or earlier, and the number that they start at. None if no seek lands there."""
+    known = index.packets
+    # Containers seek by different clocks and may land late, so the start of the file is the second try.
+    for time in (known["time"][first], known["time"].min() - 1):
+        container.seek(int(time), stream=stream)
+        packets = data_packets(container, stream)
+        if (landed := next(packets, None)) is None:
+            continue
+        before = known[: first + 1]
+        (matches,) = np.nonzero((before["position"] == landed.pos) & (before["size"] == landed.size))
+        if len(matches):
+            return itertools.chain([landed], packets), int(matches[0])
+    return iter(()), 0
+
+
+def _frames(stream: VideoStream, packets: Iterator[Packet], wanted: set[int]) -> Iterator[av.VideoFrame]:
+    codec = stream.codec_context
+    needed = {packet - before for packet in wanted for before in range(_PACKETS_BEFORE_CLIP + 1)}
+    skipping = None
+    for packet in packets:
+        if skipping != (packet.pts not in needed):
+            skipping = packet.pts not in needed
+            codec.skip_frame = "NONREF" if skipping else "DEFAULT"
+        yield from codec.decode(packet)
+    yield from codec.decode(None)

@@ -1,0 +1,80 @@
+"""Chosen frames of a video file, from the cache or from the decoder."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import activity, buffers
+from stoker.cache import Cache, file_identity
+from stoker.media import store, video_index
+from stoker.media.video_color import RgbConverter
+from stoker.media.video_decode import decode
+from stoker.media.window import Size
+
+
+@dataclass(frozen=True)
+class VideoFile:
+    identity: tuple[str, int, int, int]
+    cache: Cache | None
+    index: video_index.VideoIndex
+    frames: NDArray[np.int64]
+    resize: Size | None = None
+
+    @classmethod
+    def open(cls, path: str, cache: Cache | None) -> Self:
+        identity = file_identity(path)
+        index = video_index.load(identity, cache)
+        return cls(identity, cache, index, np.arange(len(index.frames)))
+
+    @property
+    def size(self) -> Size:
+        return self.resize or self.index.size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.frames.shape[:-1], 3, self.frames.shape[-1], *self.size)
+
+    def select(self, frames: NDArray[np.int64]) -> Self:
+        return dataclasses.replace(self, frames=self.frames[frames])
+
+    def resized(self, size: Size) -> Self | None:
+        return None if self.resize else dataclasses.replace(self, resize=size)
+
+    def read(self) -> NDArray[np.uint8]:
+        """Each frame is decoded once, however many clips or loops show it."""
+        wanted = self.frames.ravel().tolist()
+        numbers = sorted(set(wanted))
+        with activity.within("decode"):
+            frames = self._cached(numbers, self.cache) if self.cache and self.cache.keeps_media else None
+            if frames is None:
+                frames = self._decoded(numbers)
+        if numbers != wanted:
+            repeated = buffers.empty((len(wanted), *frames.shape[1:]), np.uint8)
+            frames = frames.take(np.searchsorted(numbers, wanted), 0, repeated, "clip")
+        return frames.reshape(*self.frames.shape, 3, *self.size).swapaxes(-4, -3)
+
+    def _cached(self, numbers: Sequence[int], cache: Cache) -> NDArray[np.uint8] | None:
+        entry = store.Entry(cache, self.identity, self.resize)
+        frames = entry.read(numbers)
+        if frames is None and entry.write((len(self.index.frames), 3, *self.size), self._every_frame()):
+            frames = entry.read(numbers)
+        return frames
+
+    def _decoded(self, numbers: Sequence[int]) -> NDArray[np.uint8]:
+        frames = buffers.empty((len(numbers), 3, *self.size), np.uint8)
+        convert = RgbConverter(self.size, self.index.quarter_turns)
+        for frame, out in zip(decode(self.identity[0], self.index, numbers), frames, strict=True):
+            convert(frame, out)
+        return frames
+
+    def _every_frame(self) -> Iterator[NDArray[np.uint8]]:
+        out = np.empty((3, *self.size), np.uint8)
+        convert = RgbConverter(self.size, self.index.quarter_turns)
+        for frame in decode(self.identity[0], self.index, range(len(self.index.frames))):
+            convert(frame, out)
+            activity.begin("decode", activity.current().index)  # a long video is progress, not a hang
+            yield out

@@ -1,0 +1,95 @@
+"""Windows: any chain of resizes, crops, pads and flips as one mapping.
+
+Coordinates lie on pixel edges: pixel i covers [i, i + 1). They stay fractional, because rounding a window to
+whole pixels moves the picture against its masks and boxes.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+Size = tuple[int, int]
+"""Height and width."""
+
+Fill = float | tuple[float, ...]
+
+
+class Axis(NamedTuple):
+    """Output position x shows input position `start + step * x`. Outside `low`..`high` lies padding."""
+
+    start: float
+    step: float
+    length: int
+    low: float
+    high: float
+
+    @classmethod
+    def showing(cls, available: int, start: float, extent: float, length: int) -> "Axis":
+        whole = cls(0.0, 1.0, available, 0.0, available)
+        return whole.then(cls(start, extent / length, length, 0.0, length))
+
+    def then(self, later: "Axis") -> "Axis":
+        low, high = (self.low - later.start) / later.step, (self.high - later.start) / later.step
+        if later.step < 0:
+            low, high = high, low
+        low = min(max(low, later.low), later.high)
+        high = max(min(high, later.high), low)
+        return Axis(self.start + self.step * later.start, self.step * later.step, later.length, low, high)
+
+    @property
+    def visible(self) -> slice:
+        """The output pixels whose centres show the input."""
+        return slice(math.ceil(self.low - 0.5), math.ceil(self.high - 0.5))
+
+
+class Window(NamedTuple):
+    """What a geometric step does to a picture. Make one with `resize`, `crop` or `flip`."""
+
+    y: Axis
+    x: Axis
+    fill: Fill = 0
+    """The colour of padding in images and videos. Masks are padded with their void label."""
+    fixed: bool = False
+    """A resize that is the same in every epoch. When it comes first, the cache keeps its result."""
+
+    @classmethod
+    def resize(cls, size: Size, to: Size, fixed: bool = False) -> Self:
+        return cls.crop(size, 0, 0, *size, to=to)._replace(fixed=fixed)
+
+    @classmethod
+    def crop(
+        cls,
+        size: Size,
+        top: float,
+        left: float,
+        height: float,
+        width: float,
+        to: Size | None = None,
+        fill: Fill = 0,
+    ) -> Self:
+        """A rectangle of a picture of `size`, resized `to`. Whatever lies outside the picture is padding."""
+        rows, columns = to or (round(height), round(width))
+        return cls(Axis.showing(size[0], top, height, rows), Axis.showing(size[1], left, width, columns), fill)
+
+    @classmethod
+    def flip(cls, size: Size, vertical: bool = False) -> Self:
+        height, width = size
+        if vertical:
+            return cls.crop(size, height, 0, -height, width, to=size)
+        return cls.crop(size, 0, width, height, -width, to=size)
+
+    def then(self, later: "Window") -> "Window":
+        """One window with the effect of this one followed by `later`."""
+        return Window(self.y.then(later.y), self.x.then(later.x), later.fill if later.pads else self.fill)
+
+    @property
+    def size(self) -> Size:
+        return self.y.length, self.x.length
+
+    @property
+    def pads(self) -> bool:
+        y, x = self.y, self.x
+        return y.low > 0.5 or x.low > 0.5 or y.high <= y.length - 0.5 or x.high <= x.length - 0.5
+
+    @property
+    def mirrors(self) -> bool:
+        return self.x.step < 0

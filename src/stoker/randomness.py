@@ -1,0 +1,69 @@
+"""Keys, not state: every generator is a pure function of what it is for.
+
+A step's generator comes from (seed, epoch, index, step name). Nothing depends on which worker drew before,
+so worker count, rank count and restarts cannot change a draw, and a new step leaves the others' alone.
+"""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random.bit_generator import ISeedSequence
+from numpy.typing import DTypeLike, NDArray
+
+KeyPart = int | str | tuple[int, ...]
+
+
+class _Key(ISeedSequence):
+    """Seeds a generator with one hash, at a quarter of the cost of NumPy's `SeedSequence`."""
+
+    def __init__(self, parts: tuple[KeyPart, ...]) -> None:
+        self.parts = parts
+
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> NDArray[Any]:
+        size = n_words * np.dtype(dtype).itemsize
+        return np.frombuffer(hashlib.shake_128(repr(self.parts).encode()).digest(size), dtype)
+
+
+def generator(*key: KeyPart) -> np.random.Generator:
+    """The generator of `key`. Its numbers must be Python's: NumPy's have another `repr`."""
+    return np.random.Generator(np.random.PCG64(_Key(key)))  # type: ignore[arg-type]
+
+
+def row_generators(rng: np.random.Generator) -> list[np.random.Generator]:
+    """One generator for each row, from the `rng` that a batch or device step was given.
+
+    A row then draws the same whichever batch it is in. Only steps that mix rows should use `rng` itself.
+    """
+    key = rng.bit_generator.seed_seq
+    if not (isinstance(key, _Key) and isinstance(key.parts[2], tuple)):
+        raise TypeError("row_generators takes the generator that the pipeline gave a batch or device step")
+    seed, epoch, _, step = key.parts
+    return [generator(seed, epoch, index, step) for index in key.parts[2]]
+
+
+def seed_torch(rng: np.random.Generator, device: torch.device) -> None:
+    """Seed torch's global generators. `torch.manual_seed` would cost 500 times as much."""
+    seed = int(rng.integers(2**63))
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+
+
+@contextmanager
+def global_generators(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
+    """Seed torch's, NumPy's and Python's global generators, then restore them so that dropout is unmoved."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"):
+        seed_torch(rng, device)
+        random.seed(int(rng.integers(2**63)))
+        np.random.seed(int(rng.integers(2**32)))
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

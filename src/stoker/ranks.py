@@ -1,0 +1,39 @@
+"""This process among the ranks of a distributed job."""
+
+import os
+from typing import TypeVar
+
+import torch.distributed
+
+Value = TypeVar("Value")
+
+
+def position() -> tuple[int, int]:
+    """This rank and the number of ranks."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+def on_this_node() -> int:
+    """How many ranks share this machine's cores, as torchrun reports it."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def gather(value: Value) -> list[Value]:
+    """Every rank's `value`, on every rank. All must call it."""
+    values = [value] * position()[1]
+    if len(values) > 1:
+        with torch.inference_mode(False):  # gloo writes its results in place, from another thread
+            torch.distributed.all_gather_object(values, value)
+    return values
+
+
+def any_of(*flags: bool) -> list[bool]:
+    """For each flag, whether any rank has it set. All must call it."""
+    if position()[1] == 1:
+        return list(flags)
+    on_gpu = torch.distributed.get_backend() == "nccl"
+    votes = torch.tensor(flags, dtype=torch.int32, device="cuda" if on_gpu else "cpu")
+    torch.distributed.all_reduce(votes)
+    return [bool(count) for count in votes.tolist()]

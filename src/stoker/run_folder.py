@@ -1,0 +1,97 @@
+"""Choosing a run's folder, and what is written there besides checkpoints."""
+
+import importlib.metadata
+import itertools
+import json
+import math
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from stoker import config
+from stoker.errors import ConfigError, StokerError
+from stoker.files import replacing
+from stoker.overrides import key_of
+
+LAST = Path("checkpoints/last.ckpt")
+BEST = Path("checkpoints/best.ckpt")
+RESULT = "result.json"
+RESULT_FORMAT = 1
+
+_RECORDED = ("stoker", "torch", "torchvision", "pytorch-lightning", "hydra-core", "numpy", "av", "h5py")
+
+
+def is_first_rank() -> bool:
+    """Known from the launcher's environment, before the ranks have met."""
+    names = ("RANK",) if "RANK" in os.environ else ("LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
+    return all(os.environ.get(name, "0") == "0" for name in names)
+
+
+def choose(composed: DictConfig) -> Path:
+    """The folder of this run. The first rank creates it."""
+    if composed.resume and composed.task.name == "train":
+        return Path(composed.resume)
+    folder = Path(composed.hydra.run.dir).expanduser().absolute()
+    if not is_first_rank():
+        return folder
+    is_chosen = any(key_of(override) == "hydra.run.dir" for override in composed.hydra.overrides.hydra)
+    if is_chosen and (folder / LAST).exists():
+        raise ConfigError(f"{folder} holds a trained run. Go on with resume={folder}, or choose another hydra.run.dir.")
+    with writing(folder):
+        if is_chosen:
+            folder.mkdir(parents=True, exist_ok=True)
+            return folder
+        for number in itertools.count(1):
+            candidate = folder if number == 1 else folder.with_name(f"{folder.name}_{number}")
+            try:
+                candidate.mkdir(parents=True)
+                break
+            except FileExistsError:
+                continue
+    return candidate
+
+
+def anchor_paths(composed: DictConfig) -> None:
+    """Make paths absolute, so that the saved config works from any folder."""
+    for key in ("dataset.root", "cache.dir", "resume"):
+        if path := OmegaConf.select(composed, key):
+            OmegaConf.update(composed, key, _absolute(path))
+    composed.plugins = [_absolute(name) if name.endswith(".py") else name for name in composed.plugins]
+
+
+def _absolute(path: object) -> str:
+    return str(Path(str(path)).expanduser().absolute())
+
+
+def save_config(composed: DictConfig, folder: Path) -> None:
+    for name, resolve in ((config.SAVED_CONFIG, False), (Path("config.yaml"), True)):
+        _write(folder / name, OmegaConf.to_yaml(config.plain(composed, resolve)))
+
+
+def save_result(result: Mapping[str, Any], folder: Path) -> None:
+    versions = {"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in _RECORDED}
+    # JSON has no NaN.
+    metrics = {name: value if math.isfinite(value) else None for name, value in result["metrics"].items()}
+    content = {"format": RESULT_FORMAT, **result, "metrics": metrics, "versions": versions}
+    _write(folder / RESULT, json.dumps(content, indent=2) + "\n")
+
+
+def _write(path: Path, text: str) -> None:
+    with writing(path), replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StokerError(
+            f"Cannot write {path}: {error.strerror or error}. What was there before is intact.\n"
+            "Free some space there, or choose another folder with hydra.run.dir=PATH."
+        ) from error

@@ -1,0 +1,124 @@
+"""One run of one task: its folder, the objects that its config describes, and its result."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from stoker import checkpoints, config, console, discovery, randomness, ranks, run_folder
+from stoker.datamodule import DataModule
+from stoker.errors import ConfigError, StokerError
+from stoker.factory import build_datamodule
+from stoker.instantiate import instantiate
+from stoker.model import Model
+from stoker.trainer import build_trainer
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    """What a task is called with. The task returns its metrics, and may add entries to `result`."""
+
+    def __init__(self, composed: DictConfig, folder: Path) -> None:
+        self.config = config.plain(composed)
+        self.folder = folder
+        self.result: dict[str, Any] = {"samples": {}}
+        self.fault: str | None = None
+        """Set it to end with this message and a non-zero exit, after `result.json` is written."""
+        self._composed = composed
+
+    @cached_property
+    def data(self) -> DataModule:
+        return build_datamodule(self.config)
+
+    def model(self) -> Model:
+        """A new model, with initial weights that depend on the seed alone."""
+        info = self.data.info
+        if not self.config.get("model"):
+            raise ConfigError("This data set names no model. Choose one with model=NAME.")
+        randomness.seed_torch(randomness.generator(self.data.seed, "weights"), torch.device("cpu"))
+        model = instantiate(self.config["model"], "model", info=info)
+        if not isinstance(model, Model):
+            raise ConfigError(f"model._target_: {type(model).__name__} must subclass stoker.Model.")
+        return model
+
+    def trained_model(self) -> Model:
+        """The model of `ckpt`. The data adopts the classes and vocabulary that it was trained with."""
+        path = self.checkpoint_path("best")
+        if path is None:
+            raise ConfigError(
+                f"task={self.config['task']['name']} needs a trained model: give resume=RUN or ckpt=PATH."
+            )
+        log.info("Loading %s", path)
+        checkpoint = checkpoints.read(path)
+        self.data.use_info(checkpoint["stoker"]["info"])
+        model = self.model()
+        checkpoints.load_weights(model, checkpoint, path)
+        return model
+
+    def checkpoint_path(self, default: str) -> Path | None:
+        """The file that `ckpt` and `resume` choose, where `default` is `best` or `last`."""
+        choice, run = self.config["ckpt"] or default, self.config["resume"]
+        if choice not in ("best", "last"):
+            return Path(choice).expanduser()
+        if not run:
+            if self.config["ckpt"]:
+                raise ConfigError(f"ckpt={choice} needs resume=RUN to say which run's checkpoint.")
+            return None
+        if choice == "best" and (Path(run) / run_folder.BEST).exists():
+            return Path(run) / run_folder.BEST
+        if choice == "best":
+            log.info("The run has no best checkpoint, since it never validated. Using the last one.")
+        return Path(run) / run_folder.LAST
+
+    def trainer(self, callbacks: Sequence[pl.Callback] = (), **changes: Any) -> pl.Trainer:
+        return build_trainer({**self.config["trainer"], **changes}, self.config.get("logger"), self.folder, callbacks)
+
+    def save_config(self) -> None:
+        if run_folder.is_first_rank():
+            run_folder.save_config(self._composed, self.folder)
+
+    def save_result(self, metrics: Mapping[str, float]) -> None:
+        data: DataModule | None = self.__dict__.get("data")
+        if data:
+            data.skips.share()
+        if not run_folder.is_first_rank() or ranks.position()[0] != 0:
+            return
+        result = {
+            "task": self.config["task"]["name"],
+            "dataset": (self.config.get("dataset") or {}).get("name"),
+            "demo": bool(data and data.demo),
+            "metrics": dict(metrics),
+            "skipped": data.skips.report() if data else [],
+        }
+        run_folder.save_result(result | self.result, self.folder)
+        for name, value in metrics.items():
+            log.info("%-28s %.6g", name, value)
+        log.info("Results are in %s", self.folder)
+
+
+def execute(composed: DictConfig) -> None:
+    """Run the task that `composed` chooses."""
+    run_folder.anchor_paths(composed)
+    settings = config.plain(composed)
+    discovery.import_plugins(settings["plugins"])
+    task = instantiate({key: value for key, value in settings["task"].items() if key != "name"}, "task")
+    folder = run_folder.choose(composed)
+    # Lightning reads the folder from here when it starts the other ranks.
+    composed.hydra.run.dir = composed.hydra.runtime.output_dir = str(folder)
+    HydraConfig.instance().set_config(composed)
+    with run_folder.writing(folder):
+        console.start_logging(folder / "run.log" if run_folder.is_first_rank() else None)
+    console.quiet_lightning()
+    run = Run(composed, folder)
+    if str(folder) != settings["resume"]:  # a resumed run keeps its config until the new one is accepted
+        run.save_config()
+    run.save_result(task(run) or {})
+    if run.fault:
+        raise StokerError(run.fault)

@@ -1,0 +1,190 @@
+"""Samples and batches: mappings whose values are read when a step first asks for them.
+
+`sample[key]` is a tensor that the step may change. `sample.raw(key)` is the value as it stands, perhaps
+undecoded, for steps that can do their work without reading it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker import activity, buffers
+from stoker.errors import ConfigError
+from stoker.lazy import Lazy, Spatial
+from stoker.media.window import Size, Window
+
+Kind = TypeVar("Kind")
+
+
+class Sample(MutableMapping[str, Any]):
+    """One sample, or in the batch and device stages one batch.
+
+    A NumPy array put here is borrowed and is copied before anything can change it. A tensor is owned.
+    Assigning a tensor to an image, video, mask or boxes keeps that type.
+    """
+
+    def __init__(self, values: Mapping[str, Any] | None = None) -> None:
+        self._values: dict[str, Any] = dict(values._values if isinstance(values, Sample) else values or {})
+
+    def __getitem__(self, key: str) -> Any:
+        value = self._values[key] = _loaded(self.raw(key))
+        return value.tensor if isinstance(value, Spatial) else value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        old = self._values.get(key)
+        if isinstance(old, Column):
+            old = old.rows[0]
+        if isinstance(old, Spatial) and isinstance(value, torch.Tensor | np.ndarray):
+            value = old.holding(_loaded(value))
+        self._values[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._values[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"Sample({self._values!r})"
+
+    def raw(self, key: str) -> Any:
+        """The value without reading it: `Lazy`, an array, or in a batch a `Column` that is not yet stacked."""
+        try:
+            return self._values[key]
+        except KeyError as error:
+            error.add_note(f"The sample has {', '.join(self._values)}.")
+            raise
+
+    def find(self, kind: type[Kind]) -> list[tuple["Sample", str, Kind]]:
+        """(holder, key, value) for each value of a type such as `Picture`, in nested lists of samples too."""
+        found: list[tuple[Sample, str, Kind]] = []
+        for key, value in self._values.items():
+            if isinstance(value, Column) and isinstance(value.rows[0], kind):
+                value = self._values[key] = value.stack()
+            if isinstance(value, kind):
+                found.append((self, key, value))
+            elif _is_nested(value):
+                found += [match for part in value for match in part.find(kind)]
+        return found
+
+    @property
+    def size(self) -> Size:
+        """The height and width of the picture, which its masks and boxes share."""
+        sizes = {key: value.size for key, value in self._values.items() if isinstance(value, Spatial)}
+        if len(set(sizes.values())) != 1:
+            raise ConfigError(
+                f"A geometric step needs an image or a video, with masks and boxes of its size. "
+                f"The sample has {sizes or ', '.join(self._values)}."
+            )
+        return next(iter(sizes.values()))
+
+    def warp(self, window: Window) -> "Sample":
+        """A new sample with each image, video, mask and set of boxes seen through `window`.
+
+        No pixel is touched. A `flipped` entry, where there is one, follows the mirroring.
+        """
+        warped = Sample()
+        for key, value in self._values.items():
+            warped._values[key] = value.warp(window) if isinstance(value, Spatial) else value
+        if window.mirrors and "flipped" in warped:
+            warped["flipped"] = not warped["flipped"]
+        return warped
+
+    def map(self, change: Callable[[Any], Any]) -> "Sample":
+        """Read every value, and return a new sample with `change` applied to each."""
+        return Sample(
+            {
+                key: [part.map(change) for part in value] if _is_nested(value) else change(_loaded(value))
+                for key, value in self._values.items()
+            }
+        )
+
+    def map_tensors(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Sample":
+        """Like `map`, for the tensor of each value that has one. Types are kept."""
+
+        def changed(value: Any) -> Any:
+            if isinstance(value, Spatial) and value.tensor is not None:
+                return value.holding(change(value.tensor))
+            return change(value) if isinstance(value, torch.Tensor) else value
+
+        return self.map(changed)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain dicts, lists and tensors."""
+        return {key: [part.to_dict() for part in value] if _is_nested(value) else value for key, value in self.items()}
+
+
+class Column:
+    """One key of a batch, as its rows. They are stacked on first use, unless a step pads them first."""
+
+    def __init__(self, key: str, rows: Sequence[Lazy | NDArray[Any]], indices: Sequence[int]) -> None:
+        self.key = key
+        self.rows = rows
+        self.indices = indices
+
+    def stack(self) -> torch.Tensor | Spatial:
+        if len(shapes := {row.shape for row in self.rows}) > 1:
+            first, second = sorted(shapes)[:2]
+            raise ConfigError(
+                f"Cannot stack {self.key!r}: one sample has shape {first} and another {second}. "
+                "Add a step that resizes, crops or pads them, or use loader.batch_size=1."
+            )
+        return self.pad()
+
+    def pad(self, length: int | None = None, fill: float = 0, left: bool = False) -> torch.Tensor | Spatial:
+        """Stack the rows, padded at the end of each axis to the largest. Each is read straight into place.
+
+        The first axis can be given a `length`, and can be padded on the `left`.
+        """
+        shapes = [row.shape for row in self.rows]
+        shape = [max(extents) for extents in zip(*shapes, strict=True)]
+        if length is not None:
+            shape[0] = length
+        out = buffers.empty((len(shapes), *shape), np.result_type(*{row.dtype for row in self.rows}))
+        for slot, row, extents, index in zip(out, self.rows, shapes, self.indices, strict=True):
+            with activity.within("collate", index):
+                place = _pad_around(slot, extents, fill, left)
+                if isinstance(row, Lazy):
+                    row.write(place)
+                else:
+                    place[...] = row
+        first, stacked = self.rows[0], torch.from_numpy(out)
+        return first.holding(stacked) if isinstance(first, Spatial) else stacked
+
+
+def _pad_around(slot: NDArray[Any], extents: tuple[int, ...], fill: float, left: bool) -> NDArray[Any]:
+    """Fill the part of `slot` that a row of `extents` leaves over, and return the rest."""
+    for axis, extent in enumerate(extents):
+        if spare := slot.shape[axis] - extent:
+            before = (slice(None),) * axis
+            padding, kept = slice(extent, None), slice(extent)
+            if left and axis == 0:
+                padding, kept = slice(spare), slice(spare, None)
+            slot[(*before, padding)] = fill
+            slot = slot[(*before, kept)]
+    return slot
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], Sample)
+
+
+def _loaded(value: Any) -> Any:
+    if isinstance(value, Column):
+        return value.stack()
+    if isinstance(value, Spatial):
+        return value if value.tensor is not None else value.holding(value.read())
+    if isinstance(value, Lazy):
+        return value.read()
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(np.array(value, value.dtype.newbyteorder("="), order="C"))
+    return value

@@ -1,0 +1,47 @@
+"""`task=test` and `task=predict`."""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+from stoker import run_folder
+from stoker.errors import StokerError
+from stoker.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Test:
+    """Score a checkpoint on each sample of a split, once."""
+
+    split: Literal["val", "test"] = "test"
+
+    def __call__(self, run: Run) -> dict[str, float]:
+        model, trainer = run.trained_model(), run.trainer()
+        run.data.fetcher(self.split)
+        evaluate = trainer.test if self.split == "test" else trainer.validate
+        evaluate(model, datamodule=run.data, verbose=False)
+        run.result["samples"] = model.samples
+        return model.scores
+
+
+@dataclass
+class Predict:
+    """Write a checkpoint's predictions for a split, in the data set's own format."""
+
+    split: Literal["val", "test"] = "test"
+
+    def __call__(self, run: Run) -> dict[str, float]:
+        model, trainer, data = run.trained_model(), run.trainer(logger=False), run.data
+        data.fetcher(self.split)
+        data.predict_split = self.split
+        trainer.predict(model, datamodule=data, return_predictions=False)
+        if not model.predictions:
+            raise StokerError(f"No sample of the {self.split} split was predicted.")
+        run.result["samples"] = {self.split: len(model.predictions["index"])}
+        if trainer.is_global_zero:
+            with run_folder.writing(run.folder):
+                written = model.write_predictions(model.predictions, data.source(self.split), run.folder)
+            log.info("Wrote %s", written)
+        return {}

@@ -1,0 +1,108 @@
+"""Running the command line in real processes.
+
+Importing torch and Lightning takes longer than most runs, so commands are forked from a server that has
+imported them once.
+"""
+
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parent.parent
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["stoker.runs", "stoker.cli", "stoker.plugins", "torch._dynamo", "tests.commands"])
+
+
+def _command(arguments, folder, output, environment):
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    with output.open("w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    multiprocessing.set_start_method("fork", force=True)
+    # As under `python -m stoker`, which is what Lightning starts again for the other ranks.
+    import stoker.__main__
+
+    sys.modules["__main__"] = stoker.__main__
+    sys.argv = ["stoker", *arguments]
+    stoker.__main__.main()
+
+
+class Command:
+    """A started `stoker` command. Unless the arguments say otherwise, its run folder is `self.folder`."""
+
+    def __init__(self, arguments, cwd, name, environment=None):
+        arguments = [str(argument) for argument in arguments]
+        self.folder = cwd / name
+        given = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
+        if "resume" in given and given.get("task", "train") == "train":
+            self.folder = Path(given["resume"])
+        elif "hydra.run.dir" in given:
+            self.folder = cwd / given["hydra.run.dir"]
+        else:
+            arguments.append(f"hydra.run.dir={self.folder}")
+        self._output = cwd / f"{name}.out"
+        self._output.touch()
+        environment = {**os.environ, **(environment or {})}
+        self.process = _context.Process(target=_command, args=(arguments, cwd, self._output, environment))
+        self.process.start()
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    @property
+    def result(self):
+        return json.loads((self.folder / "result.json").read_text())
+
+    @property
+    def metrics(self):
+        return self.result["metrics"]
+
+    def wait(self, timeout=600):
+        self.process.join(timeout)
+        assert self.process.exitcode is not None, f"still running after {timeout} s:\n{self.output}"
+        return self.process.exitcode
+
+    def wait_until(self, condition, timeout=300):
+        deadline = time.monotonic() + timeout
+        while not condition():
+            assert self.process.is_alive() and time.monotonic() < deadline, self.output
+            time.sleep(0.01)
+
+    def kill_session(self):
+        try:
+            os.killpg(self.process.pid, signal.SIGKILL)
+        except ProcessLookupError:
+            self.process.kill()
+
+
+class Cli:
+    def __init__(self, cwd):
+        self.cwd = cwd
+        self.started = []
+
+    def start(self, *arguments, environment=None):
+        self.started.append(Command(arguments, self.cwd, f"run{len(self.started)}", environment))
+        return self.started[-1]
+
+    def __call__(self, *arguments, environment=None):
+        """Run a command that must succeed."""
+        command = self.start(*arguments, environment=environment)
+        assert command.wait() == 0, command.output
+        return command
+
+    def error(self, *arguments, environment=None):
+        """Run a command that must end in a message without a traceback, and return its output."""
+        command = self.start(*arguments, environment=environment)
+        assert command.wait() != 0, command.output
+        assert "Traceback" not in command.output, command.output
+        return command.output

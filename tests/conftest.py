@@ -1,0 +1,35 @@
+import os
+
+# Tests run side by side, and torch's idle threads would spin on each other's cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import pytest
+
+from tests.commands import REPOSITORY, Cli
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    """One cache for the whole test run, so that demo data is written once and never in the user's cache."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+    os.environ["STOKER_CACHE"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real():
+    """Samples of the public data sets, which cannot be part of the repository."""
+    folder = REPOSITORY.parent / "shared" / "real"
+    if not folder.is_dir():
+        pytest.skip("needs real data in ../shared/real")
+    return folder
+
+
+@pytest.fixture
+def cli(tmp_path):
+    commands = Cli(tmp_path)
+    yield commands
+    for command in commands.started:
+        if command.process.is_alive():
+            command.kill_session()
