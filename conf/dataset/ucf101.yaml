@@ -1,0 +1,33 @@
+# @package _global_
+defaults:
+  - override /model: ucf101
+
+dataset:
+  name: ucf101
+  _target_: stoker.datamodules.ucf101.UCF101
+  root: null # the download, or a folder of class folders; demo data when unset
+  fold: 1
+  val_fraction: null # 0 with the official lists, 0.2 without
+  cache: false
+  transforms:
+    train:
+      clip: {length: 32, stride: 1, start: random, count: 1}
+      resize: {size: [128, 171]} # height and width, or one number for the short side
+      random_crop: {size: 112}
+      hflip: {p: 0.5}
+      normalize: {mean: [110.2, 100.64, 96.0], std: [58.15, 56.47, 55.33]} # Kinetics-400
+    eval:
+      clip:
+        length: ${oc.select:dataset.transforms.train.clip.length,32}
+        stride: ${oc.select:dataset.transforms.train.clip.stride,1}
+        start: center
+        count: 1 # more are evenly spaced, and scored together as video_top1
+      resize: {size: [128, 171]}
+      center_crop: {size: 112}
+      normalize: {mean: [110.2, 100.64, 96.0], std: [58.15, 56.47, 55.33]}
+
+loader:
+  batch_size: 8
+
+trainer:
+  max_epochs: 6

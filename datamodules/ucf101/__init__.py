@@ -1,0 +1,5 @@
+"""UCF101, and any folder of class folders of videos."""
+
+from .datamodule import UCF101
+
+__all__ = ["UCF101"]

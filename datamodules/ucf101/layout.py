@@ -1,0 +1,180 @@
+"""Finding the videos and their classes: from the official lists, or from class folders alone."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import stoker
+
+log = logging.getLogger(__name__)
+
+VIDEO_SUFFIXES = frozenset(
+    (
+        ".3gp",
+        ".avi",
+        ".flv",
+        ".gif",
+        ".m2ts",
+        ".m4v",
+        ".mkv",
+        ".mov",
+        ".mp4",
+        ".mpeg",
+        ".mpg",
+        ".mts",
+        ".ogv",
+        ".ts",
+        ".webm",
+        ".wmv",
+    )
+)
+_SEPARATOR = r"[\s,;]+"
+_CLASS_ROW = re.compile(rf'"?(\d{{1,9}})"?{_SEPARATOR}"?(.+?)"?')
+_LABEL = re.compile(r'[\s,;]"?(-?\d{1,9})"?$')
+
+
+class Entry(NamedTuple):
+    name: str
+    """The path below the videos' folder, as it is spelt on disk."""
+    class_name: str
+
+
+def find_layout(root: Path, fold: int) -> "OfficialLists | ClassFolders":
+    if not root.is_dir():
+        raise stoker.ConfigError(f"dataset.root: {root} is a file. Give the folder that holds the class folders.")
+    finder = stoker.FileFinder(root)
+    videos = finder.find("UCF-101") or finder.find("UCF101") or root
+    for lists in (finder.find("ucfTrainTestlist"), root, videos):
+        if lists and lists.is_dir() and any(_is_list(path) for path in stoker.visible_entries(lists)):
+            return OfficialLists(videos, lists, fold)
+    if stoker.FileFinder(root.parent).find("ucfTrainTestlist") and root.name.casefold() in (
+        "ucf-101",
+        "ucf101",
+    ):
+        raise stoker.ConfigError(f"dataset.root: the official lists lie beside {root}. Use dataset.root={root.parent}")
+    if fold != 1:
+        raise stoker.ConfigError(f"dataset.fold={fold} needs the official lists, and {root} has none.")
+    return ClassFolders(videos)
+
+
+def _is_list(path: Path) -> bool:
+    return bool(re.fullmatch(r"(classind|(train|test)list0\d)\.txt", path.name.casefold()))
+
+
+class OfficialLists:
+    def __init__(self, videos: Path, lists: Path, fold: int) -> None:
+        self.videos = videos
+        self._lists = stoker.FileFinder(lists)
+        self._fold = fold
+        self._entries: dict[str, list[Entry]] = {}
+
+    def splits(self) -> list[str]:
+        found = [split for split in ("train", "test") if self._lists.find(self._list_name(split))]
+        if not found:
+            raise stoker.DataError(self._lists.root, f"has no {self._list_name('train')} or {self._list_name('test')}")
+        return found
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """In the order of `classInd.txt`: sorting the folder names would swap four classes."""
+        file = self._lists.find("classInd.txt")
+        if file is None:
+            raise stoker.DataError(self._lists.root, "has lists but no classInd.txt. It comes with the lists")
+        numbered = []
+        for line, row in _rows(file):
+            if not (match := _CLASS_ROW.fullmatch(row)):
+                raise stoker.DataError(file, f"line {line} is {row[:80]!r}; expected a row like '1 Archery'")
+            numbered.append((int(match[1]), match[2]))
+        numbers, names = [number for number, _ in sorted(numbered)], [name for _, name in sorted(numbered)]
+        if not numbers or numbers != list(range(1, len(numbers) + 1)):
+            raise stoker.DataError(file, f"must number its {len(numbers)} classes from 1, with no gap or repeat")
+        if repeated := [name for name, count in Counter(map(str.casefold, names)).items() if count > 1]:
+            raise stoker.DataError(file, f"names the class {repeated[0]!r} twice")
+        return names
+
+    def entries(self, split: str) -> list[Entry]:
+        if split not in self._entries:
+            file = self._lists.find(self._list_name(split))
+            assert file is not None
+            by_folder = {stoker.FileFinder.fold(name): name for name in self.classes}
+            rows = [self._parsed(file, line, row, by_folder) for line, row in _rows(file)]
+            paths = stoker.FileFinder(self.videos).find_all([row.name for row in rows], file)
+            prefix = len(str(self.videos)) + 1
+            entries = [row._replace(name=str(path)[prefix:]) for row, path in zip(rows, paths, strict=True)]
+            if repeats := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
+                log.warning("%s lists %d videos more than once, such as %s.", file, len(repeats), repeats[0])
+            self._entries[split] = entries
+        return self._entries[split]
+
+    def _list_name(self, split: str) -> str:
+        return f"{split}list{self._fold:02d}.txt"
+
+    def _parsed(self, file: Path, line: int, row: str, by_folder: dict[str, str]) -> Entry:
+        label = _LABEL.search(row)
+        path = row[: label.start() if label else None].rstrip(",; \t").strip('"').replace("\\", "/")
+        *folders, _ = path.removeprefix("./").split("/")
+        by_name = by_folder.get(stoker.FileFinder.fold(folders[0])) if folders else None
+        if label is None:
+            if by_name is None:
+                raise stoker.DataError(
+                    file, f"line {line}: {row[:80]!r} has no label and no folder that classInd.txt names"
+                )
+            return Entry(path, by_name)
+        number = int(label[1])
+        if not 1 <= number <= len(self.classes):
+            raise stoker.DataError(
+                file, f"line {line}: label {number} is outside classInd.txt's 1 to {len(self.classes)}"
+            )
+        if by_name not in (None, self.classes[number - 1]):
+            raise stoker.DataError(
+                file,
+                f"line {line}: label {number} is {self.classes[number - 1]} in classInd.txt, not {by_name}",
+            )
+        return Entry(path, self.classes[number - 1])
+
+
+def _rows(file: Path) -> list[tuple[int, str]]:
+    """Without the empty cells that a spreadsheet leaves at the ends of rows."""
+    rows = ((line, row.rstrip(",; \t")) for line, row in stoker.read_lines(file))
+    return [(line, row) for line, row in rows if row]
+
+
+class ClassFolders:
+    """One folder for each class, in name order."""
+
+    def __init__(self, videos: Path) -> None:
+        self.videos = videos
+        folders = [folder for folder in stoker.visible_entries(videos) if folder.is_dir()]
+        if {folder.name.casefold() for folder in folders} >= {"train"} and all(
+            folder.name.casefold() in ("train", "val", "valid", "validation", "test") for folder in folders
+        ):
+            raise stoker.ConfigError(
+                f"dataset.root: {videos} holds splits, not classes. Give one, such as its train folder."
+            )
+        self._entries = [
+            Entry(path.relative_to(videos).as_posix(), folder.name) for folder in folders for path in _videos_in(folder)
+        ]
+        self.classes = list(dict.fromkeys(entry.class_name for entry in self._entries))
+        if len(self.classes) < 2:
+            raise stoker.ConfigError(
+                f"dataset.root: {videos} has no ucfTrainTestlist/, and {len(self.classes)} folders of videos. Give the "
+                "folder that holds UCF-101/ and ucfTrainTestlist/, or one with a folder of videos for each class."
+            )
+
+    def splits(self) -> list[str]:
+        return ["train"]
+
+    def entries(self, split: str) -> list[Entry]:
+        return self._entries
+
+
+def _videos_in(folder: Path) -> Iterator[Path]:
+    for path in stoker.visible_entries(folder):
+        if path.suffix.casefold() in VIDEO_SUFFIXES:
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _videos_in(path)

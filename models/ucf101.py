@@ -1,0 +1,157 @@
+"""Video classifiers built from (2+1)D convolutions: a spatial one, then a temporal one."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import nn
+from torchvision.models.video import resnet
+
+import stoker
+
+log = logging.getLogger(__name__)
+
+Config = Mapping[str, Any] | None
+
+
+class VideoClassifier(stoker.Model):
+    """Scores `clip_top1` and `clip_top5`, and with several clips `video_top1` from their mean probabilities."""
+
+    monitor = "val/clip_top1"
+    monitor_mode = "max"
+    network: nn.Module
+
+    def forward(self, video: torch.Tensor) -> torch.Tensor:
+        """Logits [B, clips, classes] for [B,3,T,H,W] or [B,clips,3,T,H,W]."""
+        clips = video if video.ndim == 6 else video.unsqueeze(1)
+        # One clip at a time, so that memory does not grow with their number.
+        return torch.stack([self.network(clip.float()) for clip in clips.unbind(1)], 1)
+
+    def loss(self, batch: dict[str, Any]) -> torch.Tensor:
+        logits, label = self(batch["video"]), batch["label"]  # MixUp makes `label` a distribution
+        return nn.functional.cross_entropy(logits.flatten(0, 1), label.repeat_interleave(logits.shape[1], 0))
+
+    def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
+        logits, label = self(batch["video"]).float(), batch["label"]
+        hits = logits.topk(min(5, logits.shape[-1])).indices == label[:, None, None]
+        losses = nn.functional.cross_entropy(logits.mT, label[:, None].expand(logits.shape[:2]), reduction="none")
+        rows = {
+            "loss": losses.mean(1),
+            "clip_top1": hits[..., 0].float().mean(1),
+            "clip_top5": hits.any(-1).float().mean(1),
+        }
+        if logits.shape[1] > 1:
+            rows["video_top1"] = logits.softmax(-1).mean(1).argmax(-1) == label
+        return rows
+
+    def predict(self, batch: dict[str, Any]) -> stoker.Rows:
+        probability, prediction = self(batch["video"]).float().softmax(-1).mean(1).max(-1)
+        return {"label": batch["label"], "prediction": prediction, "probability": probability}
+
+    def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
+        classes, path = self.info.classes, folder / "predictions.csv"
+        columns = (rows[name].tolist() for name in ("index", "label", "prediction", "probability"))
+        table = (
+            (index, source.name(index), classes[label], classes[prediction], round(probability, 6))
+            for index, label, prediction, probability in zip(*columns, strict=True)
+        )
+        stoker.write_csv(path, ("index", "video", "label", "prediction", "probability"), table)
+        return path
+
+
+class Small(VideoClassifier):
+    """Three (2+1)D blocks on a quarter of the resolution: enough for the demo data, on a CPU."""
+
+    def __init__(
+        self,
+        info: stoker.Info,
+        width: PositiveInt = 16,
+        dropout: float = 0.1,
+        optimizer: Config = None,
+        scheduler: Config = None,
+    ) -> None:
+        super().__init__(info, optimizer, scheduler)
+        self.network = nn.Sequential(
+            nn.AvgPool3d((1, 4, 4)),
+            *_block(3, width),
+            *_block(width, 2 * width),
+            *_block(2 * width, 4 * width),
+            nn.AdaptiveAvgPool3d(1),
+            nn.Flatten(),
+            nn.Dropout(dropout),
+            nn.Linear(4 * width, len(info.classes)),
+        )
+
+
+def _block(inputs: int, outputs: int) -> list[nn.Module]:
+    # Group norm has no running statistics, which would lag behind in a run of so few steps.
+    return [
+        nn.Conv3d(inputs, outputs, (1, 3, 3), stride=(1, 2, 2), padding=(0, 1, 1), bias=False),
+        nn.GroupNorm(1, outputs),
+        nn.ReLU(),
+        nn.Conv3d(outputs, outputs, (3, 1, 1), stride=(2, 1, 1), padding=(1, 0, 0), bias=False),
+        nn.GroupNorm(1, outputs),
+        nn.ReLU(),
+    ]
+
+
+class R2Plus1D(VideoClassifier):
+    """R(2+1)D-18 or -34. `weights` is `kinetics400` (from torchvision; depth 18), a state dict's file, or null."""
+
+    def __init__(
+        self,
+        info: stoker.Info,
+        depth: Literal[18, 34] = 18,
+        weights: str | None = None,
+        optimizer: Config = None,
+        scheduler: Config = None,
+    ) -> None:
+        super().__init__(info, optimizer, scheduler)
+        self.network = resnet.VideoResNet(
+            block=resnet.BasicBlock,
+            conv_makers=[resnet.Conv2Plus1D] * 4,
+            layers=[2, 2, 2, 2] if depth == 18 else [3, 4, 6, 3],
+            stem=resnet.R2Plus1dStem,
+            num_classes=len(info.classes),
+        )
+        if weights == "kinetics400":
+            self._load(_kinetics_weights(depth), weights)
+        elif weights:
+            self._load(stoker.read_weights(Path(weights).expanduser()), weights)
+
+    def _load(self, state: Mapping[str, Any], origin: str) -> None:
+        state = {name.removeprefix("network."): value for name, value in state.get("state_dict", state).items()}
+        self._match_caffe2_widths(state)
+        own = self.network.state_dict()
+        if "fc.weight" not in state or state["fc.weight"].shape != own["fc.weight"].shape:
+            log.info("The weights are for other classes, so the last layer starts afresh.")
+            state |= {name: own[name] for name in ("fc.weight", "fc.bias")}
+        try:
+            self.network.load_state_dict(state)
+        except RuntimeError as error:
+            first = str(error).splitlines()[1].strip()[:200]
+            raise stoker.ConfigError(f"model.weights: {origin} does not fit model.depth: {first}") from error
+
+    def _match_caffe2_widths(self, state: Mapping[str, Any]) -> None:
+        """Weights converted from Caffe2 have wider middles than torchvision's in three blocks."""
+        for stage in ("layer2", "layer3", "layer4"):
+            block = self.network.get_submodule(f"{stage}.0.conv2")
+            assert isinstance(block, nn.Sequential)
+            if (weight := state.get(f"{stage}.0.conv2.0.0.weight")) is not None:
+                middle, channels = weight.shape[:2]
+                block[0] = resnet.Conv2Plus1D(channels, channels, middle)
+
+
+def _kinetics_weights(depth: int) -> Mapping[str, Any]:
+    if depth != 18:
+        raise stoker.ConfigError("model.weights: torchvision has kinetics400 for depth 18 only. Give a file, or null.")
+    try:
+        state: Mapping[str, Any] = resnet.R2Plus1D_18_Weights.KINETICS400_V1.get_state_dict(weights_only=True)
+    except OSError as error:
+        raise stoker.ConfigError(
+            f"model.weights: cannot download kinetics400 ({error}). Give the file as model.weights=PATH, or null."
+        ) from error
+    return state
