@@ -1,0 +1,253 @@
+"""HDF5 fields as arrays of rows that are never loaded whole.
+
+A `File` and its `Field`s are descriptions: they can be pickled, forked and shared by threads. A field opens its
+file on the first read and lets go of it when it is dropped. Contiguous fields share one memory map of the file;
+all others go through h5py, which runs one read at a time in each process. Nothing takes a file lock.
+"""
+
+import math
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import h5py
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, NDArray
+
+import stoker
+
+MAX_ROWS = 1 << 32
+MAX_ROW_BYTES = 1 << 30
+MAX_EXPANSION = 4096  # declared bytes for each byte on disk; gzip reaches 1,032
+_ALWAYS_PLAUSIBLE_BYTES = 1 << 26
+_BLOCK_BYTES = 1 << 23
+_CHUNK_CACHE = {"rdcc_nbytes": 1 << 24, "rdcc_nslots": 10007}
+_H5PY_FAULTS = (OSError, KeyError, ValueError, TypeError, RuntimeError)
+
+_maps: WeakValueDictionary[tuple[object, ...], mmap.mmap] = WeakValueDictionary()
+
+
+class File:
+    """`names` lists the fields, with those inside groups as `group/name`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        with _explained(self.path, "cannot be read as HDF5"), _open(self.path) as file:
+            self.names = tuple(_field_names(file, "", set()))
+
+    def __contains__(self, name: str) -> bool:
+        return name.lstrip("/") in self.names
+
+    def field(self, name: str, text: bool = False) -> "Field":
+        """A field of numbers with at least one axis. With `text`, it may hold strings instead."""
+        if name not in self:
+            raise stoker.DataError(self.path, f"has no field {name!r}. {self.listing()}")
+        with _explained(self.path, f"field {name!r} cannot be read"), _open(self.path) as file:
+            return Field(self.path, name, file[name], text)
+
+    def listing(self) -> str:
+        """A sentence that says which fields exist."""
+        shown = ", ".join(self.names[:60]) + (f" and {len(self.names) - 60} more" if self.names[60:] else "")
+        return f"Its fields are: {shown}." if shown else "It has no fields."
+
+
+class Field:
+    """Rows of `shape[1:]`, read as `dtype` in this machine's byte order. Storage never written reads as its fill.
+
+    `chunks` is the chunk shape or None, `compression` the filter's name or None, and `mapped` says whether reads
+    come from a memory map. An `out` may have any numeric type and any strides.
+    """
+
+    def __init__(self, path: Path, name: str, dataset: h5py.Dataset, text: bool = False) -> None:
+        self.path = path
+        self.name = name
+        self.shape: tuple[int, ...] = dataset.shape or ()
+        self.chunks: tuple[int, ...] | None = dataset.chunks
+        self.compression: str | None = dataset.compression
+        self._stored: np.dtype[Any] = dataset.dtype
+        self.dtype = self._stored.newbyteorder("=")
+        self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self._version = _version(path)
+        is_text = h5py.check_string_dtype(self._stored) is not None
+        if self.dtype.kind not in "biuf" and not (text and is_text):
+            raise self.error(f"holds {'text' if is_text else self.dtype}; expected real numbers")
+        if not self.shape:
+            raise self.error("is a single value; expected an array of rows")
+        self._check_size(dataset)
+        self._offset = None if is_text else self._contiguous_offset(dataset)
+        self.mapped = self._offset is not None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if key not in ("_array", "_dataset")}
+
+    def error(self, reason: str) -> stoker.DataError:
+        """An error that names the file and the field; `reason` goes on from "field 'name' "."""
+        return stoker.DataError(self.path, f"field {self.name!r} {reason}")
+
+    def read(self, start: int = 0, stop: int | None = None, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Rows `start` up to `stop`, in `out` or in a new array."""
+        stop = len(self) if stop is None else stop
+        if not 0 <= start <= stop <= self.shape[0]:
+            raise self.error(f"has {len(self):,} rows, so it has no rows {start:,} up to {stop:,}")
+        if out is None:
+            out = self._empty((stop - start,))
+        if self.mapped:
+            out[...] = self._array[start:stop]
+        elif out.size:
+            with _explained(self.path, f"field {self.name!r} cannot be read at rows {start:,} up to {stop:,}"):
+                if out.dtype == self._stored and out.dtype.kind in "iuf" and out.flags.c_contiguous:
+                    self._dataset.read_direct(out, np.s_[start:stop])
+                else:
+                    out[...] = self._dataset[start:stop]
+        return out
+
+    def gather(self, rows: ArrayLike, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """`field[rows]`, for row numbers of any shape and order, in `out` or in a new array."""
+        rows = np.asarray(rows, np.int64)
+        if out is None:
+            out = self._empty(rows.shape)
+        if not out.size:
+            return out
+        if not 0 <= rows.min() <= rows.max() < len(self):
+            raise self.error(f"has {len(self):,} rows, so it has no row {rows[(rows < 0) | (rows >= len(self))][0]}")
+        if not self.mapped:
+            self._gather_by_chunk(rows, out)
+        elif out.dtype == self._stored and out.flags.c_contiguous:
+            # As bytes, because `take` would first copy the whole of a field that HDF5 left unaligned.
+            source = self._array.reshape(len(self), -1).view(np.uint8)
+            source.take(rows.ravel(), 0, out.reshape(rows.size, -1).view(np.uint8), "clip")
+        else:
+            out[...] = self._array[rows]
+        return out
+
+    def blocks(self) -> Iterator[tuple[int, NDArray[Any]]]:
+        """The whole field, a few megabytes at a time, as (first row, rows)."""
+        band = self.chunks[0] if self.chunks else 1
+        step = max(_BLOCK_BYTES // max(self.row_bytes * band, 1), 1) * band
+        step = min(step, max(MAX_ROW_BYTES // max(self.row_bytes, 1), 1))
+        for start in range(0, len(self), step):
+            yield start, self.read(start, min(start + step, len(self)))
+
+    def fingerprint(self, rows: int = 16) -> tuple[tuple[int, ...], str]:
+        """The shape and a hash of `rows` evenly spaced rows: the same for a copy in any storage layout."""
+        digest = xxhash.xxh3_128()
+        for row in np.unique(np.linspace(0, len(self) - 1, min(rows, len(self))).astype(np.int64)).tolist():
+            try:
+                digest.update(self.read(row, row + 1).tobytes())
+            except stoker.DataError:  # reported, or skipped, with the sample that needs the row
+                digest.update(b"unreadable")
+        return self.shape, digest.hexdigest()
+
+    def _empty(self, leading: tuple[int, ...]) -> NDArray[Any]:
+        allocate = np.empty if self.dtype.hasobject else stoker.empty
+        return allocate((*leading, *self.shape[1:]), self.dtype)
+
+    def _gather_by_chunk(self, rows: NDArray[np.int64], out: NDArray[Any]) -> None:
+        """One read for each band of chunks, since h5py pays for every row of a scattered selection."""
+        flat = rows.ravel()
+        order = flat.argsort(kind="stable")
+        band = min(self.chunks[0] if self.chunks else 1024, max(_BLOCK_BYTES // self.row_bytes, 1))
+        for places in np.split(order, np.flatnonzero(np.diff(flat[order] // band)) + 1):
+            wanted = flat[places]
+            block = self.read(int(wanted[0]), int(wanted[-1]) + 1)
+            np.expand_dims(out, 0)[np.unravel_index(places, (1, *rows.shape))] = block[wanted - wanted[0]]
+
+    def _check_size(self, dataset: h5py.Dataset) -> None:
+        if rows := self.shape[0]:
+            declared = f"declares shape {self.shape} of {self.dtype}"
+            if rows > MAX_ROWS or self.row_bytes > MAX_ROW_BYTES:
+                raise self.error(f"{declared}; the limits are {MAX_ROWS:,} rows and {MAX_ROW_BYTES:,} bytes in a row")
+            on_disk = sum(path.stat().st_size for path in self._storage(dataset))
+            if rows * self.row_bytes > max(on_disk * MAX_EXPANSION, _ALWAYS_PLAUSIBLE_BYTES):
+                raise self.error(f"{declared}, which cannot fit in {on_disk:,} bytes. Was it ever written?")
+
+    def _storage(self, dataset: h5py.Dataset) -> set[Path]:
+        """The files that hold the values. HDF5 would read a missing part of a virtual field as zeros."""
+        holder = Path(dataset.file.filename)
+        names = [source.file_name for source in dataset.virtual_sources()] if dataset.is_virtual else []
+        files = {holder}
+        for name in {*names, *(part[0] for part in dataset.external or ())} - {"."}:
+            places = (holder.parent / name, Path(name), holder.parent / Path(name).name)
+            if (found := next((place for place in places if place.is_file()), None)) is None:
+                raise self.error(f"keeps its values in {name}, which is missing")
+            files.add(found)
+        return files
+
+    def _contiguous_offset(self, dataset: h5py.Dataset) -> int | None:
+        """Where the values lie in the file, if they lie there just as NumPy would hold them."""
+        size = len(self) * self.row_bytes
+        if self.chunks or dataset.external or Path(dataset.file.filename) != self.path:
+            return None
+        if not size or dataset.id.get_storage_size() != size:
+            return None
+        if dataset.id.get_type() != h5py.h5t.py_create(self._stored, logical=True):
+            return None
+        offset: int | None = dataset.id.get_offset()
+        if offset is not None and offset + size > self._version[0]:
+            raise self.error("ends after the end of the file, which is truncated. Copy or download it again")
+        return offset
+
+    def _check_unchanged(self) -> None:
+        if _version(self.path) != self._version:
+            raise stoker.DataError(self.path, "changed while it was in use. Start again once it is complete")
+
+    @cached_property
+    def _array(self) -> NDArray[Any]:
+        self._check_unchanged()
+        key = stoker.file_identity(self.path)
+        if (memory := _maps.get(key)) is None:
+            with _explained(self.path, "cannot be memory-mapped"), self.path.open("rb") as file:
+                memory = _maps[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.frombuffer(memory, self._stored, math.prod(self.shape), self._offset or 0).reshape(self.shape)
+
+    @cached_property
+    def _dataset(self) -> h5py.Dataset:
+        # HDF5 keeps one descriptor for each file and reads it by position, so forked workers can share it.
+        self._check_unchanged()
+        return _open(self.path)[self.name]
+
+
+def _version(path: Path) -> tuple[int, int]:
+    return stoker.file_identity(path)[1:3]
+
+
+def _open(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r", locking=False, **_CHUNK_CACHE)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        # This process has the file open already, and HDF5 wants the same setting from everyone.
+        return h5py.File(path, "r", **_CHUNK_CACHE)
+
+
+def _field_names(group: h5py.Group, prefix: str, seen: set[h5py.Group]) -> Iterator[str]:
+    """Unlike `visit`, this follows soft and external links. A broken link is listed, and fails when it is opened."""
+    seen.add(group)
+    for name in group:
+        if not isinstance(member := group.get(name), h5py.Group):
+            yield f"{prefix}{name}"
+        elif member not in seen and prefix.count("/") < 16:
+            yield from _field_names(member, f"{prefix}{name}/", seen)
+
+
+@contextmanager
+def _explained(path: Path, what: str) -> Iterator[None]:
+    try:
+        yield
+    except _H5PY_FAULTS as error:
+        detail = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
+        if "truncated file" in detail:
+            detail = "it is truncated. Copy or download it again"
+        elif "file signature not found" in detail:
+            detail = "it is empty or in another format"
+        raise stoker.DataError(path, f"{what}: {detail}") from None
