@@ -1,0 +1,27 @@
+# @package _global_
+defaults:
+  - override /model: siftflow
+
+dataset:
+  name: siftflow
+  _target_: stoker.datamodules.siftflow.SiftFlow
+  root: null # the download, a .t7 file, or a folder with images/, masks/ and classes.txt; demo data when unset
+  labels: semantic # or geometric
+  lists: null # the folder of trainval.txt and test.txt, where that is not the root
+  val_fraction: null # 0 where there is a test or val split, 0.2 otherwise
+  cache: true
+  transforms:
+    train:
+      random_stretch: {scale: [0.5, 1.5]}
+      random_crop: {size: 256, fill: 128} # pads with the mean colour, and masks with void
+      hflip: {p: 0.5}
+      normalize: {mean: 128, std: null, scale: 1, order: rgb}
+    eval:
+      pad_to_largest: {fill: 128} # for images of differing sizes
+      normalize: {mean: 128, std: null, scale: 1, order: rgb}
+
+loader:
+  batch_size: 16
+
+trainer:
+  max_epochs: 8

@@ -1,0 +1,117 @@
+"""Classes, and the way from the values in a mask to their numbers."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+import stoker
+
+VOID = 255
+
+SEMANTIC = (
+    *("awning", "balcony", "bird", "boat", "bridge", "building", "bus", "car", "cow", "crosswalk", "desert"),
+    *("door", "fence", "field", "grass", "moon", "mountain", "person", "plant", "pole", "river", "road"),
+    *("rock", "sand", "sea", "sidewalk", "sign", "sky", "staircase", "streetlight", "sun", "tree", "window"),
+)
+GEOMETRIC = ("sky", "horizontal", "vertical")
+
+_NUMBERED_ROW = re.compile(r'"?(-?\d{1,9})"?[\s,;:]+"?(.+)')
+_UNKNOWN = 254
+
+
+@dataclass(frozen=True)
+class Legend:
+    """What the values in a data set's masks stand for."""
+
+    names: Mapping[int, str]
+    void: tuple[int, ...] | None
+    """The values of unlabelled pixels. None: every value without a name."""
+
+    @classmethod
+    def from_one(cls, names: Sequence[str], void: tuple[int, ...] | None) -> Self:
+        return cls(dict(enumerate(names, 1)), void)
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        """A class list: a name on each row, for the values from 0 on, or a value and a name on each row."""
+        rows = list_rows(file)
+        matches = [_NUMBERED_ROW.fullmatch(row) for _, row in rows]
+        names: dict[int, str] = {}
+        void, taken = [VOID], set()
+        for position, ((line, row), match) in enumerate(zip(rows, matches, strict=True)):
+            if bool(match) != bool(matches[0]):
+                raise stoker.DataError(
+                    file, f"of lines {rows[0][0]} and {line}, only one starts with a value. Give all rows one, or none"
+                )
+            value, name = (int(match[1]), match[2]) if match else (position, row)
+            if re.search(r"[,;\t]", name) and len(rows) == 1:
+                raise stoker.DataError(file, f"line {line} is {row[:80]!r}; expected one class on each row")
+            if name.casefold() == "void" and 0 <= value <= VOID and value not in names:
+                void.append(value)
+                continue
+            if not 0 <= value < _UNKNOWN:
+                raise stoker.DataError(
+                    file, f"line {line}: {name[:80]!r} has the value {value}. Classes go from 0 to 253; 255 is void"
+                )
+            if value in names or value in void or name.casefold() in taken:
+                raise stoker.DataError(file, f"line {line}: {row[:80]!r} repeats an earlier value or name")
+            names[value] = name
+            taken.add(name.casefold())
+        if not names:
+            raise stoker.DataError(file, "names no class")
+        return cls(dict(sorted(names.items())), tuple(void))
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.names.values())
+
+
+def list_rows(file: Path) -> list[tuple[int, str]]:
+    """Each row with its line number, without the quotes and empty cells that a spreadsheet leaves around it."""
+    rows = ((line, row.strip('",; \t')) for line, row in stoker.read_lines(file))
+    return [(line, row) for line, row in rows if row]
+
+
+class Numbering:
+    """Turns stored values into positions in `classes`, by name, and void into 255."""
+
+    def __init__(self, legend: Legend, classes: Sequence[str], root: Path) -> None:
+        number_of = {stoker.FileFinder.fold(name): number for number, name in enumerate(classes)}
+        if unknown := [name for name in legend.classes if stoker.FileFinder.fold(name) not in number_of]:
+            raise stoker.DataError(root, f"has classes that the model was not trained on: {', '.join(unknown[:5])}")
+        self._legend = legend
+        self._other = VOID if legend.void is None else _UNKNOWN
+        self._table = np.full(256, self._other, np.uint8)
+        self._table[[value for value in legend.void or () if value >= 0]] = VOID
+        self._table[list(legend.names)] = [number_of[stoker.FileFinder.fold(name)] for name in legend.classes]
+        self.key = f"{self._table.tobytes().hex()} {legend.void}"
+        """Changes whenever the same values would give other numbers."""
+
+    def __call__(self, values: NDArray[Any], file: str | Path) -> NDArray[np.uint8]:
+        """uint8 [H,W], from numbers [H,W] of any type."""
+        if values.dtype == np.uint8:
+            labels = np.asarray(cv2.LUT(values, self._table), np.uint8)
+        else:
+            labels = self._from_wide(values, file)
+        if self._other == _UNKNOWN and (unknown := labels == _UNKNOWN).any():
+            names, void = self._legend.names, " or ".join(map(str, self._legend.void or ()))
+            raise stoker.DataError(
+                file,
+                f"has the value {values[unknown][0]:g}, which is an unknown class. "
+                f"The {len(names)} classes go from {min(names)} to {max(names)}, and void is {void}",
+            )
+        return labels
+
+    def _from_wide(self, values: NDArray[Any], file: str | Path) -> NDArray[np.uint8]:
+        if values.dtype.kind == "f" and (fractional := values != np.floor(values)).any():
+            raise stoker.DataError(file, f"has the value {values[fractional][0]:g}; labels are whole numbers")
+        outside = (values < 0) | (values > 255)
+        labels = np.asarray(cv2.LUT(np.where(outside, 0, values).astype(np.uint8), self._table), np.uint8)
+        labels[outside] = np.where(np.isin(values[outside], self._legend.void or ()), VOID, self._other)
+        return labels

@@ -1,0 +1,151 @@
+"""Recognising `dataset.root`, and pairing a folder's images with their masks."""
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import stoker
+
+from .labels import GEOMETRIC, SEMANTIC, VOID, Legend
+from .pixels import Files
+from .source import Pairs
+from .splits import IMAGE_SUFFIXES, ListedSplits, find_lists
+from .torch_file import TorchFile
+
+log = logging.getLogger(__name__)
+
+MAX_FOLDER_DEPTH = 16
+
+_OFFICIAL = {
+    "semantic": ("SemanticLabels", Legend.from_one(SEMANTIC, void=(0,))),
+    "geometric": ("GeoLabels", Legend.from_one(GEOMETRIC, void=(-1, 0))),
+}
+_MASK_FOLDERS = ("masks", "labels", "annotations")
+_SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+
+
+def find_layout(root: Path, labels: str, lists: Path | None) -> "Folders | TorchFile":
+    finder = stoker.FileFinder(root)
+    if inner := finder.find("SiftFlowDataset"):
+        return find_layout(inner, labels, lists)
+    if any(finder.find(folder) for folder, _ in _OFFICIAL.values()):
+        return _official(finder, labels, lists)
+    if labels != "semantic":
+        raise stoker.ConfigError(f"dataset.labels={labels} needs the official folder, and {root} has no GeoLabels/.")
+    if file := (root if root.is_file() else finder.find("siftflow.t7")):
+        if lists:
+            raise stoker.ConfigError(f"dataset.lists does not apply to {file}, which holds its own splits.")
+        return TorchFile(file)
+    return _plain(finder, lists)
+
+
+def _official(finder: stoker.FileFinder, labels: str, lists: Path | None) -> "Folders":
+    name, legend = _OFFICIAL[labels]
+    images, masks = finder.find("Images"), finder.find(name)
+    if images is None or masks is None:
+        raise stoker.DataError(finder.root, f"has no {name if images else 'Images'} folder. It comes with the download")
+    found = _lists_in(lists, finder.root)
+    if not found:
+        log.warning("%s has no TestSet1.txt, so scores are not those of the official test set.", finder.root)
+    return Folders(legend, {"train": Part(images, masks, ".mat")}, found)
+
+
+def _plain(finder: stoker.FileFinder, lists: Path | None) -> "Folders":
+    root = finder.root
+
+    def part(pattern: str) -> Part | None:
+        if not (images := finder.find(pattern.format("images"))):
+            return None
+        masks = next(filter(None, (finder.find(pattern.format(name)) for name in _MASK_FOLDERS)), None)
+        return Part(images, masks or root / pattern.format("masks"), ".png")
+
+    parts = {}
+    for split, names in _SPLIT_FOLDERS.items():
+        patterns = [pattern for name in names for pattern in (f"{name}/{{}}", f"{{}}/{name}")]
+        if found := next(filter(None, map(part, patterns)), None):
+            parts[split] = found
+    whole, classes = part("{}"), finder.find("classes.txt")
+    if not (parts or whole):
+        raise stoker.ConfigError(
+            f"dataset.root: {root} has no images folder. Give SIFT Flow's folder (with Images/ and SemanticLabels/), "
+            "a .t7 file, or a folder with images/, masks/ and classes.txt."
+        )
+    if classes is None:
+        raise stoker.DataError(
+            root,
+            "has neither SemanticLabels/ nor classes.txt. For your own masks, name the classes in classes.txt: "
+            f"one on each row, for the values from 0 on ({VOID} is void)",
+        )
+    listed = _lists_in(lists, root)
+    if whole and (listed or not parts):
+        return Folders(Legend.read(classes), {"train": whole}, listed)
+    if lists:
+        raise stoker.ConfigError(f"dataset.lists does not apply to {root}, which has a folder for each split.")
+    return Folders(Legend.read(classes), parts, {})
+
+
+def _lists_in(chosen: Path | None, root: Path) -> dict[str, Path]:
+    found = find_lists(chosen or root)
+    if chosen and not found:
+        raise stoker.ConfigError(f"dataset.lists: {chosen} is not a folder with trainval.txt, test.txt or the like.")
+    return found
+
+
+class Part(NamedTuple):
+    """A folder of images, and one of masks that have the same paths but for `suffix`."""
+
+    images: Path
+    masks: Path
+    suffix: str
+
+
+class Folders:
+    """A part for each split, or one part that lists share out."""
+
+    def __init__(self, legend: Legend, parts: dict[str, Part], lists: dict[str, Path]) -> None:
+        self.legend = legend
+        self._parts = parts
+        self._images = {split: _images_by_name(part.images) for split, part in parts.items()}
+        self._listed = ListedSplits(list(self._images["train"]), lists, parts["train"].images) if lists else None
+
+    def splits(self) -> list[str]:
+        return self._listed.splits() if self._listed else list(self._parts)
+
+    def pairs(self, split: str) -> Pairs:
+        origin = "train" if self._listed else split
+        part, images = self._parts[origin], self._images[origin]
+        if not images:
+            raise stoker.DataError(part.images, f"holds no image ({', '.join(IMAGE_SUFFIXES)})")
+        names = self._listed.names(split) if self._listed else list(images)
+        finder = stoker.FileFinder(part.masks)
+        found = [finder.find(name + part.suffix) for name in names]
+        if names and not any(found):
+            raise stoker.DataError(part.masks, f"has no mask of the {split} split, such as {names[0]}{part.suffix}")
+        # A mask that is missing keeps the path it should have, and is reported when its sample is read.
+        masks = [path or part.masks / (name + part.suffix) for name, path in zip(names, found, strict=True)]
+        shared = len(os.path.commonprefix(list(images)).rpartition("/")[0])
+        short = [name[shared:].removeprefix("/") for name in names]
+        return Pairs(short, Files([images[name] for name in names]), Files(masks))
+
+
+def _images_by_name(folder: Path) -> dict[str, Path]:
+    """Keyed by the path below `folder`, without its suffix."""
+    images: dict[str, Path] = {}
+    for name, path in _walk(folder, "", set()):
+        if name in images:
+            raise stoker.DataError(path, f"would share its mask with {images[name].name}. Rename or remove one")
+        images[name] = path
+    return images
+
+
+def _walk(folder: Path, prefix: str, visited: set[Path]) -> Iterator[tuple[str, Path]]:
+    if prefix.count("/") > MAX_FOLDER_DEPTH:
+        raise stoker.DataError(folder, f"is nested deeper than the limit of {MAX_FOLDER_DEPTH} folders")
+    visited.add(folder.resolve())  # links are followed, but not round in circles
+    for path in stoker.visible_entries(folder):
+        if path.suffix.casefold() in IMAGE_SUFFIXES:
+            yield prefix + path.stem, path
+        elif path.is_dir() and path.resolve() not in visited:
+            yield from _walk(path, f"{prefix}{path.name}/", visited)

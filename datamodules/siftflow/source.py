@@ -1,0 +1,90 @@
+"""One split: images with their masks."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+import stoker
+
+from .labels import Numbering
+from .pixels import Files, Tensors
+
+_COUNTED_MASKS = 3000  # all of SIFT Flow, and a bounded start for larger data
+
+
+class Pairs(NamedTuple):
+    names: Sequence[str]
+    """Distinct relative paths without a suffix, which also name the predictions."""
+    images: Files | Tensors
+    masks: Files | Tensors
+
+
+class Scenes(stoker.Source):
+    def __init__(self, pairs: Pairs, numbering: Numbering, cache: stoker.Cache) -> None:
+        self._names = np.array(pairs.names)
+        self._images, self._masks = pairs.images, pairs.masks
+        self._numbering = numbering
+        self._cache = cache
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        image, mask = self._images.image(index, self._cache), self._masks.mask(index, self._cache, self._numbering)
+        if (size := image.size) != mask.size:
+            height, width = mask.size
+            reason = f"the mask is {width}x{height} pixels, but its image {self.name(index)} is {size[1]}x{size[0]}"
+            if size == (width, height):
+                reason += ". EXIF orientation is ignored, so save both the same way up"
+            raise stoker.DataError(self._masks.file(index), reason)
+        return {"image": image, "label": mask}
+
+    def name(self, index: int) -> str:
+        return str(self._names[index])
+
+    def file(self, index: int) -> str:
+        return self._images.file(index)
+
+    def fingerprint(self) -> object:
+        """Masks count by content, since relabelling need not change a file's size."""
+        masks = self._masks.files()
+        key = 1, [_identity(file) for file in masks]
+        digests = self._cache.arrays("mask-digests", key, lambda: {"all": np.array(list(map(_digest, masks)))})
+        sizes = [identity and identity[1] for identity in map(_identity, self._images.files())]
+        return self._names.tolist(), sizes, digests["all"].tobytes(), self._numbering.key
+
+    def pixel_counts(self) -> NDArray[np.int64]:
+        """How many pixels have each label [256], in evenly spaced masks."""
+
+        def count() -> dict[str, NDArray[np.int64]]:
+            counts = np.zeros(256, np.int64)
+            for index in range(0, len(self), math.ceil(len(self) / _COUNTED_MASKS) or 1):
+                with suppress(stoker.DataError):  # it is reported, or skipped, when its sample is read
+                    labels = self._masks.mask(index, self._cache, self._numbering).read()
+                    counts += labels.flatten().bincount(minlength=256).numpy()
+            return {"counts": counts}
+
+        key = 1, [_identity(file) for file in self._masks.files()], self._numbering.key
+        return self._cache.arrays("pixel-counts", key, count)["counts"]
+
+
+def _identity(file: str) -> tuple[str, int, int, int] | None:
+    try:
+        return stoker.file_identity(file)
+    except stoker.DataError:
+        return None
+
+
+def _digest(file: str) -> bytes:
+    try:
+        with Path(file).open("rb") as content:
+            return hashlib.file_digest(content, xxhash.xxh3_64).digest()  # type: ignore[arg-type]
+    except OSError:
+        return b"unread"

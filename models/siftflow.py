@@ -1,0 +1,216 @@
+"""Scene labellers: a class for every pixel."""
+
+import io
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import PIL.Image
+import torch
+import torchvision.models
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import nn
+
+import stoker
+
+log = logging.getLogger(__name__)
+
+VOID = 255
+
+Config = Mapping[str, Any] | None
+Architecture = Literal[
+    "fcn_resnet50",
+    "fcn_resnet101",
+    "deeplabv3_resnet50",
+    "deeplabv3_resnet101",
+    "deeplabv3_mobilenet_v3_large",
+    "lraspp_mobilenet_v3_large",
+]
+
+
+def count_pixels(prediction: torch.Tensor, label: torch.Tensor, classes: int) -> torch.Tensor:
+    """[3, classes]: of the pixels that are not void, those of each class that are right, labelled and predicted."""
+    pairs = (label.clamp(max=classes) * classes + prediction).flatten()
+    confusion = pairs.bincount(minlength=(classes + 1) * classes).view(-1, classes)[:classes]
+    return torch.stack([confusion.diagonal(), confusion.sum(1), confusion.sum(0)])
+
+
+def segmentation_scores(counts: torch.Tensor) -> dict[str, torch.Tensor]:
+    """The metrics, from `count_pixels` summed over a split. Classes that no pixel is labelled with are left out."""
+    right, labelled, predicted = counts[:, counts[1] > 0].double()
+    iou, pixels, present = right / (labelled + predicted - right), labelled.sum().clamp(min=1), max(len(right), 1)
+    return {
+        "pixel_accuracy": right.sum() / pixels,
+        "mean_class_accuracy": (right / labelled).sum() / present,
+        "miou": iou.sum() / present,
+        "fwiou": (iou * labelled).sum() / pixels,
+    }
+
+
+class Segmenter(stoker.Model):
+    """`forward` gives logits [B, classes, H, W]. Training weighs each class by frequency ** -`class_balance`."""
+
+    monitor = "val/miou"
+    monitor_mode = "max"
+    class_weights: torch.Tensor
+
+    def __init__(self, info: stoker.Info, class_balance: float, optimizer: Config, scheduler: Config) -> None:
+        super().__init__(info, optimizer, scheduler)
+        frequencies = torch.tensor(info.class_frequencies)
+        self.register_buffer("class_weights", frequencies.where(frequencies > 0, 1) ** -class_balance, persistent=False)
+
+    def loss(self, batch: dict[str, Any]) -> torch.Tensor:
+        label = batch["label"]
+        losses = nn.functional.cross_entropy(self(batch["image"]).float(), label, ignore_index=VOID, reduction="none")
+        labelled = label != VOID
+        return _weighted_mean(losses, self.class_weights[label * labelled] * labelled)
+
+    def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
+        losses, counts = {}, {}
+        for row, logits in self._unpadded_logits(batch):
+            label = batch["label"][row, : logits.shape[1], : logits.shape[2]]
+            each = nn.functional.cross_entropy(logits[None], label[None], ignore_index=VOID, reduction="none")
+            losses[row], counts[row] = each.sum(), count_pixels(logits.max(0).indices, label, len(logits))
+        order = sorted(losses)
+        return {"loss": torch.stack([losses[r] for r in order]), "counts": torch.stack([counts[r] for r in order])}
+
+    def score(self, rows: stoker.Rows) -> dict[str, torch.Tensor]:
+        counts = rows["counts"].sum(0)
+        if not counts.any():
+            log.warning("Every pixel of the split is void, so its scores are given as 0.")
+        return {"loss": rows["loss"].double().sum() / counts[1].sum().clamp(min=1), **segmentation_scores(counts)}
+
+    def predict(self, batch: dict[str, Any]) -> stoker.Rows:
+        # Encoded at once, since the whole split is held until the end.
+        encoded = {row: _palette_png(logits.max(0).indices) for row, logits in self._unpadded_logits(batch)}
+        return {"png": [encoded[row] for row in sorted(encoded)]}
+
+    def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
+        folder = folder / "predictions"
+        for index, png in zip(rows["index"].tolist(), rows["png"], strict=True):
+            path = folder / f"{source.name(index)}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(png)
+        legend = "".join(f"{value} {name}\n" for value, name in enumerate(self.info.classes))
+        (folder / "classes.txt").write_text(legend, encoding="utf-8")
+        return folder
+
+    def _unpadded_logits(self, batch: dict[str, Any]) -> Iterator[tuple[int, torch.Tensor]]:
+        """(row, logits [classes, h, w]). The network sees no padding, so no result depends on an image's batch."""
+        images = batch["image"]
+        sizes = batch["size"].tolist() if "size" in batch else [images.shape[-2:]] * len(images)
+        rows_by_size: dict[tuple[int, int], list[int]] = {}
+        for row, (height, width) in enumerate(sizes):
+            rows_by_size.setdefault((height, width), []).append(row)
+        for (height, width), rows in rows_by_size.items():
+            for row, logits in zip(rows, self(images[rows, :, :height, :width]), strict=True):
+                yield row, logits.float()
+
+
+def _weighted_mean(losses: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """0, not NaN, when every pixel is void."""
+    return (losses * weights).sum() / weights.sum().clamp(min=1e-12)
+
+
+# PASCAL VOC's colours: a label's bits are dealt out to red, green and blue, from the highest bit down.
+_PALETTE = [
+    sum((label >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3))
+    for label in range(256)
+    for channel in range(3)
+]
+
+
+def _palette_png(labels: torch.Tensor) -> bytes:
+    image, content = PIL.Image.fromarray(labels.byte().cpu().numpy()), io.BytesIO()
+    image.putpalette(_PALETTE)
+    image.save(content, "PNG")
+    return content.getvalue()
+
+
+class Small(Segmenter):
+    """Four convolutions, with a prediction for every 8x8 pixels: enough for the demo data, on a CPU."""
+
+    def __init__(
+        self,
+        info: stoker.Info,
+        width: PositiveInt = 16,
+        class_balance: NonNegativeFloat = 0,
+        optimizer: Config = None,
+        scheduler: Config = None,
+    ) -> None:
+        super().__init__(info, class_balance, optimizer, scheduler)
+        self.network = nn.Sequential(
+            nn.AvgPool2d(4, ceil_mode=True),
+            *_block(3, width, 1),
+            nn.AvgPool2d(2, ceil_mode=True),
+            *_block(width, 2 * width, 1),
+            *_block(2 * width, 2 * width, 2),
+            nn.Conv2d(2 * width, len(info.classes), 1),
+        )
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        logits = nn.functional.interpolate(self.network(image.float()), scale_factor=8, mode="bilinear")
+        return logits[..., : image.shape[-2], : image.shape[-1]]
+
+    def loss(self, batch: dict[str, Any]) -> torch.Tensor:
+        """Each pixel's cross-entropy with the logits of its cell. Enlarging them would cost more than the network."""
+        logits, label = self.network(batch["image"].float()).float(), batch["label"]
+        count, classes, height, width = logits.shape
+        rows, columns = (torch.arange(side, device=label.device) // 8 for side in label.shape[-2:])
+        cells = torch.arange(count * height * width, device=label.device).view(count, height, width)
+        bins = label.clamp(max=classes).add_(cells[:, rows[:, None], columns], alpha=classes + 1)
+        pixels = bins.flatten().bincount(minlength=cells.numel() * (classes + 1)).view(*cells.shape, -1)
+        return _weighted_mean(-logits.log_softmax(1).movedim(1, -1), pixels[..., :classes] * self.class_weights)
+
+
+def _block(inputs: int, outputs: int, dilation: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, 3, padding=dilation, dilation=dilation), nn.GroupNorm(1, outputs), nn.ReLU()]
+
+
+class Torchvision(Segmenter):
+    """A torchvision segmentation model. `weights` is `imagenet` or `coco` (downloaded), a file, or null."""
+
+    def __init__(
+        self,
+        info: stoker.Info,
+        architecture: Architecture = "fcn_resnet50",
+        weights: str | None = None,
+        class_balance: NonNegativeFloat = 0,
+        optimizer: Config = None,
+        scheduler: Config = None,
+    ) -> None:
+        super().__init__(info, class_balance, optimizer, scheduler)
+        self.network = torchvision.models.get_model(architecture, weights_backbone=None, num_classes=len(info.classes))
+        if weights in ("imagenet", "coco"):
+            self._load(_downloaded(architecture if weights == "coco" else architecture.partition("_")[2]), weights)
+        elif weights:
+            self._load(stoker.read_weights(Path(weights).expanduser()), weights)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.network(image.float())["out"]
+        return logits
+
+    def _load(self, state: Any, origin: str) -> None:
+        """Take a segmentation model's weights, or a classifier's for the backbone. The head may start afresh."""
+        own, fitting = self.network.state_dict(), {}
+        for stored, value in state.get("state_dict", state).items() if isinstance(state, Mapping) else ():
+            name = str(stored).removeprefix("network.")
+            name = name if name in own else f"backbone.{name.removeprefix('features.')}"
+            if name in own and getattr(value, "shape", None) == own[name].shape:
+                fitting[name] = value
+        fresh = [name for name in own if name not in fitting and not name.endswith("num_batches_tracked")]
+        if lacking := [name for name in fresh if name.startswith("backbone.")]:
+            raise stoker.ConfigError(f"model.weights: {origin} does not fit model.architecture: it lacks {lacking[0]}.")
+        if fresh:
+            log.info("%d tensors of the head are not in %s, and start afresh.", len(fresh), origin)
+        self.network.load_state_dict(own | fitting)
+
+
+def _downloaded(name: str) -> Any:
+    try:
+        return torchvision.models.get_model_weights(name).DEFAULT.get_state_dict(weights_only=True)
+    except OSError as error:
+        raise stoker.ConfigError(
+            f"model.weights: cannot download those of {name} ({error}). Give the file as model.weights=PATH, or null."
+        ) from error
