@@ -7,12 +7,14 @@ defaults:
   - loader: default
   - model: null # each data set chooses its own
   - dataset: null
+  - launcher: null # for sweeps: joblib, slurm or submitit
   - experiment: null
 
 seed: 0
 resume: null # a run's folder: its config, then the other overrides
 ckpt: null # best, last or a path
 plugins: [] # files or modules that register steps
+objective: null # the metric that a sweep's job returns; by default the best value of the model's monitor
 
 cache:
   dir: null # $STOKER_CACHE, or else the user's cache folder

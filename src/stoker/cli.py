@@ -1,4 +1,4 @@
-"""The `stoker` command. Nothing here imports torch before a run really starts."""
+"""The `stoker` command. Nothing here imports torch before a run really starts, nor Hydra for `--help`."""
 
 import argparse
 import logging
@@ -9,13 +9,11 @@ import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
-from omegaconf import OmegaConf
-
-from stoker import __version__, config
-from stoker.errors import StokerError
-from stoker.overrides import quoted
+from stoker import __version__, discovery
+from stoker.errors import ConfigError, StokerError, suggest
 
 log = logging.getLogger(__name__)
 log.addHandler(logging.NullHandler())
@@ -23,19 +21,22 @@ _FILE_ONLY = {"file_only": True}
 
 _EXAMPLES = """\
 examples:
-  stoker dataset=ucf101                             train on generated demo data
-  stoker dataset=ucf101 dataset.root=/data/UCF101   train on your download
-  stoker dataset=ucf101 task=bench                  measure the loader
-  stoker resume=outputs/RUN                         go on with a run
-  stoker resume=outputs/RUN task=test               score its best checkpoint
-  stoker dataset=ucf101 --cfg job                   show every key that can be overridden
+  stoker dataset=NAME                        train on generated demo data
+  stoker dataset=NAME dataset.root=PATH      train on your download
+  stoker dataset=NAME task=bench             measure the loader
+  stoker dataset=NAME --cfg job              show every key that can be overridden
+  stoker -m dataset=NAME seed=0,1,2          sweep, and end with a table
+  stoker resume=outputs/RUN                  go on with a run
+  stoker resume=outputs/RUN task=test        score its best checkpoint
+  stoker task=list                           list the data sets, models and transforms
 """
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     status = 1
     try:
-        _dispatch(_parse(arguments))
+        _dispatch(_parse(sys.argv[1:] if arguments is None else arguments))
         status = 0
     except StokerError as error:
         log.error("%s", error, extra=_FILE_ONLY)
@@ -46,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         print("Interrupted.", file=sys.stderr)
         status = 128 + signal.SIGINT
     except SystemExit as stop:
+        if isinstance(stop.code, str):
+            print(stop.code, file=sys.stderr)
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except Exception:
         log.exception("The run failed.", extra=_FILE_ONLY)
@@ -65,36 +68,87 @@ def _leave(status: int) -> NoReturn:
     os._exit(status)
 
 
-def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="stoker",
+        usage="stoker [OPTIONS] KEY=VALUE ...",
         description="Stoker keeps GPUs fed: it trains, tests and benchmarks the data set that the overrides choose.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=31, width=110),
         add_help=False,
     )
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="+KEY=VALUE adds a key, ~KEY removes one")
-    parser.add_argument("-c", "--cfg", choices=["job", "hydra", "all"], help="print the config and stop")
-    parser.add_argument("--resolve", action="store_true", help="with --cfg, resolve interpolations")
-    parser.add_argument("-cd", "--config-dir", metavar="DIR", help="a folder with your own config groups")
-    parser.add_argument("--version", action="version", version=f"stoker {__version__}")
-    parser.add_argument("-h", "--help", action="store_true", help="show this help")
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="+KEY=VALUE adds a key, ~KEY removes one")
+    add("-m", "--multirun", action="store_true", help="run each combination of KEY=A,B as a job")
+    add("-c", "--cfg", choices=["job", "hydra", "all"], metavar="job", help="print the config (or: hydra, all)")
+    add("-p", "--package", metavar="KEY", help="with --cfg, print only this part")
+    add("--resolve", action="store_true", help="with --cfg, resolve interpolations")
+    add("-i", "--info", nargs="?", const="all", choices=_INFO, metavar="WHAT", help="print how Hydra composed it")
+    add("-cd", "--config-dir", metavar="DIR", help="a folder with your own config groups")
+    add("-cn", "--config-name", metavar="NAME", help="a file in that folder to start from")
+    add("--version", action="version", version=f"stoker {__version__}")
+    add("-h", "--help", action="store_true", help="show this help")
     options = parser.parse_intermixed_args(arguments)
-    if options.help:
-        groups = (f"  {group}: {', '.join(config.choices(group))}" for group in ("dataset", "task", "experiment"))
-        parser.epilog = "\n".join([_EXAMPLES, "choices:", *groups])
+    if options.help or not arguments:
+        folders = discovery.config_folders(config_dir=options.config_dir)
+        groups = ("dataset", "task", "experiment", "launcher")
+        choices = (f"  {group}: {', '.join(discovery.config_choices(group, folders))}" for group in groups)
+        parser.epilog = "\n".join([_EXAMPLES, "choices:", *choices])
         parser.print_help()
-        parser.exit()
+        parser.exit(0 if options.help else 2, None if options.help else "\nChoose a data set with dataset=NAME.\n")
     return options
 
 
 def _dispatch(options: argparse.Namespace) -> None:
-    composed = config.compose([quoted(override) for override in options.overrides], options.config_dir)
-    if options.cfg:
-        shown = config.plain(composed, options.resolve) if options.cfg != "hydra" else {}
-        if options.cfg != "job":
-            shown["hydra"] = OmegaConf.to_container(composed.hydra)
-        print(OmegaConf.to_yaml(shown), end="")
+    from hydra.types import RunMode
+
+    from stoker import config
+    from stoker.overrides import quoted
+
+    discovery.make_importable(Path.cwd())  # as under `python -m stoker`
+    sweeping = options.multirun or "hydra.mode=MULTIRUN" in options.overrides
+    overrides = [quoted(override, sweeping) for override in options.overrides]
+    sources = options.config_dir, options.config_name
+    if options.cfg or options.info:
+        _show(options, overrides, sweeping)
         return
+    if sweeping or (composed := config.compose(overrides, *sources)).hydra.mode == RunMode.MULTIRUN:
+        from stoker import sweep
+
+        sweep.run(overrides, *sources)
+        return
+    if composed.task.get("name") == "list":  # it needs no data, no trainer and no folder
+        from stoker.instantiate import instantiate
+
+        settings = config.plain(composed)
+        listing = instantiate({key: value for key, value in settings["task"].items() if key != "name"}, "task")
+        _print(listing(settings["plugins"], overrides, options.config_dir) + "\n")
+        return
+    if not composed.get("dataset") and str(composed.task.get("_target_")).startswith("stoker."):
+        known = discovery.config_choices("dataset", config.folders(overrides, options.config_dir))
+        raise ConfigError(f"Choose a data set with dataset=NAME. {suggest('', known)}")
+    with config.explained([]):
+        os.environ.update(composed.hydra.job.env_set)
     from stoker.runs import execute
 
     execute(composed)
+
+
+def _print(text: str) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a reader such as `head` may stop early
+    print(text, end="", flush=True)
+
+
+def _show(options: argparse.Namespace, overrides: list[str], sweeping: bool) -> None:
+    from stoker import config_report
+
+    if sweeping:
+        from stoker.sweep import shared_overrides
+
+        overrides = shared_overrides(overrides, options.config_dir, options.config_name)
+    if options.cfg:
+        text = config_report.as_yaml(
+            overrides, options.config_dir, options.config_name, options.cfg, options.package, options.resolve
+        )
+        _print(text)
+    else:
+        config_report.print_info(overrides, options.config_dir, options.config_name, options.info)

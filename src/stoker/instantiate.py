@@ -1,6 +1,7 @@
 """From config to objects, with each mistake reported under its config path."""
 
 import inspect
+import logging
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,10 +9,14 @@ from typing import Any
 import hydra.utils
 import pydantic
 
+from stoker import discovery
 from stoker.errors import ConfigError, suggest
 
 _LIBRARIES = ("torch", "torchvision", "pytorch_lightning")
 _CHECKS = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+
+# Hydra logs the failure that it goes on to raise, and `locate` reports it once.
+logging.getLogger("hydra.utils").addFilter(lambda record: not str(record.msg).startswith("Error getting object"))
 
 
 def locate(target: object, where: str) -> Any:
@@ -19,8 +24,10 @@ def locate(target: object, where: str) -> Any:
     try:
         return hydra.utils.get_object(str(target))
     except (ImportError, ValueError) as error:
-        cause = error.__cause__ or error
-        raise ConfigError(f"{where}: cannot import {target}: {type(cause).__name__}: {cause}") from error
+        package = discovery.origin(str(target))
+        owner = "" if package in (target, "stoker") else f" of the package {package}"
+        reason = discovery.cause(error.__cause__ or error)
+        raise ConfigError(f"{where}: cannot import {target}{owner}: {reason}") from error
 
 
 def instantiate(config: Mapping[str, Any], where: str, **extra: Any) -> Any:

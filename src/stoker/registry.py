@@ -30,8 +30,13 @@ def register(name: str) -> Callable[[Registered], Registered]:
 
 def registered() -> dict[str, list[type[Transform]]]:
     """Each name with the classes that claim it, after importing the installed plugins."""
-    discovery.import_installed()
-    return {name: list(owners.values()) for name, owners in sorted(_transforms.items())}
+    broken = discovery.import_installed()
+
+    def is_sound(cls: type) -> bool:  # a plugin that failed half-way may have registered some steps
+        return not any(discovery.is_within(cls.__module__, module) for module in broken)
+
+    claims = {name: list(filter(is_sound, owners.values())) for name, owners in sorted(_transforms.items())}
+    return {name: classes for name, classes in claims.items() if classes}
 
 
 def name_of(step: object) -> str:
@@ -44,10 +49,10 @@ def lookup(name: str, where: str) -> type[Transform]:
     known = registered()
     if name not in known:
         message = f"{where}: there is no step called {name!r}. {suggest(name, known)}"
-        raise ConfigError("\n".join([message, *discovery.import_installed()]))
+        raise ConfigError("\n".join([message, *discovery.import_installed().values()]))
     if len(known[name]) > 1:
         owners = " and ".join(
-            f"{owner} ({discovery.origin(cls.__module__)})" for owner, cls in _transforms[name].items()
+            f"{cls.__module__}.{cls.__qualname__} ({discovery.origin(cls.__module__)})" for cls in known[name]
         )
         raise ConfigError(f"{where}: {name!r} is registered by both {owners}. Choose one with _target_.")
     return known[name][0]

@@ -7,7 +7,7 @@ import math
 import os
 import platform
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,32 +34,43 @@ def is_first_rank() -> bool:
 
 def choose(composed: DictConfig) -> Path:
     """The folder of this run. The first rank creates it."""
-    if composed.resume and composed.task.name == "train":
+    if composed.resume and _goes_on(composed):
         return Path(composed.resume)
     folder = Path(composed.hydra.run.dir).expanduser().absolute()
     if not is_first_rank():
         return folder
-    is_chosen = any(key_of(override) == "hydra.run.dir" for override in composed.hydra.overrides.hydra)
-    if is_chosen and (folder / LAST).exists():
+    if not any(key_of(override) == "hydra.run.dir" for override in composed.hydra.overrides.hydra):
+        return create_new(folder)
+    if (folder / LAST).exists():
         raise ConfigError(f"{folder} holds a trained run. Go on with resume={folder}, or choose another hydra.run.dir.")
     with writing(folder):
-        if is_chosen:
-            folder.mkdir(parents=True, exist_ok=True)
-            return folder
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _goes_on(composed: DictConfig) -> bool:
+    """Whether a resumed run trains on: under `task=train`, or under the plugin's task that wrote its checkpoint."""
+    keeps_task = "task" not in map(key_of, composed.hydra.overrides.task)
+    return composed.task.name == "train" or (keeps_task and (Path(composed.resume) / LAST).exists())
+
+
+def create_new(folder: Path) -> Path:
+    """Create `folder`, or if another run has it, the first free one of `folder_2`, `folder_3` and so on."""
+    with writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
             candidate = folder if number == 1 else folder.with_name(f"{folder.name}_{number}")
-            try:
-                candidate.mkdir(parents=True)
+            with suppress(FileExistsError):
+                candidate.mkdir()
                 break
-            except FileExistsError:
-                continue
     return candidate
 
 
 def anchor_paths(composed: DictConfig) -> None:
     """Make paths absolute, so that the saved config works from any folder."""
-    for key in ("dataset.root", "cache.dir", "resume"):
-        if path := OmegaConf.select(composed, key):
+    for key in ("dataset.root", "cache.dir", "resume", "ckpt"):
+        path = OmegaConf.select(composed, key)
+        if path and not (key == "ckpt" and path in ("best", "last")):
             OmegaConf.update(composed, key, _absolute(path))
     composed.plugins = [_absolute(name) if name.endswith(".py") else name for name in composed.plugins]
 
