@@ -1,0 +1,13 @@
+# @package _global_
+# Late fusion at the original's sizes. Add dataset.decoder=gen for the generative decoder.
+defaults:
+  - override /dataset: visdial
+  - override /model: visdial_large
+
+loader:
+  batch_size: 40
+
+trainer:
+  max_epochs: 20
+  gradient_clip_val: 5
+  gradient_clip_algorithm: value

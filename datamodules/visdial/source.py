@@ -1,0 +1,99 @@
+"""A split's dialogs, gathered a batch at a time."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from numpy.typing import NDArray
+
+import stoker
+
+from .answers import AnswerTable
+from .dense import Dense
+from .features import Features
+from .fields import Integers, SplitFields
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split on disk. `path` is the user's file, and `faults` says what tokenising found wrong in it."""
+
+    path: Path
+    fields: SplitFields
+    image_ids: Integers
+    faults: Mapping[int, str]
+    features: Features | None = None
+    dense: Dense | None = None
+
+    def read(self, rows: Integers) -> dict[str, NDArray[Any]]:
+        if self.faults and (faulty := self.faults.keys() & rows.tolist()):
+            raise stoker.DataError(self.path, self.faults[min(faulty)])
+        columns: dict[str, NDArray[Any]] = {**self.fields.read(rows), "image_id": self.image_ids[rows]}
+        if self.features:
+            columns["img_feat"] = self.features.read(rows)
+        if self.dense:
+            columns |= self.dense.read(rows, columns["num_rounds"])
+        return columns
+
+    def fingerprint(self) -> object:
+        with self.path.open("rb") as file:
+            dialogs = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        features = self.features and self.features.field.fingerprint()
+        return dialogs, xxhash.xxh3_128_hexdigest(self.image_ids.tobytes()), features
+
+
+class Dialogs(stoker.ColumnSource):
+    """One part, or train and val end to end."""
+
+    def __init__(self, parts: Sequence[Part], cache: stoker.Cache) -> None:
+        for part in parts[1:]:
+            part.fields.require_widths_of(parts[0].fields)
+        self._parts = parts
+        self._starts = np.cumsum([0, *(len(part.fields) for part in parts)])
+        self._answers = AnswerTable([part.fields.table for part in parts], cache)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def gather(self, indices: Integers) -> dict[str, Any]:
+        columns = self._parts[0].read(indices) if len(self._parts) == 1 else self._joined(indices)
+        options = self._answers.select(columns.pop("options"))
+        return {**{name: torch.from_numpy(column) for name, column in columns.items()}, "options": options}
+
+    def _joined(self, indices: Integers) -> dict[str, NDArray[Any]]:
+        owners = self._starts.searchsorted(indices, "right") - 1
+        joined: dict[str, NDArray[Any]] = {}
+        for number in np.unique(owners).tolist():
+            columns = self._parts[number].read(indices[owners == number] - self._starts[number])
+            columns["options"] += self._answers.offsets[number] * (columns["options"] > 0)
+            for name, column in columns.items():
+                if name not in joined:
+                    joined[name] = stoker.empty((len(indices), *column.shape[1:]), column.dtype)
+                joined[name][owners == number] = column
+        return joined
+
+    def _locate(self, index: int) -> tuple[Part, int]:
+        number = int(self._starts.searchsorted(index, "right")) - 1
+        return self._parts[number], index - int(self._starts[number])
+
+    def name(self, index: int) -> str:
+        part, row = self._locate(index)
+        return f"image {part.image_ids[row]}"
+
+    def file(self, index: int) -> str:
+        return str(self._locate(index)[0].path)
+
+    def lengths(self) -> Integers:
+        """The words of each dialog, which set the width of a concatenated history."""
+        return np.concatenate([part.fields.word_counts() for part in self._parts])
+
+    def groups(self) -> Integers:
+        return np.concatenate([part.image_ids for part in self._parts])
+
+    def fingerprint(self) -> object:
+        return [part.fingerprint() for part in self._parts]

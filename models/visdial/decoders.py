@@ -1,0 +1,64 @@
+"""Decoders. They get the contexts [N,hidden] of the N rounds that the mask `rounds` [B,10] picks from a batch."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from .text import TextEncoder, distinct_rows, stacked_lstm
+
+_ROUNDS_AT_ONCE = 10  # each word of each option has logits for the whole vocabulary
+
+
+class Discriminative(nn.Module):
+    """Scores an option by the dot product of its code with the context."""
+
+    def __init__(self, embedding: nn.Embedding, hidden: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        self.options = TextEncoder(embedding, hidden, layers, dropout)
+
+    def scores(self, context: torch.Tensor, batch: dict[str, Any], rounds: torch.Tensor) -> torch.Tensor:
+        """[N,100]. Popular answers recur all over a batch, so each distinct one is encoded once."""
+        options = batch["options"][rounds]
+        distinct, inverse = distinct_rows(options.flatten(0, 1), self.options.embedding.num_embeddings)
+        codes = self.options(distinct)
+        # In float32, or half precision would tie many options.
+        with torch.autocast(context.device.type, enabled=False):
+            return (context.float() @ codes.float().T).gather(1, inverse.view(options.shape[:2]))
+
+    def loss(self, context: torch.Tensor, batch: dict[str, Any], rounds: torch.Tensor) -> torch.Tensor:
+        return nn.functional.cross_entropy(self.scores(context, batch, rounds), batch["answer_ind"][rounds])
+
+
+class Generative(nn.Module):
+    """A language model that starts from the context. An option's score is its summed log-likelihood."""
+
+    def __init__(self, embedding: nn.Embedding, hidden: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding = embedding
+        self.lstm = stacked_lstm(embedding.embedding_dim, hidden, layers, dropout)
+        self.cell = nn.Linear(hidden, hidden)
+        self.words = nn.Linear(hidden, embedding.num_embeddings)
+
+    def scores(self, context: torch.Tensor, batch: dict[str, Any], rounds: torch.Tensor) -> torch.Tensor:
+        """[N,100]."""
+        columns = (context, batch["option_in"][rounds], batch["option_out"][rounds])
+        parts = zip(*(column.split(_ROUNDS_AT_ONCE) for column in columns), strict=True)
+        return torch.cat([self._log_likelihood(*part) for part in parts])
+
+    def loss(self, context: torch.Tensor, batch: dict[str, Any], rounds: torch.Tensor) -> torch.Tensor:
+        """The mean over the answers' tokens."""
+        inputs, targets = batch["answer_in"][rounds], batch["answer_out"][rounds]
+        return -self._log_likelihood(context, inputs[:, None], targets[:, None]).sum() / torch.count_nonzero(targets)
+
+    def _log_likelihood(self, context: torch.Tensor, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """[N,K] for K sentences [N,K,n] in each round."""
+        words = self.embedding(inputs.flatten(0, 1))
+        state = [
+            part.to(words.dtype).repeat_interleave(inputs.shape[1], 0).repeat(self.lstm.num_layers, 1, 1)
+            for part in (context, self.cell(context))
+        ]
+        outputs = self.lstm(words, tuple(state))[0].unflatten(0, inputs.shape[:2])
+        real = targets != 0
+        losses = nn.functional.cross_entropy(self.words(outputs[real]).float(), targets[real], reduction="none")
+        return -losses.new_zeros(real.shape).masked_scatter(real, losses).sum(-1)

@@ -1,0 +1,92 @@
+"""Encoders: from a batch to one context vector for each round, [B,rounds,hidden]."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from .text import TextEncoder
+
+
+class ImageEncoder(nn.Module):
+    """An image's code for each round: the mean of its regions, or with `attention` those that a query picks."""
+
+    def __init__(self, channels: int, hidden: int, attention: bool, dropout: float) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.Dropout(dropout), nn.Linear(channels, hidden))
+        self.attention = RegionAttention(hidden) if attention else None
+
+    def forward(self, features: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+        """`features` is [B,D], [B,R,D] or [B,H,W,C]; `query` and the result are [B,rounds,hidden]."""
+        regions = features.reshape(len(features), -1, features.shape[-1])
+        if self.attention is None:
+            code: torch.Tensor = self.project(regions.mean(1, keepdim=True)).expand_as(query)
+        else:
+            code = self.attention(self.project(regions).tanh(), query)
+        return code
+
+
+class RegionAttention(nn.Module):
+    """One hop of additive attention."""
+
+    def __init__(self, hidden: int) -> None:
+        super().__init__()
+        self.key = nn.Linear(hidden, hidden, bias=False)
+        self.query = nn.Linear(hidden, hidden)
+        self.weight = nn.Linear(hidden, 1, bias=False)
+
+    def forward(self, regions: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.weight((self.key(regions)[:, None] + self.query(query)[:, :, None]).tanh())
+        return logits.squeeze(-1).softmax(-1) @ regions
+
+
+def _fusion(parts: int, hidden: int, dropout: float) -> nn.Module:
+    return nn.Sequential(nn.Dropout(dropout), nn.Linear(parts * hidden, hidden), nn.Tanh())
+
+
+class LateFusion(nn.Module):
+    """Question, history and image are encoded apart, and joined by one layer."""
+
+    def __init__(
+        self, text: Callable[[], TextEncoder], history: bool, image: ImageEncoder | None, hidden: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.question = text()
+        self.history = text() if history else None
+        self.image = image
+        self.fuse = _fusion(1 + history + (image is not None), hidden, dropout)
+
+    def forward(self, batch: dict[str, Any]) -> torch.Tensor:
+        codes = [self.question(batch["ques_fwd"])]
+        if self.history is not None:
+            codes.append(self.history(batch["hist"]))
+        if self.image is not None:
+            codes.append(self.image(batch["img_feat"], sum(codes)))
+        context: torch.Tensor = self.fuse(torch.cat(codes, -1))
+        return context
+
+
+class MemoryNetwork(nn.Module):
+    """Each round's history is a fact. Question and image form a query, which attends to the facts so far."""
+
+    def __init__(
+        self, text: Callable[[], TextEncoder], image: ImageEncoder | None, hidden: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.question = text()
+        self.facts = text()
+        self.image = image
+        self.fuse = _fusion(1 + (image is not None), hidden, dropout)
+        self.recall = _fusion(1, hidden, dropout)
+        self.output = _fusion(1, hidden, 0.0)
+
+    def forward(self, batch: dict[str, Any]) -> torch.Tensor:
+        codes = [self.question(batch["ques_fwd"])]
+        if self.image is not None:
+            codes.append(self.image(batch["img_feat"], codes[0]))
+        query, facts = self.fuse(torch.cat(codes, -1)), self.facts(batch["hist"])
+        # Causal, since the next round's fact holds this round's answer.
+        memory = nn.functional.scaled_dot_product_attention(query, facts, facts, is_causal=True, scale=1.0)
+        context: torch.Tensor = self.output(query + self.recall(memory))
+        return context

@@ -1,0 +1,130 @@
+"""An encoder and a decoder, with their scores and the challenge's ranks file."""
+
+import json
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import nn
+
+import stoker
+
+from . import metrics
+from .decoders import Discriminative, Generative
+from .encoders import ImageEncoder, LateFusion, MemoryNetwork
+from .text import TextEncoder
+
+
+class DialogModel(stoker.Model):
+    """Ranks each round's options. `decoder` and `history` must be the data set's; it uses features if there are any."""
+
+    monitor = "val/mrr"
+    monitor_mode = "max"
+
+    def __init__(
+        self,
+        info: stoker.Info,
+        encoder: Literal["late_fusion", "memory"] = "late_fusion",
+        decoder: Literal["disc", "gen"] = "disc",
+        history: Literal["concat", "previous", "none"] = "concat",
+        attention: bool = False,
+        embedding: PositiveInt = 32,
+        hidden: PositiveInt = 64,
+        layers: PositiveInt = 1,
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        optimizer: Mapping[str, Any] | None = None,
+        scheduler: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(info, optimizer, scheduler)
+        shape, has_history = info.feature_shape, history != "none"
+        if attention and len(shape or ()) < 2:
+            raise stoker.ConfigError(
+                f"model.attention needs convolutional maps or region features; the data has "
+                f"{'one vector for each image' if shape else 'no features'}. Name such a file with dataset.features=."
+            )
+        if encoder == "memory" and not has_history:
+            raise stoker.ConfigError("model.encoder=memory needs a history. Set dataset.history=previous.")
+        words = nn.Embedding(len(info.vocabulary), embedding, padding_idx=0)
+        text = partial(TextEncoder, words, hidden, layers, dropout)
+        image = ImageEncoder(shape[-1], hidden, attention, dropout) if shape else None
+        self.encoder = (
+            MemoryNetwork(text, image, hidden, dropout)
+            if encoder == "memory"
+            else LateFusion(text, has_history, image, hidden, dropout)
+        )
+        self.decoder = (Discriminative if decoder == "disc" else Generative)(words, hidden, layers, dropout)
+        self._needs = {"ques_fwd"} | ({"hist"} if has_history else set()) | ({"img_feat"} if shape else set())
+        self._needs |= {"options"} if decoder == "disc" else {"answer_in", "answer_out"}
+        self._needs_to_rank = set() if decoder == "disc" else {"option_in", "option_out"}
+
+    def forward(self, batch: dict[str, Any], rounds: torch.Tensor | None = None) -> torch.Tensor:
+        """The options' scores [N,100] in the rounds that a mask [B,10] picks: by default, every real one."""
+        _require(batch, self._needs | self._needs_to_rank)
+        rounds = _real_rounds(batch) if rounds is None else rounds
+        return self.decoder.scores(self.encoder(batch)[rounds], batch, rounds)
+
+    def loss(self, batch: dict[str, Any]) -> torch.Tensor:
+        _require(batch, self._needs)
+        rounds = _real_rounds(batch)
+        return self.decoder.loss(self.encoder(batch)[rounds], batch, rounds)
+
+    def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
+        if "answer_ind" not in batch:
+            raise stoker.ConfigError(
+                "This split has no answers to score against. Score val with task.split=val, "
+                "or write the challenge's ranks file with task=predict."
+            )
+        rounds = _real_rounds(batch)
+        scores = self(batch, rounds)
+        rows = {"ranks": _by_dialog(metrics.answer_ranks(scores, batch["answer_ind"][rounds]), rounds)}
+        if "relevance" in batch:
+            # A dialog without annotations has no relevant option, so its NDCG is NaN whichever round is read.
+            dialogs = torch.arange(len(rounds), device=rounds.device)
+            rows["ndcg"] = metrics.ndcg(_by_dialog(scores, rounds)[dialogs, batch["dense_round"]], batch["relevance"])
+        return rows
+
+    def score(self, rows: stoker.Rows) -> Mapping[str, torch.Tensor]:
+        scores = metrics.rank_metrics(rows["ranks"][rows["ranks"] > 0])
+        if "ndcg" in rows and not rows["ndcg"].isnan().all():
+            scores["ndcg"] = rows["ndcg"].double().nanmean()
+        return scores
+
+    def predict(self, batch: dict[str, Any]) -> stoker.Rows:
+        rounds = _real_rounds(batch)
+        if "answer_ind" not in batch:  # the test split has options in its last round only
+            rounds &= rounds.cumsum(1) == batch["num_rounds"][:, None]
+        ranks = metrics.option_ranks(self(batch, rounds)).to(torch.uint8)
+        return {"image_id": batch["image_id"], "ranks": _by_dialog(ranks, rounds)}
+
+    def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
+        image_ids, ranks, path = rows["image_id"].tolist(), rows["ranks"].numpy(), folder / "ranks.json"
+        entries = (
+            json.dumps({"image_id": image_ids[dialog], "round_id": turn + 1, "ranks": ranks[dialog, turn].tolist()})
+            for dialog, turn in rows["ranks"][..., 0].nonzero().tolist()
+        )
+        path.write_text("[\n" + ",\n".join(entries) + "\n]\n")
+        return path
+
+
+def _require(batch: dict[str, Any], keys: set[str]) -> None:
+    if missing := keys - batch.keys():
+        raise stoker.ConfigError(
+            f"The model needs {', '.join(sorted(missing))}, which the batch lacks. Choose the decoder and the "
+            "history with dataset.decoder and dataset.history, which the model follows, and keep the default steps."
+        )
+
+
+def _real_rounds(batch: dict[str, Any]) -> torch.Tensor:
+    questions = batch["ques_fwd"]
+    real: torch.Tensor = torch.arange(questions.shape[1], device=questions.device) < batch["num_rounds"][:, None]
+    return real
+
+
+def _by_dialog(values: torch.Tensor, rounds: torch.Tensor) -> torch.Tensor:
+    """[B,10,...] from the picked rounds' [N,...], with zeros in the others."""
+    spread = values.new_zeros(*rounds.shape, *values.shape[1:])
+    spread[rounds] = values
+    return spread
