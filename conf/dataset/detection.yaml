@@ -1,0 +1,47 @@
+# @package _global_
+defaults:
+  - override /model: detection
+
+dataset:
+  name: detection
+  _target_: stoker.datamodules.detection.Detection
+  root: null # VOC2007, VOC2012 or a folder in that layout; demo data when unset
+  proposals: null # files, folders or patterns, or grid; when unset, they are looked for near the root
+  subsets: {train: trainval, val: null, test: test} # lists in ImageSets/Main
+  classes: null # a list of names, or a file of them; VOC's 20 when unset
+  val_fraction: null
+  cache: false
+  transforms:
+    train:
+      top_proposals: {count: 2048} # only where the proposals have scores
+      min_box_size: {size: 21}
+      cap_proposals: {count: 8192, shuffle: true}
+      hflip: {p: 0.5}
+      random_scale:
+        scales: [[608, 800], [496, 656], [400, 544], [720, 960], [864, 1152]] # largest height and width
+      whole_image_box: {}
+      views: {scales: null, mirror: false}
+      pad_boxes: {}
+      normalize: {mean: [122.7717, 115.9465, 102.9801], std: null, scale: 1, order: bgr}
+      zero_padding: {}
+    eval:
+      top_proposals: {count: 2048}
+      min_box_size: {size: 21}
+      cap_proposals: {count: 8192, shuffle: false}
+      whole_image_box: {}
+      views:
+        scales: ${oc.select:dataset.transforms.train.random_scale.scales,null}
+        mirror: true
+      pad_boxes: {}
+      normalize:
+        mean: ${oc.select:dataset.transforms.train.normalize.mean,0}
+        std: ${oc.select:dataset.transforms.train.normalize.std,null}
+        scale: ${oc.select:dataset.transforms.train.normalize.scale,1}
+        order: ${oc.select:dataset.transforms.train.normalize.order,rgb}
+      zero_padding: {}
+
+loader:
+  batch_size: 1
+
+trainer:
+  max_epochs: 4

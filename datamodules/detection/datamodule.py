@@ -1,0 +1,154 @@
+"""The detection datamodule."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+import stoker
+
+from .annotations import Annotations, no_annotation
+from .demo import write_demo
+from .layout import VOC_CLASSES, Layout, Listing, read_classes
+from .proposals import Grid, Index, open_proposals
+
+log = logging.getLogger(__name__)
+
+Split = Literal["train", "val", "test"]
+_SUBSETS: Mapping[Split, str | None] = {"train": "trainval", "val": None, "test": "test"}
+
+
+class Detection(stoker.DataModule):
+    """Images with box proposals and image labels; objects' boxes are there for scoring.
+
+    `subsets` names each split's list in `ImageSets/Main`. `classes` is a list or a file of names. `proposals` is
+    one or more files, folders or patterns, or `grid`; by default they are looked for near the root.
+    """
+
+    name = "detection"
+
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        proposals: str | Path | Sequence[str | Path] | None = None,
+        subsets: Mapping[Split, str | None] | None = None,
+        classes: str | Path | Sequence[str] | None = None,
+        **options: Unpack[stoker.DataOptions],
+    ) -> None:
+        super().__init__(root, **options)
+        if unknown := set(subsets or ()) - set(_SUBSETS):
+            raise stoker.ConfigError(f"dataset.subsets has train, val and test; got {', '.join(sorted(unknown))}.")
+        self.proposals = [str(proposals)] if isinstance(proposals, str | Path) else list(map(str, proposals or ()))
+        self.subsets: dict[str, str] = {split: name for split, name in {**_SUBSETS, **(subsets or {})}.items() if name}
+        self.classes = classes
+        self._listings: dict[str, Listing] = {}
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(self.root)
+
+    def splits(self) -> Sequence[str]:
+        present = [split for split, subset in self.subsets.items() if self._layout.list_file(subset)]
+        for split, subset in self.subsets.items():
+            if split not in present and (not present or subset not in _SUBSETS.values()):
+                raise stoker.ConfigError(
+                    f"dataset.subsets.{split}: {self.root} has no ImageSets/Main/{subset}.txt. "
+                    f"Its lists are: {', '.join(self._layout.subsets()[:10]) or 'none'}."
+                )
+        return present
+
+    def has_split(self, split: str) -> bool:
+        """A test set without annotations cannot stand in for validation."""
+        if split == "val" and not self.val_fraction and "val" not in self.splits() and "test" in self.splits():
+            return self._listing("test").annotations is not None
+        return super().has_split(split)
+
+    def describe(self) -> dict[str, Any]:
+        classes = self._class_names()
+        counts = np.zeros(len(classes))
+        if "train" in self.splits() and (paths := self._listing("train").annotations):
+            counts = (Annotations(paths, classes, self.cache).labels == 1).sum(0)
+        return {"classes": classes, "class_frequencies": (counts / max(counts.sum(), 1)).tolist()}
+
+    def open(self, split: str) -> stoker.Source:
+        listing, classes = self._listing(split), self.info.classes
+        annotations = None if listing.annotations is None else Annotations(listing.annotations, classes, self.cache)
+        proposals = open_proposals(self._layout, listing, self.proposals, self.cache) if listing.ids else Grid()
+        return Photographs(listing, annotations, proposals, len(classes), self.cache)
+
+    def write_demo(self, folder: Path) -> None:
+        write_demo(folder)
+
+    def _listing(self, split: str) -> Listing:
+        if split not in self._listings:
+            listing = self._layout.listing(self.subsets[split], needs_annotations=split == "train")
+            if listing.annotations is None:
+                log.warning("Most images of %s have no annotation: it can be predicted, not scored.", listing.subset)
+            self._listings[split] = listing
+        return self._listings[split]
+
+    def _class_names(self) -> list[str]:
+        if isinstance(self.classes, str | Path):
+            path = Path(self.classes).expanduser()
+            names = read_classes(self.root / path if (self.root / path).exists() else path)
+        else:
+            names = list(VOC_CLASSES if self.classes is None else self.classes)
+        if not 0 < len(names) == len(set(map(stoker.FileFinder.fold, names))):
+            raise stoker.ConfigError(f"dataset.classes: expected one or more names, each once; got {names[:30]}.")
+        return names
+
+
+class Photographs(stoker.Source):
+    """`image` and `rois` follow the geometric steps. `roi_originals`, `size` and `gt_boxes` stay as in the file."""
+
+    def __init__(
+        self,
+        listing: Listing,
+        annotations: Annotations | None,
+        proposals: Grid | Index,
+        class_count: int,
+        cache: stoker.Cache,
+    ) -> None:
+        self.subset = listing.subset
+        self._ids = np.array(listing.ids)
+        self._files = np.array([str(path) for path in listing.images])
+        self._annotations = annotations
+        self._unannotated = no_annotation(class_count)
+        self._proposals = proposals
+        self._cache = cache
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        image = stoker.Image.open(self.file(index), self._cache)
+        size = image.size
+        truth = self._annotations.read(index, size) if self._annotations else self._unannotated
+        boxes, scores = self._proposals.read(index, size)
+        return {
+            "image": image,
+            "flipped": False,
+            "size": np.array(size, np.int64),
+            "rois": stoker.Boxes(boxes, size),
+            "roi_originals": boxes,
+            "roi_scores": scores,
+            **truth,
+        }
+
+    def name(self, index: int) -> str:
+        return str(self._ids[index])
+
+    def file(self, index: int) -> str:
+        return str(self._files[index])
+
+    def fingerprint(self) -> object:
+        sizes = np.zeros(len(self), np.int64)
+        for index in range(len(self)):
+            with suppress(stoker.DataError):  # raised when the sample is read
+                sizes[index] = stoker.file_identity(self.file(index))[1]
+        truth = self._annotations.fingerprint() if self._annotations else None
+        return self._ids.tolist(), sizes.tobytes(), truth, self._proposals.fingerprint()

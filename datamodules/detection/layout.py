@@ -1,0 +1,103 @@
+"""Where a VOC folder keeps its lists, images and annotations."""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import stoker
+
+log = logging.getLogger(__name__)
+
+VOC_CLASSES = (
+    "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
+    "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
+)  # fmt: skip
+
+_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
+_AROUND_ID = re.compile(r"^(.*/)?JPEGImages/|\.(jpe?g|png)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One image list. A file that is missing has the path that it should have."""
+
+    subset: str
+    ids: list[str]
+    images: list[Path]
+    annotations: list[Path] | None
+    """None for a subset that is published without them, such as VOC2012's test set."""
+
+
+class Layout:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._finder = stoker.FileFinder(root)
+        images = self._finder.find("JPEGImages")
+        if images is None:
+            inside = sorted(found.parent for depth in ("*", "*/*") for found in root.glob(f"{depth}/JPEGImages"))
+            remedy = f"Did you mean {' or '.join(map(str, inside[:3]))}?" if inside else "Give a VOC2007 or the like."
+            raise stoker.ConfigError(f"dataset.root: {root} has no JPEGImages folder. {remedy}")
+        self._images = stoker.FileFinder(images)
+
+    def list_file(self, subset: str) -> Path | None:
+        return self._finder.find(f"ImageSets/Main/{subset}.txt")
+
+    def subsets(self) -> list[str]:
+        """The image lists, without those of single classes."""
+        folder = self._finder.find("ImageSets/Main")
+        names = [path.stem for path in stoker.visible_entries(folder) if path.suffix == ".txt"] if folder else []
+        return [name for name in names if "_" not in name or name.rpartition("_")[2] not in names]
+
+    def ids(self, subset: str) -> list[str]:
+        """The rows of a list, which may also be file names or paths. Empty if there is no such list."""
+        path = self.list_file(subset)
+        return [_AROUND_ID.sub("", row.replace("\\", "/")) for _, row in stoker.read_lines(path)] if path else []
+
+    def listing(self, subset: str, needs_annotations: bool) -> Listing:
+        listed = self.ids(subset)
+        found = [self._image(name) for name in listed]
+        if _mostly_missing(found):
+            missing = [name for name, path in zip(listed, found, strict=True) if path is None]
+            raise stoker.DataError(
+                self.list_file(subset) or self.root,
+                f"{len(missing)} of {len(listed)} listed images are missing from {self._images.root}, "
+                f"such as {missing[0][:80]!r}. Each row must be one image's name",
+            )
+        images = [path or self._images.root / f"{name}.jpg" for name, path in zip(listed, found, strict=True)]
+        # As the files spell them, so that a list in another letter case gives the same results.
+        ids = [
+            "/".join((*path.parts[len(self._images.root.parts) : -1], path.stem)) if path else name
+            for name, path in zip(listed, found, strict=True)
+        ]
+        if repeats := len(ids) - len(set(ids)):
+            log.warning("%s repeats %d rows. Each counts as a sample.", self.list_file(subset), repeats)
+        return Listing(subset, ids, images, self._annotations(ids, needs_annotations))
+
+    def _image(self, name: str) -> Path | None:
+        return next(filter(None, (self._images.find(name + suffix) for suffix in _IMAGE_SUFFIXES)), None)
+
+    def _annotations(self, ids: list[str], needed: bool) -> list[Path] | None:
+        folder = self._finder.find("Annotations") or self.root / "Annotations"
+        finder = stoker.FileFinder(folder)
+        found = [finder.find(f"{name}.xml") for name in ids]
+        if not _mostly_missing(found):
+            return [path or folder / f"{name}.xml" for name, path in zip(ids, found, strict=True)]
+        if needed:
+            first = ids[found.index(None)]
+            raise stoker.DataError(
+                folder, f"has no XML file for {found.count(None)} of {len(ids)} training images, such as {first}"
+            )
+        return None
+
+
+def _mostly_missing(found: list[Path | None]) -> bool:
+    """A few missing files are faults of their samples, which can be skipped. Most is another kind of fault."""
+    return 2 * sum(path is None for path in found) > len(found)
+
+
+def read_classes(path: Path) -> list[str]:
+    """One name in each row."""
+    if not path.is_file():
+        raise stoker.ConfigError(f"dataset.classes: there is no file {path}. Give a file of names, or a list: [a,b].")
+    return [row for _, row in stoker.read_lines(path)]

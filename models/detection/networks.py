@@ -1,0 +1,105 @@
+"""The backbones: a small one for a CPU, and torchvision's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+import torchvision
+from pydantic import Field, PositiveInt
+from torch import nn
+
+import stoker
+
+from .detector import Config, Detector
+from .heads import HEADS, HeadName, Regions
+
+Overlap = Annotated[float, Field(ge=0, le=1)]
+
+_SHRINK = 16
+_PIXEL_SPREAD = 64
+
+
+class _Shrink(nn.Module):
+    """Each 16x16 block's mean over 16 of its pixels, brought from grey levels to about unit size."""
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        sparse = nn.functional.avg_pool2d(image, 1, _SHRINK // 4)
+        return nn.functional.avg_pool2d(sparse, 4, ceil_mode=True) / _PIXEL_SPREAD
+
+
+class Small(Detector):
+    """Two convolutions on a sixteenth of the resolution: enough for the demo data, on a CPU."""
+
+    def __init__(
+        self,
+        info: stoker.Info,
+        head: HeadName = "contrastive",
+        width: PositiveInt = 16,
+        nms_iou: Overlap = 0.4,
+        max_detections: PositiveInt = 100,
+        optimizer: Config = None,
+        scheduler: Config = None,
+    ) -> None:
+        super().__init__(info, nms_iou, max_detections, optimizer, scheduler)
+        self.backbone = nn.Sequential(
+            _Shrink(), nn.Conv2d(3, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, width, 1), nn.ReLU()
+        )
+        neck = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 4 * width), nn.ReLU())
+        self.head = HEADS[head](Regions(neck, 4 * width, bins=4, stride=_SHRINK, samples=1), len(info.classes))
+
+
+class Pretrained(Detector):
+    """A torchvision classifier, cut at stride 16: its convolutions see the image, and its last layers each box.
+
+    `weights` is `imagenet` (from torchvision), a file with that classifier's state dict, or null.
+    """
+
+    def __init__(
+        self,
+        info: stoker.Info,
+        head: HeadName = "contrastive",
+        backbone: Literal["alexnet", "vgg16", "resnet18", "resnet50"] = "alexnet",
+        weights: str | None = None,
+        nms_iou: Overlap = 0.4,
+        max_detections: PositiveInt = 100,
+        optimizer: Config = None,
+        scheduler: Config = None,
+    ) -> None:
+        super().__init__(info, nms_iou, max_detections, optimizer, scheduler)
+        self.uses_outside_data = weights is not None
+        is_resnet = backbone.startswith("resnet")
+        # Batch statistics of one image would be noise.
+        options = {"norm_layer": torchvision.ops.FrozenBatchNorm2d} if is_resnet else {}
+        network = torchvision.models.get_model(backbone, **options)
+        if weights:
+            _load(network, backbone, weights)
+        if is_resnet:
+            self.backbone = nn.Sequential(*list(network.children())[:-3])
+            neck = nn.Sequential(network.layer4, network.avgpool, nn.Flatten())
+            width, bins = network.fc.in_features, 7
+        else:
+            self.backbone = network.features[:-1]
+            neck = nn.Sequential(nn.Flatten(), *network.classifier[:-1])
+            width, bins = network.classifier[-1].in_features, network.avgpool.output_size[0]
+        self.head = HEADS[head](Regions(neck, width, bins, stride=16, samples=2), len(info.classes))
+
+
+def _load(network: nn.Module, backbone: str, weights: str) -> None:
+    state = _imagenet_weights(backbone) if weights == "imagenet" else stoker.read_weights(Path(weights).expanduser())
+    try:
+        network.load_state_dict(state)
+    except (RuntimeError, TypeError) as error:
+        first = " ".join(str(error).split())[:240]
+        raise stoker.ConfigError(f"model.weights: {weights} does not fit torchvision's {backbone}: {first}") from error
+
+
+def _imagenet_weights(backbone: str) -> Mapping[str, Any]:
+    published = torchvision.models.get_model_weights(backbone).IMAGENET1K_V1
+    try:
+        state: Mapping[str, Any] = published.get_state_dict(weights_only=True)
+    except OSError as error:
+        raise stoker.ConfigError(
+            f"model.weights: cannot download {published.url} ({error}). Give the file as model.weights=PATH, or null."
+        ) from error
+    return state

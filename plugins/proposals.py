@@ -1,0 +1,153 @@
+"""Choosing among an image's box proposals, and padding them.
+
+`rois` and every key that starts with `roi_` have one row for each proposal, and these steps keep them aligned.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import NonNegativeFloat, PositiveInt
+
+import stoker
+
+
+def _row_keys(sample: stoker.Sample) -> list[str]:
+    if "rois" not in sample:
+        raise stoker.ConfigError(f"This step needs box proposals in `rois`. The sample has {', '.join(sample)}.")
+    return [key for key in sample if key == "rois" or key.startswith("roi_")]
+
+
+def _array(value: Any) -> NDArray[Any]:
+    """The value's numbers, to be read only."""
+    if isinstance(value, stoker.Boxes):
+        value = value.read() if value.tensor is None else value.tensor
+    return np.asarray(value.numpy() if isinstance(value, torch.Tensor) else value)
+
+
+def _like(old: Any, new: NDArray[Any]) -> Any:
+    return stoker.Boxes(new, old.size) if isinstance(old, stoker.Boxes) else new
+
+
+def _count(values: dict[str, Any]) -> int:
+    counts = {key: value.shape[0] for key, value in values.items()}
+    if len(set(counts.values())) > 1:
+        raise stoker.ConfigError(
+            f"The proposals' rows no longer match: {counts}. A step that drops or adds rows of `rois` must do "
+            "the same to each `roi_` key."
+        )
+    return int(counts["rois"])
+
+
+def _per_proposal(sample: stoker.Sample) -> tuple[dict[str, Any], int]:
+    values = {key: sample.raw(key) for key in _row_keys(sample)}
+    return values, _count(values)
+
+
+def _select(sample: stoker.Sample, values: dict[str, Any], rows: NDArray[np.intp]) -> stoker.Sample:
+    for key, value in values.items():
+        sample[key] = _like(value, _array(value).take(rows, 0))
+    return sample
+
+
+@stoker.register("min_box_size")
+@dataclass
+class MinBoxSize(stoker.Transform):
+    """Drop proposals that are narrower or lower than `size` pixels, at this point of the pipeline."""
+
+    size: NonNegativeFloat = 21
+
+    def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        values, _ = _per_proposal(sample)
+        x1, y1, x2, y2 = _array(values["rois"]).T
+        large = np.minimum(x2 - x1, y2 - y1) >= self.size
+        return sample if large.all() else _select(sample, values, np.flatnonzero(large))
+
+
+@stoker.register("top_proposals")
+@dataclass
+class TopProposals(stoker.Transform):
+    """Keep the `count` proposals with the highest scores, in their order. Proposals without scores all stay."""
+
+    count: PositiveInt = 2048
+
+    def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        values, count = _per_proposal(sample)
+        if count <= self.count or not (scores := _array(values.get("roi_scores", 0))).any():
+            return sample
+        return _select(sample, values, np.sort(np.argsort(-scores, kind="stable")[: self.count]))
+
+
+@stoker.register("cap_proposals")
+@dataclass
+class CapProposals(stoker.Transform):
+    """Keep the first `count` proposals, after shuffling them if asked."""
+
+    count: PositiveInt = 8192
+    shuffle: bool = False
+
+    def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        values, count = _per_proposal(sample)
+        if self.shuffle:
+            return _select(sample, values, rng.permutation(count)[: self.count])
+        return sample if count <= self.count else _select(sample, values, np.arange(self.count))
+
+
+def _column(batch: stoker.Sample, key: str) -> stoker.Column:
+    column = batch.raw(key)
+    if not isinstance(column, stoker.Column):
+        raise stoker.ConfigError(f"{key!r} is already stacked. Put the batch step that reads it after pad_boxes.")
+    return column
+
+
+@stoker.register("whole_image_box")
+class WholeImageBox(stoker.Transform):
+    """Add the whole image as box 0, with score 0. As a batch step, it follows whatever crops or shuffles."""
+
+    stage = "batch"
+
+    def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        for key in _row_keys(sample):
+            column = _column(sample, key)
+            firsts: Sequence[Any] = [0] * len(column.rows)
+            if key == "rois":
+                firsts = [_whole(boxes.size) for boxes in column.rows if isinstance(boxes, stoker.Boxes)]
+            elif key == "roi_originals":
+                firsts = [_whole(size) for size in sample["size"].tolist()]
+            rows = [_like(row, _prepended(first, _array(row))) for first, row in zip(firsts, column.rows, strict=True)]
+            sample[key] = stoker.Column(key, rows, column.indices)
+        return sample
+
+
+def _whole(size: Sequence[int]) -> tuple[int, ...]:
+    return 0, 0, size[1], size[0]
+
+
+def _prepended(first: Any, rows: NDArray[Any]) -> NDArray[Any]:
+    longer = np.empty((len(rows) + 1, *rows.shape[1:]), rows.dtype)
+    longer[0], longer[1:] = first, rows
+    return longer
+
+
+@stoker.register("pad_boxes")
+class PadBoxes(stoker.Transform):
+    """Pad proposals and objects to the batch's most, add `roi_mask`, and put `rois` back in the original image."""
+
+    stage = "batch"
+
+    def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        columns = {key: _column(sample, key) for key in _row_keys(sample)}
+        by_image = zip(*(column.rows for column in columns.values()), strict=True)
+        counts = np.array([_count(dict(zip(columns, rows, strict=True))) for rows in by_image])
+        if "roi_originals" in columns:
+            # Deleted, so that the originals are plain numbers, which no later geometric step moves.
+            del sample["rois"], sample["roi_originals"]
+            columns["rois"] = columns.pop("roi_originals")
+        columns |= {key: _column(sample, key) for key in sample if key.startswith("gt_")}
+        for key, column in columns.items():
+            sample[key] = column.pad(fill=-1 if key == "gt_labels" else 0)
+        sample["roi_mask"] = torch.from_numpy(np.arange(counts.max()) < counts[:, None])
+        return sample

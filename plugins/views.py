@@ -1,0 +1,134 @@
+"""Scales given as a largest height and width, and several views of one image from one decode."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+
+import stoker
+from stoker import Size, Window
+
+Limit = tuple[PositiveInt, PositiveInt]
+Limits = Annotated[list[Limit], Field(min_length=1)]
+
+
+def _fitted(size: Size, limit: Limit) -> Size:
+    """The largest size of the same shape within `limit`, which is not turned for upright images."""
+    factor = min(limit[0] / size[0], limit[1] / size[1])
+    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
+
+
+def _check_limits(limits: list[Limit]) -> None:
+    for height, width in limits:
+        if height * width > stoker.MAX_PIXELS:
+            raise ValueError(f"[{height}, {width}] is more than the limit of {stoker.MAX_PIXELS:,} pixels")
+
+
+@stoker.register("fit")
+@dataclass
+class Fit(stoker.Geometric):
+    """Enlarge or shrink, keeping the shape, to just fit within `size`: a largest [height, width]."""
+
+    size: Limit
+
+    def __post_init__(self) -> None:
+        _check_limits([self.size])
+
+    def window(self, size: Size, rng: np.random.Generator) -> Window:
+        return Window.resize(size, _fitted(size, self.size))
+
+
+@stoker.register("random_scale")
+@dataclass
+class RandomScale(stoker.Geometric):
+    """Fit within one of `scales`, each a largest [height, width], chosen at random."""
+
+    scales: Limits
+
+    def __post_init__(self) -> None:
+        _check_limits(self.scales)
+
+    def window(self, size: Size, rng: np.random.Generator) -> Window:
+        return Window.resize(size, _fitted(size, self.scales[int(rng.random() * len(self.scales))]))
+
+
+@stoker.register("views")
+@dataclass
+class Views(stoker.Transform):
+    """Replace `image` with `views`: each of `scales` (null: the image as it is), then with `mirror` each mirrored.
+
+    A view has `image` [B,3,H,W], padded right and below, `size` [B,2], `flipped` [B] and `rois` [B,R,4].
+    """
+
+    scales: Limits | None = None
+    mirror: bool = False
+    stage = "batch"
+
+    def __post_init__(self) -> None:
+        _check_limits(self.scales or [])
+
+    def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        if "image" not in sample:
+            raise stoker.ConfigError(f"This step needs an `image`. The batch has {', '.join(sample)}.")
+        indices = sample["index"].tolist()
+        rows = {key: _rows(sample, key) for key in ("image", "rois") if key in sample}
+        flipped = sample.pop("flipped").numpy() if "flipped" in sample else np.zeros(len(indices), bool)
+        del sample["image"]
+        sample["views"] = [
+            _view(rows, indices, flipped, limit, mirrored)
+            for mirrored in (False, True)[: 1 + self.mirror]
+            for limit in self.scales or [None]
+        ]
+        return sample
+
+
+def _rows(batch: stoker.Sample, key: str) -> list[Any]:
+    value = batch.raw(key)
+    if isinstance(value, stoker.Column):
+        return list(value.rows)
+    return [value.holding(row) for row in batch[key]]  # an earlier batch step has stacked them
+
+
+def _view(
+    rows: dict[str, list[Any]], indices: list[int], flipped: np.ndarray, limit: Limit | None, mirrored: bool
+) -> stoker.Sample:
+    if limit or mirrored:
+        windows = [_window(image.size, limit, mirrored) for image in rows["image"]]
+        rows = {key: [row.warp(w) for row, w in zip(values, windows, strict=True)] for key, values in rows.items()}
+    view = stoker.Sample({key: stoker.Column(key, values, indices).pad() for key, values in rows.items()})
+    view["size"] = torch.from_numpy(np.array([image.size for image in rows["image"]], np.int64))
+    view["flipped"] = torch.from_numpy(flipped ^ mirrored)
+    return view
+
+
+def _window(size: Size, limit: Limit | None, mirrored: bool) -> Window:
+    window = Window.resize(size, _fitted(size, limit) if limit else size)
+    return window.then(Window.flip(window.size)) if mirrored else window
+
+
+@stoker.register("zero_padding")
+class ZeroPadding(stoker.Transform):
+    """Set the padding of each view to zero again, after normalising has moved it."""
+
+    stage = "device"
+
+    def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        if "views" not in sample:
+            raise stoker.ConfigError("This step needs the `views` step before it.")
+        if len(sample["index"]) > 1:
+            for view in sample["views"]:
+                _clear_outside(view["image"], view["size"])
+        return sample
+
+
+def _clear_outside(images: torch.Tensor, sizes: torch.Tensor) -> None:
+    if images.device.type == "cpu":
+        for image, (height, width) in zip(images, sizes.tolist(), strict=True):
+            image[:, height:] = 0
+            image[:, :height, width:] = 0
+    else:  # reading the sizes would wait for the device
+        rows, columns = (torch.arange(side, device=images.device) for side in images.shape[-2:])
+        heights, widths = sizes.T[:, :, None, None, None]
+        images.masked_fill_((rows[:, None] >= heights) | (columns >= widths), 0)
