@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stoker.cache import Cache
 from stoker.media.raster import Picture
+from stoker.media.video_decode import seeks_exactly
 from stoker.media.video_file import VideoFile
 
 
@@ -37,3 +38,8 @@ class Video(Picture):
             return self._with(self._pixels.select(frames), self._window)
         chosen = np.moveaxis(self._array()[:, frames], 0, -4)
         return self._with(torch.from_numpy(np.ascontiguousarray(chosen)), self._window)
+
+    def seeks_exactly(self) -> bool:
+        """Spot-check seeking against a plain decode. Where it fails, clips come from a plain decode, slowly."""
+        pixels = self._pixels
+        return not isinstance(pixels, VideoFile) or seeks_exactly(pixels.identity[0], pixels.index)

@@ -58,6 +58,17 @@ def decode_by_seeking(path: str, index: VideoIndex, numbers: Sequence[int]) -> I
                 return
 
 
+def seeks_exactly(path: str, index: VideoIndex, spots: int = 5) -> bool:
+    """Whether seeking to a few frames gives what a fresh plain decode gives, in every plane."""
+    numbers = set(np.linspace(0, len(index.frames) - 1, spots).astype(int).tolist())
+    for number, plain in enumerate(plain_decode(path)):
+        if number in numbers:
+            sought = [frame.to_ndarray(format="rgb24") for frame in decode_by_seeking(path, index, [number])]
+            if not np.array_equal(sought, [plain.to_ndarray(format="rgb24")]):
+                return False
+    return True
+
+
 def _runs(index: VideoIndex, numbers: Sequence[int]) -> list[tuple[int, list[int]]]:
     """The frames in groups, each with the packet to decode it from."""
     packet_of = index.frames["packet"]
@@ -106,10 +117,11 @@ def _seek(
 def _frames(stream: VideoStream, packets: Iterator[Packet], wanted: set[int]) -> Iterator[av.VideoFrame]:
     codec = stream.codec_context
     needed = {packet - before for packet in wanted for before in range(_PACKETS_BEFORE_CLIP + 1)}
-    skipping = None
+    last = max(wanted)  # what follows it pushes it out of the decoder, and must not be skipped
     for packet in packets:
-        if skipping != (packet.pts not in needed):
-            skipping = packet.pts not in needed
-            codec.skip_frame = "NONREF" if skipping else "DEFAULT"
-        yield from codec.decode(packet)
+        codec.skip_frame = "DEFAULT" if packet.pts in needed or (packet.pts or 0) > last else "NONREF"
+        try:
+            yield from codec.decode(packet)
+        except av.InvalidDataError:  # after a seek, an open GOP's leading frames lack what they refer to
+            continue
     yield from codec.decode(None)

@@ -98,6 +98,8 @@ def plain_decode(path: str, packets: list[tuple[int, int, int]] | None = None) -
     """Every frame from the start, with its packet's number as `pts`. Each packet is noted in `packets`."""
     with opened(path) as (container, stream):
         for number, packet in enumerate(data_packets(container, stream)):
+            if packet.is_corrupt:
+                raise DataError(path, f"is truncated or damaged at packet {number}. Download or copy it again")
             if packets is not None:
                 time = packet.pts if packet.pts is not None else packet.dts
                 packets.append((-1 if packet.pos is None else packet.pos, packet.size, time or 0))

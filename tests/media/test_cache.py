@@ -1,0 +1,127 @@
+import multiprocessing
+import os
+import time
+
+import pytest
+
+import stoker
+from stoker.datamodules.ucf101 import UCF101
+from stoker.media import video_file
+from tests.batches import assert_identical
+from tests.videos import write_video
+
+FRAMES, SIDE = 20, 40
+ENTRY_BYTES = FRAMES * 3 * SIDE * SIDE
+
+
+@pytest.fixture
+def videos(tmp_path):
+    for number in range(4):
+        write_video(tmp_path / f"videos/{number % 2}/{number}.avi", FRAMES)
+    return tmp_path / "videos"
+
+
+def epoch(videos, number=0, side=SIDE, **options):
+    steps = {
+        "clip": {"length": 6, "stride": 2},
+        "resize": {"size": [side, side]},
+        "random_crop": {"size": 32},
+        "hflip": {},
+    }
+    data = UCF101(videos, transforms={"train": steps}, val_fraction=0, cache_dir=videos.parent / "cache", **options)
+    return list(data.batches("train", number))
+
+
+def entries(videos):
+    return {path: path.stat().st_mtime_ns for path in videos.parent.glob("cache/media/??/*")}
+
+
+def test_batches_are_the_same_uncached_cold_and_warm_and_still_differ_by_epoch(videos):
+    plain = [epoch(videos, number) for number in (0, 1)]
+    assert not entries(videos)
+    assert_identical([epoch(videos, number, cache=True) for number in (0, 1)], plain)
+    assert len(entries(videos)) == 4
+    assert not plain[0][0]["video"].equal(plain[1][0]["video"])
+
+
+def test_a_warm_cache_decodes_nothing(videos, monkeypatch):
+    cold = epoch(videos, cache=True)
+    monkeypatch.delattr(video_file, "decode")
+    assert_identical(epoch(videos, cache=True), cold)
+
+
+def test_a_changed_file_replaces_its_entry_even_with_its_old_time(videos):
+    epoch(videos, cache=True)
+    changed = videos / "0/0.avi"
+    before = changed.stat()
+    write_video(changed, FRAMES, options={"b": "10k"})
+    os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert_identical(epoch(videos, cache=True), epoch(videos))
+    assert len(entries(videos)) == 4
+
+
+def test_a_changed_resize_gets_entries_of_its_own(videos):
+    epoch(videos, cache=True)
+    assert_identical(epoch(videos, side=36, cache=True), epoch(videos, side=36))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda b: b"",
+        lambda b: b[: len(b) // 9],
+        lambda b: b[:300] + bytes(len(b) - 300),
+        lambda b: b[:8] + b"\xff" * 16 + b[24:],
+    ],
+    ids=["empty", "cut", "zeroed", "absurd shape"],
+)
+def test_a_damaged_entry_is_written_again(videos, damage):
+    whole = epoch(videos, cache=True)
+    contents = {path: path.read_bytes() for path in entries(videos)}
+    for path, content in contents.items():
+        path.write_bytes(damage(content))
+    assert_identical(epoch(videos, cache=True), whole)
+    assert {path: path.read_bytes() for path in entries(videos)} == contents
+
+
+@pytest.mark.parametrize("mode", ["threads", "processes"])
+def test_what_does_not_fit_is_decoded_and_nothing_is_evicted(videos, mode):
+    limited = {"cache": True, "cache_max_gb": 2.5 * ENTRY_BYTES / 1e9, "mode": mode, "batch_size": 1, "num_workers": 2}
+    epoch(videos, **limited)
+    kept = entries(videos)
+    assert len(kept) == 2
+    assert_identical(epoch(videos, 1, **limited), epoch(videos, 1, batch_size=1))
+    assert entries(videos) == kept
+
+
+def test_a_writer_that_was_killed_leaves_no_entry_and_blocks_nobody(videos):
+    def die_in_mid_write():
+        frames = video_file.VideoFile._every_frame
+        video_file.VideoFile._every_frame = lambda self: (os._exit(9) if n else f for n, f in enumerate(frames(self)))
+        epoch(videos, cache=True, num_workers=0)
+
+    writer = multiprocessing.get_context("fork").Process(target=die_in_mid_write)
+    writer.start()
+    writer.join()
+    assert (writer.exitcode, entries(videos)) == (9, {})
+    assert_identical(epoch(videos, cache=True), epoch(videos))
+
+
+def test_processes_that_ask_together_fill_a_folder_once(tmp_path):
+    def fill(folder):
+        with (tmp_path / "fills").open("a") as file:
+            file.write("x")
+        time.sleep(0.2)
+        (folder / "content").write_text("whole")
+
+    def ask():
+        assert (stoker.Cache(tmp_path / "cache").folder("index", "key", fill) / "content").read_text() == "whole"
+
+    askers = [multiprocessing.get_context("fork").Process(target=ask) for _ in range(3)]
+    for asker in askers:
+        asker.start()
+    for asker in askers:
+        asker.join()
+    assert ([asker.exitcode for asker in askers], (tmp_path / "fills").read_text()) == ([0, 0, 0], "x")
+    next(tmp_path.glob("cache/index/*/content")).write_text("damaged")
+    ask()

@@ -1,0 +1,208 @@
+import dataclasses
+import struct
+
+import av
+import numpy as np
+import pytest
+
+import stoker
+from stoker.media import video_index
+from stoker.media.video_decode import decode, decode_by_seeking
+from tests.videos import numbers_shown, plain_frames, plain_rgb, write_video
+
+COUNT = 60
+START = b"\0\0\1\xb6"  # of an MPEG-4 frame
+NO_SCENE_CUTS = {"sc_threshold": "1000000000"}
+OPEN_GOP = {"x264-params": "keyint=12:min-keyint=12:scenecut=0:open-gop=1:bframes=3:b-adapt=0:ref=3"}
+UNEVEN_TIMES = np.cumsum(np.random.default_rng(0).integers(1, 6, COUNT)).tolist()
+
+
+def not_coded(packet):
+    """A frame with the time of `packet` and no picture."""
+    header = f"{int.from_bytes(packet.partition(START)[2][:4]):032b}"
+    time = header[2:].partition("01")[2][:5]
+    return START + int(f"0101{time}10".ljust(12, "0").ljust(16, "1"), 2).to_bytes(2)
+
+
+def pack_b_frames(path):
+    """Rewrite a video as DivX did: a B-frame rides in the packet before, and a stub takes its place."""
+    unpacked = write_video(path.with_name("unpacked.avi"), COUNT, options={"g": "12", "bf": "2", **NO_SCENE_CUTS})
+    with av.open(str(unpacked)) as source:
+        packets = [bytes(packet) for packet in source.demux() if packet.size]
+        packets[0] = source.streams.video[0].codec_context.extradata + packets[0]
+    kinds = [packet[packet.index(START) + 4] >> 6 for packet in packets]
+    packed, position = [], 0
+    while position < len(packets):
+        end = position + 1
+        while end < len(packets) and kinds[end] == 2:
+            end += 1
+        group = packets[position:end]
+        packed += [group[0] + group[1], *group[2:], not_coded(group[0])] if len(group) > 1 else group
+        position = end
+    # Each keyframe says that the stream is packed.
+    mark = b"\0\0\1\xb2DivX503b1393p"
+    is_key = [content[content.index(START) + 4] >> 6 == 0 for content in packed]
+    packed = [content.replace(START, mark + START, key) for content, key in zip(packed, is_key, strict=True)]
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mpeg4", rate=25)
+        stream.height, stream.width = 48, 64
+        for number, content in enumerate(packed):
+            packet = av.Packet(content)
+            packet.stream, packet.pts, packet.dts, packet.time_base = stream, number, number, stream.average_rate**-1
+            packet.is_keyframe = is_key[number]
+            container.mux(packet)
+    return path
+
+
+def overstate_length(path):
+    content = bytearray(write_video(path, COUNT, options={"g": "12"}).read_bytes())
+    struct.pack_into("<I", content, content.index(b"avih") + 24, COUNT + 9)
+    struct.pack_into("<I", content, content.index(b"strh") + 40, COUNT + 9)
+    path.write_bytes(content)
+    with av.open(str(path)) as container:
+        assert container.streams.video[0].frames == COUNT + 9
+    return path
+
+
+KINDS = {
+    "keyframes.avi": lambda path: write_video(path, COUNT, options={"g": "12"}),
+    "one_keyframe.avi": lambda path: write_video(path, COUNT, options={"g": "600", "bf": "2", **NO_SCENE_CUTS}),
+    "b_frames.avi": lambda path: write_video(path, COUNT, options={"g": "12", "bf": "2"}),
+    "packed.avi": pack_b_frames,
+    "overstated.avi": overstate_length,
+    "open_gop.mp4": lambda path: write_video(path, COUNT, "libx264", OPEN_GOP),
+    "open_gop.mkv": lambda path: write_video(path, COUNT, "libx264", OPEN_GOP),
+    "open_gop.ts": lambda path: write_video(path, COUNT, "libx264", OPEN_GOP),
+    "variable_rate.mp4": lambda path: write_video(path, COUNT, "libx264", {"g": "10"}, UNEVEN_TIMES),
+    "variable_rate.webm": lambda path: write_video(path, COUNT, "libvpx", {"g": "10"}, UNEVEN_TIMES),
+    "full_range.avi": lambda path: write_video(path, COUNT, "mjpeg", pix_fmt="yuvj422p"),
+    "ten_bits.mkv": lambda path: write_video(path, COUNT, "ffv1", pix_fmt="yuv420p10le"),
+    "odd_size.avi": lambda path: write_video(path, COUNT, options={"g": "12"}, size=(47, 73)),
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def video_file(request, tmp_path_factory):
+    return KINDS[request.param](tmp_path_factory.mktemp("video") / request.param)
+
+
+def luma(frame):
+    return video_index.plane_bytes(frame.planes[0]).tobytes()
+
+
+def assert_seeks_are_exact(path, starts, length=3):
+    """On the fast path alone: the fallback to a plain decode must not be what makes it right."""
+    truth = [luma(frame) for frame in plain_frames(path)]
+    index = video_index.scan(str(path))
+    assert len(index.frames) == len(truth)
+    for start in range(len(truth))[starts]:
+        numbers = range(start, min(start + length, len(truth)))
+        assert [luma(frame) for frame in decode_by_seeking(str(path), index, numbers)] == truth[start:][:length], start
+
+
+def test_every_start_gives_the_frames_of_a_plain_decode(video_file):
+    assert_seeks_are_exact(video_file, slice(None))
+
+
+def test_frames_show_their_own_numbers_at_any_stride(video_file):
+    video = stoker.Video.open(video_file)
+    assert video.length == COUNT
+    for frames in ([0], [59], [5, 6, 7], [1, 4, 7, 10, 13], [3, 30, 57], [58, 59, 0, 1, 58]):
+        assert numbers_shown(video.select(np.array(frames)).read()) == frames
+
+
+def test_colours_match_ffmpeg(video_file):
+    error = np.abs(stoker.Video.open(video_file).read().numpy().astype(int) - plain_rgb(video_file))
+    assert error.mean() < 3
+
+
+def test_the_generated_packed_video_really_is_packed(tmp_path):
+    times = [frame.pts for frame in plain_frames(pack_b_frames(tmp_path / "packed.avi"))]
+    assert times != sorted(times)
+
+
+def test_bt709_video_is_not_read_as_bt601(tmp_path):
+    colour = np.array([200, 40, 90], np.uint8)
+    with av.open(str(tmp_path / "hd.mp4"), "w") as container:
+        stream = container.add_stream("libx264", rate=25, options={"x264-params": "colormatrix=bt709"})
+        stream.height = stream.width = 32
+        frame = av.VideoFrame.from_ndarray(np.tile(colour, (32, 32, 1)), format="rgb24")
+        container.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="itu709")))
+        container.mux(stream.encode(None))
+    np.testing.assert_allclose(stoker.Video.open(tmp_path / "hd.mp4").read()[:, 0, 16, 16], colour, atol=3)
+
+
+def test_a_seek_that_goes_wrong_falls_back_to_a_plain_decode(tmp_path):
+    path = str(KINDS["one_keyframe.avi"](tmp_path / "video.avi"))
+    index = video_index.scan(path)
+    frames = index.frames.copy()
+    frames["is_start"] = True  # as if every frame claimed to be a keyframe
+    lying = dataclasses.replace(index, frames=frames)
+    assert len(list(decode_by_seeking(path, lying, [30, 31]))) < 2
+    assert [luma(frame) for frame in decode(path, lying, [30, 31])] == [luma(f) for f in plain_frames(path)[30:32]]
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_rotation_metadata_is_applied(tmp_path, turns):
+    path = write_video(tmp_path / "upright.mp4", 3, "libx264")
+    upright = stoker.Video.open(path).read().numpy()
+    content = bytearray(path.read_bytes())
+    cos, sin = [(0, 1), (-1, 0), (0, -1)][turns - 1]  # the track's matrix turns clockwise
+    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, cos << 16, sin << 16, 0, -sin << 16, cos << 16)
+    (tmp_path / "turned.mp4").write_bytes(content)
+    turned = stoker.Video.open(tmp_path / "turned.mp4")
+    np.testing.assert_array_equal(turned.read(), np.rot90(upright, -turns, (2, 3)))
+    assert turned.warp(stoker.Window.resize(turned.size, (20, 30), fixed=True)).read().shape == (3, 3, 20, 30)
+
+
+def test_several_clips_get_a_leading_axis(tmp_path):
+    video = stoker.Video.open(write_video(tmp_path / "video.avi", 20))
+    frames = np.array([[0, 1, 2], [1, 2, 3]])
+    for source in (video, video.holding(video.read())):
+        assert [numbers_shown(clip) for clip in source.select(frames).read()] == frames.tolist()
+
+
+@pytest.mark.parametrize("content", [b"", b"not a video" * 100, b"ffconcat version 1.0\nfile other.avi\n"])
+def test_an_undecodable_file_is_named(tmp_path, content):
+    write_video(tmp_path / "other.avi", 3)
+    (tmp_path / "bad.avi").write_bytes(content)
+    with pytest.raises(stoker.DataError, match=r"bad\.avi: cannot be decoded"):
+        stoker.Video.open(tmp_path / "bad.avi")
+
+
+def test_a_video_that_was_cut_off_is_refused(tmp_path):
+    path = write_video(tmp_path / "cut.avi", COUNT)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(stoker.DataError, match="is truncated"):
+        stoker.Video.open(path)
+
+
+def test_the_index_is_kept_and_rebuilt_when_damaged_or_stale(tmp_path):
+    cache, path = stoker.Cache(tmp_path / "cache"), write_video(tmp_path / "video.avi", 10)
+    assert stoker.Video.open(path, cache).length == 10
+    (entry,) = (tmp_path / "cache").glob("videos/*/*")
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:-5])
+    video_index.load.cache_clear()
+    assert stoker.Video.open(path, cache).length == 10
+    assert entry.read_bytes() == whole
+    assert stoker.Video.open(write_video(path, 14), cache).length == 14
+
+
+def test_real_videos_seek_exactly(real):
+    paths = sorted([*real.glob("ucf101/UCF-101/*/*.avi"), *real.glob("video/*/*")])
+    assert len(paths) == 29
+    for number, path in enumerate(paths):
+        assert_seeks_are_exact(path, slice(number % 3, None, 23))
+
+
+@pytest.mark.parametrize("name", ["BabyCrawling_g19_c01", "Kayaking_g12_c03"])
+def test_real_packed_and_overstated_videos_are_exact_from_every_start(real, name):
+    assert_seeks_are_exact(next(real.glob(f"ucf101/UCF-101/*/v_{name}.avi")), slice(None))
+
+
+def test_real_rotated_videos_come_out_upright(real):
+    for path in real.glob("video/rotation/*.mov"):
+        turns = round(plain_frames(path)[0].rotation / 90)
+        expected = np.rot90(plain_rgb(path), turns, (2, 3))
+        assert np.abs(stoker.Video.open(path).read().numpy().astype(int) - expected).mean() < 3
