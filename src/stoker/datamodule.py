@@ -118,6 +118,14 @@ class DataModule(pl.LightningDataModule, ABC):
         """The facts for `info`. Testing takes them from the checkpoint instead."""
         return {}
 
+    def measure(self, name: str) -> Mapping[str, Any]:
+        """Facts for `info` that are too costly to work out unless a step `needs` one of them."""
+        raise ConfigError(f"A step needs the data's {name!r}, which {type(self).__name__} cannot provide.")
+
+    def has_labels(self, split: str) -> bool:
+        """Whether one of `splits()` can be scored. A challenge's test split cannot."""
+        return True
+
     def default_val_fraction(self) -> float:
         """The share of train to hold out when `val_fraction` is not given."""
         return 0.0
@@ -157,6 +165,16 @@ class DataModule(pl.LightningDataModule, ABC):
     def has_split(self, split: str) -> bool:
         return self._origin(split) is not None
 
+    def can_score(self, split: str) -> bool:
+        origin = self._origin(split)
+        return origin is not None and self.has_labels(origin)
+
+    def distinct_splits(self) -> list[str]:
+        """The splits, without one that only stands in for another."""
+        val, test = self._origin("val"), self._origin("test")
+        stand_in = "val" if val == "test" else "test" if test == "train" else None
+        return [split for split in SPLITS if self.has_split(split) and split != stand_in]
+
     def source(self, split: str) -> Source:
         if split not in self._sources:
             source = self._open_origin(split)
@@ -178,7 +196,8 @@ class DataModule(pl.LightningDataModule, ABC):
             "val": ["train"] * holds_out + ["val", "test"],
             "test": ["test"] + ["train"] * holds_out,
         }
-        return next((origin for origin in choices[split] if origin in on_disk), None)
+        origin = next((origin for origin in choices[split] if origin in on_disk), None)
+        return None if (split, origin) == ("val", "test") and not self.has_labels("test") else origin
 
     def _open_origin(self, split: str) -> Source:
         origin, fraction = self._origin(split), self._held_out_fraction()
@@ -203,7 +222,7 @@ class DataModule(pl.LightningDataModule, ABC):
             if phase not in self._transforms and self.name:
                 steps = config.dataset_defaults(self.name, self.step_options())["dataset"]["transforms"][phase]
             pipeline = Pipeline.build(steps or {}, f"dataset.transforms.{phase}")
-            pipeline.setup(self.info)
+            pipeline.setup(self.info, self.measure)
             log.info("%s pipeline: %s", phase, pipeline)
             self._pipelines[phase] = pipeline
         return self._pipelines[phase]
@@ -268,10 +287,8 @@ class DataModule(pl.LightningDataModule, ABC):
 
     def workers(self, split: str) -> Workers:
         if split not in self._workers or self._workers[split].closed:
-            settings, fetcher = self.settings, self.fetcher(split)
-            count = settings.worker_count(self.trainer.num_devices if self.trainer else ranks.on_this_node())
-            processes = settings.uses_processes(fetcher.pipeline, count)
-            self._workers[split] = Workers(fetcher, count, processes, settings.start_method, settings.timeout)
+            ranks_on_node = self.trainer.num_devices if self.trainer else ranks.on_this_node()
+            self._workers[split] = self.settings.start_workers(self.fetcher(split), ranks_on_node)
         return self._workers[split]
 
     def configure(self, **loader: Any) -> None:

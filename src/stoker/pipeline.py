@@ -42,8 +42,11 @@ class Pipeline:
     def steps(self) -> list[Step]:
         return [step for stage in STAGES for step in self.stages[stage]]
 
-    def setup(self, info: Info) -> None:
+    def setup(self, info: Info, measure: Callable[[str], Mapping[str, Any]] = lambda name: {}) -> None:
         for step in self.steps:
+            for name in step.transform.needs:
+                if name not in info:
+                    info.update(measure(name))
             step.transform.setup(info)
 
     def drawing_globally(self, *stages: Stage) -> list[str]:
@@ -107,10 +110,8 @@ def _transform(name: str, spec: Any, where: str) -> Transform:
         for key, value in spec.items()
         if key not in ("_name_", "_target_", "_before_", "_after_", "_stage_")
     }
-    if "_target_" in spec:
-        target = locate(spec["_target_"], where)
-    else:
-        target = registry.lookup(spec.get("_name_", name), where)
+    named = spec.get("_name_", name)
+    target = locate(spec["_target_"], where) if "_target_" in spec else registry.lookup(named, where)
     transform = _adapted(call(target, arguments, where))
     transform.stage = check_value(spec.get("_stage_", transform.stage), Stage, f"{where}._stage_")
     return transform

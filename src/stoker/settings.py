@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stoker.errors import ConfigError
+from stoker.fetch import Fetcher
 from stoker.pipeline import Pipeline
 from stoker.sampler import LastBatch, Order
-from stoker.workers import usable_cpus
+from stoker.workers import Workers, usable_cpus
 
 _MOST_AUTO_WORKERS = 32
 _MOST_AUTO_THREADS = 8  # past this the GIL binds; docs/performance.md has the measurement
@@ -36,6 +37,10 @@ class LoaderSettings:
             raise ConfigError(f"loader.max_bad_fraction: got {self.max_bad_fraction}; expected 0 to 1.")
         if self.timeout <= 0:
             raise ConfigError(f"loader.timeout: got {self.timeout}; expected a number of seconds above 0.")
+
+    def start_workers(self, fetcher: Fetcher, ranks_on_node: int = 1) -> Workers:
+        count = self.worker_count(ranks_on_node)
+        return Workers(fetcher, count, self.uses_processes(fetcher.pipeline, count), self.start_method, self.timeout)
 
     def worker_count(self, ranks_on_node: int) -> int:
         if self.num_workers != "auto":

@@ -22,6 +22,9 @@ class Transform(ABC):
     """Set it if the step draws from torch's, NumPy's or Python's global generator. Stoker then seeds them
     for each call, and runs the step in processes."""
 
+    needs: tuple[str, ...] = ()
+    """The names in `info` that the data set works out only on request, such as statistics of all its frames."""
+
     def setup(self, info: Info) -> None:  # noqa: B027 (optional)
         """Take what the step needs to know about the data. Called before the first sample."""
 

@@ -19,8 +19,12 @@ class Test:
 
     def __call__(self, run: Run) -> dict[str, float]:
         model, trainer = run.trained_model(), run.trainer()
-        run.data.fetcher(self.split)
-        evaluate = trainer.test if self.split == "test" else trainer.validate
+        split = self.split
+        if not run.data.can_score(split) and run.data.can_score("val"):
+            log.info("There is no test split with labels, so val is scored.")
+            split = "val"
+        run.data.fetcher(split)
+        evaluate = trainer.test if split == "test" else trainer.validate
         evaluate(model, datamodule=run.data, verbose=False)
         run.result["samples"] = model.samples
         return model.scores
@@ -34,14 +38,18 @@ class Predict:
 
     def __call__(self, run: Run) -> dict[str, float]:
         model, trainer, data = run.trained_model(), run.trainer(logger=False), run.data
-        data.fetcher(self.split)
-        data.predict_split = self.split
+        split = self.split
+        if not data.has_split(split) and data.has_split("val"):
+            log.info("There is no test split, so val is predicted.")
+            split = "val"
+        data.fetcher(split)
+        data.predict_split = split
         trainer.predict(model, datamodule=data, return_predictions=False)
         if not model.predictions:
-            raise StokerError(f"No sample of the {self.split} split was predicted.")
-        run.result["samples"] = {self.split: len(model.predictions["index"])}
+            raise StokerError(f"No sample of the {split} split was predicted.")
+        run.result["samples"] = {split: len(model.predictions["index"])}
         if trainer.is_global_zero:
             with run_folder.writing(run.folder):
-                written = model.write_predictions(model.predictions, data.source(self.split), run.folder)
+                written = model.write_predictions(model.predictions, data.source(split), run.folder)
             log.info("Wrote %s", written)
         return {}
