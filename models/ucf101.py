@@ -76,7 +76,8 @@ class Small(VideoClassifier):
         super().__init__(info, optimizer, scheduler)
         self.network = nn.Sequential(
             nn.AvgPool3d((1, 4, 4)),
-            *_block(3, width),
+            _WithChanges(),
+            *_block(6, width),
             *_block(width, 2 * width),
             *_block(2 * width, 4 * width),
             nn.AdaptiveAvgPool3d(1),
@@ -86,14 +87,22 @@ class Small(VideoClassifier):
         )
 
 
+class _WithChanges(nn.Module):
+    """Adds each frame's change as channels, so that motion need not be discovered first."""
+
+    def forward(self, video: torch.Tensor) -> torch.Tensor:
+        change = torch.diff(video, dim=2, prepend=video[:, :, :1])
+        return torch.cat([video, 4 * change], 1)
+
+
 def _block(inputs: int, outputs: int) -> list[nn.Module]:
-    # Group norm has no running statistics, which would lag behind in a run of so few steps.
+    # A high momentum, or the running statistics would lag behind in a run of so few steps.
     return [
         nn.Conv3d(inputs, outputs, (1, 3, 3), stride=(1, 2, 2), padding=(0, 1, 1), bias=False),
-        nn.GroupNorm(1, outputs),
+        nn.BatchNorm3d(outputs, momentum=0.3),
         nn.ReLU(),
         nn.Conv3d(outputs, outputs, (3, 1, 1), stride=(2, 1, 1), padding=(1, 0, 0), bias=False),
-        nn.GroupNorm(1, outputs),
+        nn.BatchNorm3d(outputs, momentum=0.3),
         nn.ReLU(),
     ]
 

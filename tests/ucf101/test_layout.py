@@ -1,0 +1,137 @@
+import shutil
+import unicodedata
+
+import pytest
+
+import stoker
+from stoker.datamodules.ucf101 import UCF101
+from tests.ucf101.conftest import CLASSES, TEST, TRAIN
+from tests.videos import write_video
+
+
+def listed(root, split="train", **options):
+    source = UCF101(root, **options).source(split)
+    return [(source.name(index), source[index]["label"]) for index in range(len(source))]
+
+
+EXPECTED = list(zip(TRAIN, [0, 0, 1, 1], strict=True))
+
+
+def test_labels_come_from_the_class_list_and_start_at_zero(download):
+    assert UCF101(download).info == {"classes": CLASSES, "class_frequencies": [0.5, 0.5]}
+    assert listed(download) == EXPECTED
+    assert listed(download, "test") == listed(download, "val") == list(zip(TEST, [1, 0], strict=True))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\ufeff" + text,
+        lambda text: "\n \n" + text.replace("\n", "  \n\n"),
+        lambda text: text.replace(" ", "\t"),
+        lambda text: text.replace(" ", ",").replace("\n", ",\n") + "\n,,\n",
+        lambda text: text.replace("/", "\\"),
+        lambda text: text.lower() if "/" in text else text,
+    ],
+    ids=["crlf", "cr", "bom", "blank", "tabs", "commas", "backslashes", "case"],
+)
+def test_lists_as_people_save_them_read_like_clean_ones(download, save):
+    clean = listed(download, "test")
+    for file in (download / "ucfTrainTestlist").iterdir():
+        file.write_bytes(save(file.read_text()).encode())
+    assert (listed(download), listed(download, "test")) == (EXPECTED, clean)
+
+
+def test_paths_may_have_spaces_digits_and_accents_in_either_unicode_form(download):
+    on_disk = unicodedata.normalize("NFD", "Zumba/café take 2.avi")
+    write_video(download / "UCF-101" / on_disk, 5)
+    (download / "ucfTrainTestlist/trainlist01.txt").write_text("Zumba/café take 2.avi 1", encoding="utf-8")
+    assert listed(download) == [(on_disk, 0)]
+
+
+def test_class_folders_and_lists_may_lie_side_by_side(download):
+    for path in [*download.glob("UCF-101/*"), *download.glob("ucfTrainTestlist/*")]:
+        path.rename(download / path.name)
+    for folder in ("UCF-101", "ucfTrainTestlist"):
+        (download / folder).rmdir()
+    assert listed(download) == EXPECTED
+
+
+def test_folds_choose_their_own_lists(download):
+    (download / "ucfTrainTestlist/trainlist03.txt").write_text(f"{TEST[0]} 2")
+    assert listed(download, fold=3) == [(TEST[0], 1)]
+    with pytest.raises(stoker.DataError, match=r"no trainlist02\.txt"):
+        listed(download, fold=2)
+
+
+def test_class_folders_need_no_lists_and_strays_are_ignored(download, tmp_path):
+    own = shutil.copytree(download / "UCF-101", tmp_path / "own")
+    for stray in (".DS_Store", "Zumba/._v_Zumba_g08_c01.avi", "Zumba/notes.txt"):
+        (own / stray).write_text("stray")
+    write_video(own / "Zumba/holiday/beach.MP4", 4, "libx264")
+    everything = listed(own, val_fraction=0)
+    assert dict(everything) == {name: int(name[0] == "Z") for name in [*TRAIN, *TEST, "Zumba/holiday/beach.MP4"]}
+    assert sorted(listed(own) + listed(own, "val")) == sorted(everything)
+
+
+@pytest.mark.parametrize("fraction", [0.3, 0.6])
+def test_validation_holds_out_whole_groups(download, fraction):
+    train, val = ({name[:-8] for name, _ in listed(download, s, val_fraction=fraction)} for s in ("train", "val"))
+    assert len(train) + len(val) == len(train | val) == 3
+
+
+def test_missing_files_are_counted_and_the_first_few_named(download):
+    (download / "ucfTrainTestlist/trainlist01.txt").write_text("".join(f"Zumba/{n}.avi 1\n" for n in range(9)))
+    with pytest.raises(stoker.DataError, match=r"9 of 9 listed files are missing.*Zumba/2.avi, \.\.\."):
+        listed(download)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("trainlist01.txt", f"{TRAIN[0]} 0", "line 1: label 0 is outside"),
+        ("trainlist01.txt", f"\n{TRAIN[0]} 2", "line 2: label 2 is Archery in classInd.txt, not Zumba"),
+        ("trainlist01.txt", "Judo/x.avi", "no label and no folder"),
+        ("trainlist01.txt", "\udcff\udcfe", "Save it as UTF-8"),
+        ("classInd.txt", "0 Zumba\n1 Archery", "from 1, with no gap"),
+        ("classInd.txt", "Zumba\nArchery", "line 1 is 'Zumba'"),
+    ],
+)
+def test_a_wrong_row_is_named(download, file, content, message):
+    (download / "ucfTrainTestlist" / file).write_text(content, errors="surrogateescape")
+    with pytest.raises(stoker.DataError, match=f"{file}: .*{message}"):
+        listed(download)
+
+
+@pytest.mark.parametrize(
+    ("root", "message"),
+    [("nowhere", "does not exist"), ("UCF-101/Zumba", "a folder of videos for each class"), ("UCF-101", "lie beside")],
+)
+def test_a_wrong_root_is_an_error_and_never_demo_data(download, root, message):
+    with pytest.raises(stoker.ConfigError, match=message):
+        listed(download / root)
+
+
+def test_only_the_videos_of_the_first_batches_are_opened(download, tmp_path):
+    rows = []
+    for number in range(500):
+        (download / f"UCF-101/Zumba/{number}.avi").symlink_to(download / "UCF-101" / TRAIN[0])
+        rows.append(f"Zumba/{number}.avi 1")
+    (download / "ucfTrainTestlist/trainlist01.txt").write_text("\n".join(rows))
+    next(UCF101(download, cache_dir=tmp_path / "cache", num_workers=0, batch_size=2).batches())
+    assert len(list(tmp_path.glob("cache/videos/*/*"))) == 2
+
+
+@pytest.mark.parametrize(("fold", "sizes"), [(1, (9537, 3783)), (2, (9586, 3734)), (3, (9624, 3696))])
+def test_the_official_lists_are_read_whole(real, tmp_path, fold, sizes):
+    lists = shutil.copytree(real / "ucf101/official_lists", tmp_path / "ucfTrainTestlist")
+    for file in lists.glob(f"*list0{fold}.txt"):
+        for row in file.read_text().splitlines():
+            video = tmp_path / "UCF-101" / row.split()[0].replace("HandstandPushups/", "HandStandPushups/")
+            video.parent.mkdir(parents=True, exist_ok=True)
+            video.touch()
+    data = UCF101(tmp_path, fold=fold)
+    assert (len(data.source("train")), len(data.source("test"))) == sizes
+    assert data.info.classes[34:37] == ["Hammering", "HammerThrow", "HandstandPushups"]

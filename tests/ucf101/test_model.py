@@ -1,0 +1,55 @@
+import csv
+
+import pytest
+import torch
+from torchvision.models.video import r2plus1d_18
+
+import stoker
+from stoker.models.ucf101 import R2Plus1D, Small
+from tests.ucf101.conftest import TEST
+
+INFO = stoker.Info(classes=list("abcdef"))
+
+
+def test_the_default_model_learns_the_demo_data(cli):
+    run = cli("dataset=ucf101")
+    assert run.result["demo"]
+    assert "demo data" in run.output
+    assert run.metrics["val/clip_top1"] >= 0.8
+
+
+def test_train_test_and_predict_on_a_download(cli, download):
+    run = cli("dataset=ucf101", f"dataset.root={download}", "trainer.max_epochs=1")
+    assert not run.result["demo"]
+    (download / "ucfTrainTestlist/trainlist01.txt").unlink()
+    tested = cli("task=test", f"resume={run.folder}", "dataset.transforms.eval.clip.count=2")
+    assert {"test/clip_top1", "test/clip_top5", "test/video_top1"} <= tested.metrics.keys()
+    with (cli("task=predict", f"resume={run.folder}").folder / "predictions.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["video"], row["label"]) for row in rows] == list(zip(TEST, ["Archery", "Zumba"], strict=True))
+    assert sum(row["label"] == row["prediction"] for row in rows) / 2 == run.metrics["val/clip_top1"]
+
+
+def test_real_clips_train_and_validate(cli, real):
+    assert cli("dataset=ucf101", f"dataset.root={real / 'ucf101'}", "trainer.max_epochs=1").result["samples"] == {
+        "val": 11
+    }
+
+
+def test_clip_and_video_scores_on_a_worked_case():
+    model = Small(INFO)
+    # Two clips lean to the true class 0; the third is sure of class 1 and ranks class 0 last.
+    logits = torch.tensor([[[1.1, 1, 0, 0, 0, 0], [1.1, 1, 0, 0, 0, 0], [-1, 9, 0, 0, 0, 0]]])
+    model.forward = lambda video: logits
+    scores = model.score(model.evaluate({"video": None, "label": torch.tensor([0])}))
+    assert [scores[name] for name in ("clip_top1", "clip_top5", "video_top1")] == pytest.approx([2 / 3, 2 / 3, 0])
+
+
+def test_r2plus1d_takes_a_torchvision_state_dict_for_other_classes(tmp_path):
+    trained = r2plus1d_18().state_dict()
+    torch.save(trained, tmp_path / "weights.pth")
+    model = R2Plus1D(INFO, weights=str(tmp_path / "weights.pth"))
+    assert torch.equal(model.network.state_dict()["layer4.0.conv2.0.0.weight"], trained["layer4.0.conv2.0.0.weight"])
+    assert model.eval()(torch.zeros(1, 3, 2, 16, 16)).shape == (1, 1, 6)
+    with pytest.raises(stoker.ConfigError, match=r"does not fit model\.depth"):
+        R2Plus1D(INFO, depth=34, weights=str(tmp_path / "weights.pth"))
