@@ -7,6 +7,7 @@ imported them once.
 import json
 import multiprocessing
 import os
+import resource
 import signal
 import sys
 import time
@@ -26,6 +27,8 @@ def _command(arguments, folder, output, environment):
     with output.open("w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    if limit := environment.get("TEST_FILE_SIZE_LIMIT"):  # writes past it fail, as on a full disk
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(limit), int(limit)))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     multiprocessing.set_start_method("fork", force=True)
     # As under `python -m stoker`, which is what Lightning starts again for the other ranks.
@@ -51,7 +54,7 @@ class Command:
             arguments.append(f"hydra.run.dir={self.folder}")
         self._output = cwd / f"{name}.out"
         self._output.touch()
-        environment = {**os.environ, **(environment or {})}
+        environment = {**os.environ, "PYTHONPATH": str(REPOSITORY), **(environment or {})}
         self.process = _context.Process(target=_command, args=(arguments, cwd, self._output, environment))
         self.process.start()
 

@@ -89,6 +89,8 @@ class Checkpoints(pl.Callback):
             "scores": self._model.scores,
         }
 
+        _close_finished_epoch(checkpoint["loops"]["fit_loop"])
+
     def _note_termination(self, *_: object) -> None:
         self._terminated = True
 
@@ -101,6 +103,18 @@ class Checkpoints(pl.Callback):
         trainer.save_checkpoint(self._run.folder / name, weights_only=False)
         if name == LAST:
             self._saved_at = time.monotonic()
+
+
+def _close_finished_epoch(loop: dict[str, Any]) -> None:
+    """Record an epoch that is only running its last hooks as done.
+
+    Resumed with `max_steps`, Lightning would end that epoch a second time and reach `max_epochs` one early.
+    """
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if batches["is_last_batch"] and epochs["total"]["processed"] > epochs["total"]["completed"]:
+        for count in (epochs["total"], epochs["current"]):
+            count["completed"] = count["processed"]
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
 
 
 class EpochReport(pl.Callback):

@@ -119,6 +119,11 @@ def execute(composed: DictConfig) -> None:
     run = Run(composed, folder)
     if str(folder) != settings["resume"]:  # a resumed run keeps its config until the new one is accepted
         run.save_config()
-    run.save_result(task(run) or {})
+    try:
+        run.save_result(task(run) or {})
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into a plain failure
+            raise stop.__context__ from None
+        raise
     if run.fault:
         raise StokerError(run.fault)

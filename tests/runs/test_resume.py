@@ -1,0 +1,115 @@
+import signal
+
+import pytest
+import pytorch_lightning as pl
+import torch
+
+from tests.batches import assert_identical
+from tests.toy import ARGUMENTS, Noise, Toy, ToyModel
+
+STEPS = 12  # three epochs of four batches
+
+
+def last(run):
+    return torch.load(run.folder / "checkpoints/last.ckpt", weights_only=True)
+
+
+def assert_same_training(resumed, unbroken):
+    for key in ("global_step", "state_dict", "optimizer_states", "lr_schedulers"):
+        assert_identical(last(resumed)[key], last(unbroken)[key])
+    assert resumed.metrics["val/loss"] == unbroken.metrics["val/loss"]
+
+
+def test_a_run_cut_by_max_steps_goes_on_exactly_from_every_step(cli):
+    unbroken = cli(*ARGUMENTS)
+    run = cli(*ARGUMENTS, "trainer.max_steps=1")
+    for steps in range(2, STEPS):
+        run = cli(f"resume={run.folder}", f"trainer.max_steps={steps}", f"loader.num_workers={steps % 3}")
+        assert last(run)["global_step"] == steps
+    assert_same_training(cli(f"resume={run.folder}", "trainer.max_steps=-1"), unbroken)
+
+
+def test_a_finished_run_can_be_extended_and_resumed_again_to_no_effect(cli):
+    unbroken = cli(*ARGUMENTS)
+    run = cli(*ARGUMENTS, "trainer.max_epochs=1")
+    assert_same_training(cli(f"resume={run.folder}", "trainer.max_epochs=3"), unbroken)
+    assert_same_training(cli(f"resume={run.folder}"), unbroken)
+
+
+@pytest.mark.parametrize("options", [[], ["trainer.accumulate_grad_batches=2"], ["trainer.limit_train_batches=3"]])
+def test_sigterm_saves_and_the_run_goes_on_exactly(cli, options):
+    unbroken = cli(*ARGUMENTS, *options)
+    run = cli.start(*ARGUMENTS, *options, environment={"TOY_SIGNAL": "SIGTERM 1"})
+    for batches in (2, 1, 3):
+        assert run.wait() == 128 + signal.SIGTERM, run.output
+        assert f"resume={run.folder}" in run.output
+        run = cli.start(f"resume={run.folder}", environment={"TOY_SIGNAL": f"SIGTERM {batches}"})
+    run.wait()
+    assert_same_training(cli(f"resume={run.folder}"), unbroken)
+
+
+@pytest.mark.parametrize("killed_in", [1, 4, 5, 7])
+def test_after_kill_9_the_run_goes_on_from_its_last_periodic_checkpoint(cli, killed_in):
+    unbroken = cli(*ARGUMENTS)
+    run = cli.start(*ARGUMENTS, "task.checkpoint_every_n_steps=3", environment={"TOY_SIGNAL": f"SIGKILL {killed_in}"})
+    assert run.wait() == -signal.SIGKILL
+    assert_same_training(cli(f"resume={run.folder}", "loader.mode=processes"), unbroken)
+
+
+def test_resuming_reads_no_earlier_sample(cli, tmp_path):
+    run = cli(*ARGUMENTS, "trainer.max_steps=2", "loader.order=file")
+    cli(f"resume={run.folder}", "trainer.max_steps=4", f"dataset.reads={tmp_path / 'reads'}")
+    assert sorted(map(int, (tmp_path / "reads").read_text().split())) == list(range(12, 22))
+
+
+def test_another_order_or_other_data_is_refused_and_the_run_stays_whole(cli):
+    run = cli(*ARGUMENTS, "trainer.max_steps=2")
+    config = (run.folder / "config.yaml").read_text()
+    for change, reason in [
+        ("seed=1", "seed was 0 and is now 1"),
+        ("loader.batch_size=4", "loader.batch_size times the ranks was 6 and is now 4"),
+        ("loader.order=file", "loader.order was shuffle"),
+        ("dataset.size=23", "number of training samples was 22"),
+    ]:
+        assert reason in cli.error(f"resume={run.folder}", "trainer.max_steps=4", change)
+    assert (run.folder / "config.yaml").read_text() == config
+
+
+def test_a_checkpoint_from_a_newer_stoker_or_a_damaged_one_is_refused(cli):
+    run = cli(*ARGUMENTS, "trainer.max_steps=2")
+    checkpoint, path = last(run), run.folder / "checkpoints/last.ckpt"
+    assert checkpoint["stoker"]["format"] == 1
+    checkpoint["stoker"]["format"] = 2
+    torch.save(checkpoint, path)
+    assert "Upgrade Stoker" in cli.error(f"resume={run.folder}")
+    path.write_bytes(path.read_bytes()[:500])
+    assert "is damaged" in cli.error(f"resume={run.folder}")
+
+
+def own_fit(folder, checkpoint=None, callbacks=(), **limits):
+    torch.manual_seed(0)
+    model, data = ToyModel(), Toy(transforms={"train": [Noise()]}, batch_size=6)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+    trainer = pl.Trainer(default_root_dir=folder, callbacks=list(callbacks), **quiet, **limits)
+    trainer.fit(model, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+    return model, trainer
+
+
+def test_a_users_own_trainer_resumes_from_any_step(tmp_path):
+    every_step = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    unbroken, _ = own_fit(tmp_path, callbacks=[every_step], max_epochs=3)
+    for step in range(1, STEPS):
+        resumed, _ = own_fit(tmp_path / "again", tmp_path / f"step={step}.ckpt", max_epochs=3)
+        assert resumed.seen == unbroken.seen[step:]
+        assert_identical(resumed.state_dict(), unbroken.state_dict())
+
+
+@pytest.mark.parametrize("step", [2, 4, 7])
+def test_a_users_own_trainer_resumes_from_where_max_steps_stopped(tmp_path, step):
+    unbroken, _ = own_fit(tmp_path, max_steps=STEPS)
+    _, trainer = own_fit(tmp_path / "cut", max_steps=step)
+    trainer.save_checkpoint(tmp_path / "after.ckpt")
+    for checkpoint in (tmp_path / "after.ckpt", trainer.checkpoint_callback.best_model_path):
+        resumed, _ = own_fit(tmp_path / "again", checkpoint, max_steps=STEPS)
+        assert resumed.seen == unbroken.seen[step:]
+        assert_identical(resumed.state_dict(), unbroken.state_dict())

@@ -1,0 +1,117 @@
+import os
+import signal
+import time
+
+import psutil
+import pytest
+import torch
+
+from tests.toy import ARGUMENTS
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_training_leaves_its_config_log_checkpoints_and_result(cli):
+    run = cli(*ARGUMENTS)
+    assert {"config.yaml", "run.log", "result.json"} <= {path.name for path in run.folder.iterdir()}
+    assert "val/loss" in next(run.folder.glob("logs/*/metrics.csv")).read_text()
+    assert "sample: toy_noise" in (run.folder / "run.log").read_text()
+    assert "Warning" not in run.output
+    result = run.result
+    assert (result["task"], result["dataset"], result["samples"], result["skipped"]) == (
+        "train",
+        "toy",
+        {"val": 11},
+        [],
+    )
+    assert result["metrics"]["val/mean_index"] == 5
+    assert 0 < result["metrics"]["train/wait_share"] < 1
+    assert result["versions"]["torch"] == torch.__version__.partition("+")[0]
+
+
+def test_best_is_the_best_score_and_last_the_last_step(cli):
+    run = cli(*ARGUMENTS, "+model.optimizer.maximize=true")  # so each epoch is worse than the one before
+    steps = [torch.load(run.folder / f"checkpoints/{name}.ckpt")["global_step"] for name in ("best", "last")]
+    assert steps == [4, 12]
+    before = snapshot(run.folder)
+    best, last = cli("task=test", f"resume={run.folder}"), cli("task=test", f"resume={run.folder}", "ckpt=last")
+    assert best.metrics["test/loss"] == run.result["monitor"]["best"]
+    assert last.metrics["test/loss"] == run.metrics["val/loss"] > best.metrics["test/loss"]
+    by_path = cli(*ARGUMENTS, "task=test", f"ckpt={run.folder}/checkpoints/last.ckpt")
+    assert by_path.metrics == last.metrics
+    assert snapshot(run.folder) == before
+
+
+def test_testing_needs_a_checkpoint(cli):
+    assert "give resume=RUN or ckpt=PATH" in cli.error(*ARGUMENTS, "task=test")
+
+
+def test_tensorboard_is_a_choice(cli):
+    assert list(cli(*ARGUMENTS, "logger=tensorboard", "trainer.max_steps=1").folder.glob("logs/*/events.*"))
+
+
+def test_skipped_files_are_listed_in_the_result(cli):
+    run = cli(*ARGUMENTS, "dataset.bad=[3]", "loader.on_error=skip", "loader.max_bad_fraction=0.1")
+    assert run.result["skipped"] == [{"file": "number3.dat", "reason": "is damaged"}]
+    assert run.result["samples"] == {"val": 10}
+    assert run.output.count("Skipping") == 1
+
+
+def test_a_bug_keeps_its_traceback(cli):
+    run = cli.start(*ARGUMENTS, "+dataset.transforms.train.toy_trouble={how:raise}")
+    assert run.wait() == 1
+    assert "Traceback" in run.output
+    assert "ZeroDivisionError" in run.output
+
+
+HANG = (*ARGUMENTS, "+dataset.transforms.train.toy_trouble={how:hang}")
+
+
+@pytest.mark.parametrize("workers", ["loader.mode=threads", "loader.mode=processes", "loader.num_workers=0"])
+def test_a_hang_ends_the_run_and_names_the_sample(cli, workers):
+    assert "in step 'toy_trouble' on sample 5 (number5.dat)" in cli.error(*HANG, "loader.timeout=2", workers)
+
+
+@pytest.mark.parametrize(
+    ("mode", "sent", "status"),
+    [("threads", signal.SIGINT, 130), ("processes", signal.SIGINT, 130), ("processes", signal.SIGKILL, -9)],
+)
+def test_ctrl_c_or_a_kill_leaves_no_process_even_during_a_hang(cli, mode, sent, status):
+    run = cli.start(*HANG, f"loader.mode={mode}", "loader.num_workers=2")
+    run.wait_until(lambda: "hanging" in run.output)
+    workers = psutil.Process(run.process.pid).children(recursive=True)
+    assert len(workers) == (2 if mode == "processes" else 0)
+    (os.killpg if sent == signal.SIGINT else os.kill)(run.process.pid, sent)
+    assert run.wait(60) == status
+    assert "Traceback" not in run.output
+    assert_all_end(workers)
+
+
+def assert_all_end(processes):
+    def is_alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 60
+    while any(map(is_alive, processes)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(cli):
+    run = cli(*ARGUMENTS, "trainer.max_steps=2")
+    before = snapshot(run.folder / "checkpoints")
+    limit = {"TEST_FILE_SIZE_LIMIT": "6000"}  # room for the log and the config, but not for a checkpoint
+    output = cli.error(f"resume={run.folder}", "trainer.max_steps=4", environment=limit)
+    assert "Cannot write" in output
+    assert "Free some space" in output
+    assert snapshot(run.folder / "checkpoints") == before
+
+
+def test_an_unwritable_cache_is_explained(cli, tmp_path):
+    (tmp_path / "file").touch()
+    assert "cache.dir=PATH" in cli.error("dataset=ucf101", f"cache.dir={tmp_path / 'file/cache'}")

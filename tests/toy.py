@@ -1,0 +1,117 @@
+"""A tiny data set, steps and model for testing the core. `ARGUMENTS` selects them on the command line."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import stoker
+
+
+class Numbers(stoker.Source):
+    def __init__(self, size, bad=(), reads=None):
+        self.values = np.random.default_rng(size).normal(size=(size, 4)).astype(np.float32)
+        self.bad = bad
+        self.reads = reads
+
+    def __len__(self):
+        return len(self.values)
+
+    def __getitem__(self, index):
+        if self.reads:
+            with Path(self.reads).open("a") as file:
+                file.write(f"{index}\n")
+        if index in self.bad:
+            raise stoker.DataError(self.file(index), "is damaged")
+        return {"x": self.values[index], "y": int(self.values[index].sum() > 0)}
+
+    def file(self, index):
+        return f"number{index}.dat"
+
+    def lengths(self):
+        return np.arange(len(self)) * 7 % 50
+
+
+class Toy(stoker.DataModule):
+    def __init__(self, root=None, size=22, test_size=11, bad=(), reads=None, **options):
+        super().__init__(root or ".", **options)
+        self.sizes = {"train": size, "test": test_size}
+        self.bad = bad
+        self.reads = reads
+
+    def open(self, split):
+        return Numbers(self.sizes[split], self.bad, self.reads if split == "train" else None)
+
+
+@stoker.register("toy_noise")
+@dataclass
+class Noise(stoker.Transform):
+    key: str = "x"
+
+    def __call__(self, sample, rng):
+        sample[self.key] = sample["x"].add_(float(rng.normal(scale=0.1))) if self.key == "x" else rng.random()
+        return sample
+
+
+@stoker.register("toy_row_noise")
+class RowNoise(stoker.Transform):
+    stage = "batch"
+
+    def __call__(self, sample, rng):
+        sample["row_noise"] = torch.tensor([row.random() for row in stoker.row_generators(rng)])
+        return sample
+
+
+@stoker.register("toy_trouble")
+@dataclass
+class Trouble(stoker.Transform):
+    """Misbehaves on one sample."""
+
+    how: str
+    at: int = 5
+
+    def __call__(self, sample, rng):
+        if sample["index"] == self.at:
+            if self.how == "hang":
+                print("hanging", flush=True)
+                time.sleep(3600)
+            if self.how == "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise ZeroDivisionError("a bug")
+        return sample
+
+
+class ToyModel(stoker.Model):
+    """`$TOY_SIGNAL`, such as `SIGTERM 3`, makes the last rank signal itself in its third batch."""
+
+    def __init__(self, info=None, optimizer=None, scheduler=None):
+        super().__init__(info or stoker.Info(), optimizer, scheduler)
+        nn = torch.nn
+        self.network = nn.Sequential(nn.Linear(4, 16), nn.Dropout(0.5), nn.ReLU(), nn.Linear(16, 2))
+        self.seen = []
+
+    def loss(self, batch):
+        self.seen.append(batch["index"].tolist())
+        name, _, count = os.environ.get("TOY_SIGNAL", "").partition(" ")
+        if name and len(self.seen) == int(count) and self.global_rank == self.trainer.world_size - 1:
+            os.kill(os.getpid(), getattr(signal, name))
+        return torch.nn.functional.cross_entropy(self.network(batch["x"]), batch["y"])
+
+    def evaluate(self, batch):
+        loss = torch.nn.functional.cross_entropy(self.network(batch["x"]), batch["y"], reduction="none")
+        return {"loss": loss, "mean_index": batch["index"]}
+
+    def predict(self, batch):
+        return {"prediction": self.network(batch["x"]).argmax(1).tolist()}
+
+    def write_predictions(self, rows, source, folder):
+        table = zip(rows["index"].tolist(), rows["prediction"], strict=True)
+        stoker.write_csv(folder / "predictions.csv", ["index", "prediction"], table)
+        return folder / "predictions.csv"
+
+
+ARGUMENTS = (f"--config-dir={Path(__file__).with_name('conf')}", "plugins=[tests.toy]", "dataset=toy")
