@@ -1,5 +1,6 @@
 """torchvision v2 transforms as steps."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,24 +39,60 @@ class Foreign(Transform):
         return Sample({**_from_torchvision(result, sample), "index": index})
 
 
-class _CentredMask(tv_tensors.Mask):  # type: ignore[misc]
-    """v2 resizes masks with `nearest`, which moves them up to a pixel against the image. These stay put."""
+class _Labels(tv_tensors.Mask):  # type: ignore[misc]
+    """A mask that stays on its image and is padded with void.
+
+    v2 resizes its own with `nearest`, which moves them by up to a pixel, and pads them with 0, which is a class.
+    """
+
+    void: int
 
 
-def _resize_mask(mask: _CentredMask, size: list[int], max_size: int | None = None, **_: Any) -> Any:
+@functools.cache
+def _labels_with(void: int) -> type[_Labels]:
+    """A class for each void label, since v2 keeps a tensor's type but not its attributes."""
+    return type("Mask", (_Labels,), {"void": void})
+
+
+def _padding_with_void(functional: Callable[..., torch.Tensor]) -> Callable[..., Any]:
+    def kernel(mask: _Labels, *arguments: Any, **options: Any) -> Any:
+        def swapped(labels: torch.Tensor) -> torch.Tensor:
+            """Its own inverse, which makes void 0: some kernels can pad with nothing else."""
+            labels = labels.as_subclass(torch.Tensor)
+            return labels if labels.is_floating_point() or labels.dtype == torch.bool else labels ^ mask.void
+
+        options.pop("fill", None)
+        return tv_tensors.wrap(swapped(functional(tv_tensors.Mask(swapped(mask)), *arguments, **options)), like=mask)
+
+    return kernel
+
+
+def _resize_mask(mask: _Labels, size: list[int], max_size: int | None = None, **_: Any) -> Any:
     planes = mask.as_subclass(torch.Tensor).unsqueeze(0)
     resized = v2.functional.resize(planes, size, v2.InterpolationMode.NEAREST_EXACT, max_size)
     return tv_tensors.wrap(resized.squeeze(0), like=mask)
 
 
-def _resized_crop_mask(
-    mask: _CentredMask, top: int, left: int, height: int, width: int, size: list[int], **_: Any
-) -> Any:
+def _resized_crop_mask(mask: _Labels, top: int, left: int, height: int, width: int, size: list[int], **_: Any) -> Any:
     return _resize_mask(v2.functional.crop(mask, top, left, height, width), size)
 
 
-v2.functional.register_kernel("resize", _CentredMask)(_resize_mask)
-v2.functional.register_kernel("resized_crop", _CentredMask)(_resized_crop_mask)
+class _Corners(tv_tensors.BoundingBoxes):  # type: ignore[misc]
+    """Where v2's centre crop pads by an odd amount, it can move its own boxes a pixel off the image. These stay put."""
+
+
+def _center_crop_corners(boxes: _Corners, output_size: int | list[int]) -> Any:
+    height, width = np.broadcast_to(output_size, 2).tolist()
+    spare = boxes.canvas_size[0] - height, boxes.canvas_size[1] - width
+    top, left = (round(side / 2) if side > 0 else int(side / 2) for side in spare)
+    return v2.functional.crop(boxes, top, left, height, width)
+
+
+v2.functional.register_kernel("center_crop", _Corners)(_center_crop_corners)
+for _name in ("affine", "center_crop", "crop", "elastic", "pad", "perspective", "rotate"):
+    v2.functional.register_kernel(_name, _Labels)(_padding_with_void(getattr(v2.functional, _name)))
+v2.functional.register_kernel("resize", _Labels)(_resize_mask)
+v2.functional.register_kernel("resized_crop", _Labels)(_resized_crop_mask)
 
 
 def _to_torchvision(sample: Sample) -> dict[str, Any]:
@@ -68,9 +105,9 @@ def _wrapped(value: Any, tensor: Any) -> Any:
     if isinstance(value, Video):
         return tv_tensors.Video(tensor.transpose(-4, -3))
     if isinstance(value, Mask):
-        return _CentredMask(tensor)
+        return _labels_with(value.void)(tensor)
     if isinstance(value, Boxes):
-        return tv_tensors.BoundingBoxes(tensor.reshape(-1, 4), format="XYXY", canvas_size=value.size)
+        return _Corners(tensor.reshape(-1, 4), format="XYXY", canvas_size=value.size)
     if isinstance(value, list):
         return [_to_torchvision(part) if isinstance(part, Sample) else part for part in value]
     return tensor

@@ -11,7 +11,9 @@ from typing import IO, Self
 
 import cv2
 import numpy as np
+import PIL.ExifTags
 import PIL.Image
+import PIL.TiffImagePlugin
 from numpy.typing import NDArray
 
 from stoker import activity, buffers
@@ -25,6 +27,16 @@ MAX_PIXELS = 80_000_000
 """In one image or video frame."""
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_Turn = PIL.Image.Transpose
+_UNDO_ORIENTATION = {
+    2: _Turn.FLIP_LEFT_RIGHT,
+    3: _Turn.ROTATE_180,
+    4: _Turn.FLIP_TOP_BOTTOM,
+    5: _Turn.TRANSPOSE,
+    6: _Turn.ROTATE_90,
+    7: _Turn.TRANSVERSE,
+    8: _Turn.ROTATE_270,
+}
 
 
 def check_pixels(path: str | Path, height: int, width: int) -> None:
@@ -41,23 +53,37 @@ def _opened(path: str | Path, content: IO[bytes] | None = None) -> Iterator[PIL.
     except PIL.Image.DecompressionBombError:
         raise DataError(path, f"declares more pixels than the limit of {MAX_PIXELS:,}") from None
     except PIL.UnidentifiedImageError:
-        raise DataError(path, f"is not an image of a known kind ({', '.join(_FORMATS)})") from None
+        raise DataError(path, f"is not an image of a known kind ({', '.join(_FORMATS)}), or is truncated") from None
     except (OSError, SyntaxError, ValueError) as error:
-        raise DataError(path, f"cannot be decoded: {error}") from None
+        if reason := getattr(error, "strerror", None):
+            raise DataError(path, f"cannot be read: {reason}") from None
+        raise DataError(path, f"is truncated or damaged, and cannot be decoded: {error}") from None
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _declared_size(identity: tuple[str, int, int, int]) -> Size:
     with _opened(identity[0]) as image:
+        if isinstance(image, PIL.TiffImagePlugin.TiffImageFile):
+            return image.tag_v2[PIL.ExifTags.Base.ImageLength], image.tag_v2[PIL.ExifTags.Base.ImageWidth]
         return image.height, image.width
+
+
+def _as_stored(image: PIL.Image.Image) -> PIL.Image.Image:
+    """Pillow turns TIFFs, and only TIFFs, by their orientation tag."""
+    orientation = image.getexif().get(PIL.ExifTags.Base.Orientation) if image.format == "TIFF" else None
+    return image.transpose(_UNDO_ORIENTATION[orientation]) if orientation in _UNDO_ORIENTATION else image
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise DataError(path, f"cannot be read: {error.strerror}") from None
 
 
 def decode_rgb(path: Path) -> NDArray[np.uint8]:
     """RGB planes [3,H,W]."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise DataError(path, f"cannot be read: {error.strerror}") from None
+    content = _content(path)
     with _opened(path, io.BytesIO(content)) as image:
         pixels = None
         if image.format == "JPEG" and image.mode == "RGB" and content.endswith(b"\xff\xd9"):
@@ -71,9 +97,11 @@ def decode_rgb(path: Path) -> NDArray[np.uint8]:
 
 
 def _as_rgb(image: PIL.Image.Image, path: Path) -> NDArray[np.uint8]:
-    if image.mode in ("I", "F"):
+    sixteen_bits = image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
+    if image.mode in ("I", "F") and not sixteen_bits:
         raise DataError(path, "has 32-bit pixels of no known range. Save it with 8 or 16 bits")
-    if image.mode.startswith("I;16"):  # Pillow would clip these to 255, not scale them
+    image = _as_stored(image)
+    if sixteen_bits:  # Pillow would clip these to 255, not scale them
         image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     image.info.pop("transparency", None)
     return np.asarray(image.convert("RGB"))
@@ -81,10 +109,16 @@ def _as_rgb(image: PIL.Image.Image, path: Path) -> NDArray[np.uint8]:
 
 def decode_labels(path: Path) -> NDArray[np.uint8]:
     """The labels [H,W] of a grey or palette image."""
-    with _opened(path) as image:
-        labels = np.asarray(image)
+    # From memory: given a path, Pillow maps a turned TIFF with its sides swapped.
+    with _opened(path, io.BytesIO(_content(path))) as image:
+        packing = str(image.tile[0][3]) if image.format == "PNG" and image.tile else ""
+        labels = np.asarray(_as_stored(image))
+    if packing in ("L;2", "L;4"):  # Pillow stretches these to 0..255
+        labels = labels // (255 // (2 ** int(packing[-1]) - 1))
     if labels.ndim == 3:
-        if not (labels[..., :3] == labels[..., :1]).all():
+        if packing.endswith(";16B"):  # Pillow keeps only the high bytes
+            raise DataError(path, "has several 16-bit channels. Save masks as grey or palette images")
+        if labels.shape[-1] > 2 and not (labels[..., :3] == labels[..., :1]).all():
             raise DataError(path, "is a colour image. Save masks as grey or palette images of class numbers")
         labels = labels[..., 0]
     if labels.dtype != np.uint8 and not np.array_equal(labels, labels.astype(np.uint8)):
@@ -103,6 +137,7 @@ class _StillFile(ABC):
         self._variant = variant
         self._resize: Size | None = None
         self._pixels: NDArray[np.uint8] | None = None
+        self._unresized: NDArray[np.uint8] | None = None
 
     @abstractmethod
     def _decode(self, path: Path) -> NDArray[np.uint8]: ...
@@ -111,7 +146,7 @@ class _StillFile(ABC):
         if self._resize:
             return None
         other = copy.copy(self)
-        other._resize, other._pixels = size, None
+        other._resize, other._pixels, other._unresized = size, None, self._pixels
         return other
 
     def read(self) -> NDArray[np.uint8]:
@@ -129,7 +164,7 @@ class _StillFile(ABC):
         return pixels
 
     def _from_file(self) -> NDArray[np.uint8]:
-        pixels = self._decode(Path(self._identity[0]))
+        pixels = self._decode(Path(self._identity[0])) if self._unresized is None else self._unresized
         if self._resize is None:
             return pixels
         resized = buffers.empty((*pixels.shape[:-2], *self._resize), np.uint8)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stoker.errors import ConfigError
 from stoker.lazy import Spatial
 from stoker.media.render import render
 from stoker.media.window import Size, Window
@@ -96,4 +97,9 @@ class Picture(Raster):
     """Counted from the end, so that it holds with any clip and batch axes in front."""
 
     def _padding(self, window: Window) -> NDArray[Any]:
-        return np.asarray(window.fill, self.dtype).reshape(-1, *[1] * (-self.channel_axis - 1))
+        fill = window.fill if isinstance(window.fill, tuple | list) else (window.fill,)
+        if self.dtype == np.uint8:
+            if not 0 <= min(fill) <= max(fill) <= 255:
+                raise ConfigError(f"Cannot pad with a fill of {window.fill}: pixels are 0 to 255 until normalised.")
+            fill = tuple(map(round, fill))
+        return np.array(fill, self.dtype).reshape(-1, *[1] * (-self.channel_axis - 1))
