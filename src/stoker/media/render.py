@@ -1,7 +1,7 @@
 """Applying a window to pixels: one pass over each plane, written straight into the destination."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import cv2
@@ -31,13 +31,11 @@ def render(pixels: NDArray[Any], window: Window, out: NDArray[Any], nearest: boo
             resample(plane, destination)
 
 
-def planes(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+def planes(array: NDArray[Any]) -> Iterable[NDArray[Any]]:
     """Views of each [h, w] plane."""
-    if array.ndim == 2:
-        yield array
-    else:
-        for part in array:
-            yield from planes(part)
+    if array.ndim <= 3:
+        return [array] if array.ndim == 2 else list(array)
+    return [plane for part in array for plane in planes(part)]
 
 
 class Resampler:

@@ -24,21 +24,28 @@ class Axis(NamedTuple):
 
     @classmethod
     def showing(cls, available: int, start: float, extent: float, length: int) -> "Axis":
-        whole = cls(0.0, 1.0, available, 0.0, available)
-        return whole.then(cls(start, extent / length, length, 0.0, length))
+        step = extent / length
+        low, high = _clipped(-start / step, (available - start) / step, 0.0, length)
+        return cls(start, step, length, low, high)
 
     def then(self, later: "Axis") -> "Axis":
-        low, high = (self.low - later.start) / later.step, (self.high - later.start) / later.step
-        if later.step < 0:
-            low, high = high, low
-        low = min(max(low, later.low), later.high)
-        high = max(min(high, later.high), low)
-        return Axis(self.start + self.step * later.start, self.step * later.step, later.length, low, high)
+        start, step, length, first, last = later
+        low, high = _clipped((self.low - start) / step, (self.high - start) / step, first, last)
+        return Axis(self.start + self.step * start, self.step * step, length, low, high)
 
     @property
     def visible(self) -> slice:
         """The output pixels whose centres show the input."""
         return slice(math.ceil(self.low - 0.5), math.ceil(self.high - 0.5))
+
+
+def _clipped(one: float, other: float, first: float, last: float) -> tuple[float, float]:
+    """Two ends in order, within `first`..`last`. It runs ten times a sample, so it avoids calling min and max."""
+    low, high = (one, other) if one < other else (other, one)
+    return (
+        first if low < first else last if low > last else low,
+        first if high < first else last if high > last else high,
+    )
 
 
 class Window(NamedTuple):
@@ -53,7 +60,9 @@ class Window(NamedTuple):
 
     @classmethod
     def resize(cls, size: Size, to: Size, fixed: bool = False) -> Self:
-        return cls.crop(size, 0, 0, *size, to=to)._replace(fixed=fixed)
+        (height, width), (rows, columns) = size, to
+        y, x = Axis(0.0, height / rows, rows, 0.0, rows), Axis(0.0, width / columns, columns, 0.0, columns)
+        return cls(y, x, 0, fixed)
 
     @classmethod
     def crop(
