@@ -21,7 +21,8 @@ SEMANTIC = (
 )
 GEOMETRIC = ("sky", "horizontal", "vertical")
 
-_NUMBERED_ROW = re.compile(r'"?(-?\d{1,9})"?[\s,;:]+"?(.+)')
+_NUMBERED_ROW = re.compile(r'(-?\d{1,9}(?:\.\d*)?(?:[eE][+-]?\d\d?)?)"?[\s,;:]+"?(.+)')
+_LAST_NUMBER = re.compile(r'(?:^|[\s,;:="])(\d{1,9})$')
 _UNKNOWN = 254
 
 
@@ -42,6 +43,8 @@ class Legend:
         """A class list: a name on each row, for the values from 0 on, or a value and a name on each row."""
         rows = list_rows(file)
         matches = [_NUMBERED_ROW.fullmatch(row) for _, row in rows]
+        if not any(matches):
+            _check_unnumbered(rows, file)
         names: dict[int, str] = {}
         void, taken = [VOID], set()
         for position, ((line, row), match) in enumerate(zip(rows, matches, strict=True)):
@@ -49,9 +52,9 @@ class Legend:
                 raise stoker.DataError(
                     file, f"of lines {rows[0][0]} and {line}, only one starts with a value. Give all rows one, or none"
                 )
-            value, name = (int(match[1]), match[2]) if match else (position, row)
-            if re.search(r"[,;\t]", name) and len(rows) == 1:
-                raise stoker.DataError(file, f"line {line} is {row[:80]!r}; expected one class on each row")
+            if match and not float(match[1]).is_integer():
+                raise stoker.DataError(file, f"line {line}: the value {match[1]} is not a whole number")
+            value, name = (int(float(match[1])), match[2]) if match else (position, row)
             if name.casefold() == "void" and 0 <= value <= VOID and value not in names:
                 void.append(value)
                 continue
@@ -70,6 +73,17 @@ class Legend:
     @property
     def classes(self) -> list[str]:
         return list(self.names.values())
+
+
+def _check_unnumbered(rows: list[tuple[int, str]], file: Path) -> None:
+    """Refuse rows that would pass for names, but were surely meant otherwise."""
+    if len(rows) == 1 and re.search(r"[,;\t]", rows[0][1]):
+        raise stoker.DataError(file, f"line {rows[0][0]} is {rows[0][1][:80]!r}; expected one class on each row")
+    ends = [int(match[1]) for _, row in rows if (match := _LAST_NUMBER.search(row))]
+    if len(ends) == len(rows) and ends != list(range(len(rows))):
+        raise stoker.DataError(
+            file, "has a number at the end of each row. Put each class's mask value first, as in '7 road'"
+        )
 
 
 def list_rows(file: Path) -> list[tuple[int, str]]:

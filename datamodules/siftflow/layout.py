@@ -1,7 +1,7 @@
 """Recognising `dataset.root`, and pairing a folder's images with their masks."""
 
 import logging
-import os
+import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -125,7 +125,7 @@ class Folders:
             raise stoker.DataError(part.masks, f"has no mask of the {split} split, such as {names[0]}{part.suffix}")
         # A mask that is missing keeps the path it should have, and is reported when its sample is read.
         masks = [path or part.masks / (name + part.suffix) for name, path in zip(names, found, strict=True)]
-        shared = len(os.path.commonprefix(list(images)).rpartition("/")[0])
+        shared = len(posixpath.commonpath([posixpath.dirname(name) for name in images]))
         short = [name[shared:].removeprefix("/") for name in names]
         return Pairs(short, Files([images[name] for name in names]), Files(masks))
 

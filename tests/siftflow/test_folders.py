@@ -169,6 +169,7 @@ def test_subfolders_keep_equal_names_apart_and_links_do_not_loop(tmp_path):
     [
         ("\ufeffsky \r\n\r\ntraffic light\r\nroad", ["sky", "traffic light", "road"], [0, 1, 2]),
         ('2,road\n0;sky\n1\t"traffic light"\n255 void', ["sky", "traffic light", "road"], [0, 1, 2]),
+        ("0.0,sky\n1.0,sea\n2E+00,road", ["sky", "sea", "road"], [0, 1, 2]),
         ("Void\nsky\nroad", ["sky", "road"], [255, 0, 1]),
         ("0 sky\n1 void\n2 road\n7 4 wheeler", ["sky", "road", "4 wheeler"], [0, 255, 1]),
     ],
@@ -188,6 +189,8 @@ def test_a_class_list_has_names_or_values_and_names(plain, text, classes, number
         ("0 sky\n0 road", "line 2: '0 road' repeats"),
         ("0 sky\n255 road", "255 is void"),
         ("sky, traffic light, road", "one class on each row"),
+        ("sky,2\nsea,0\nroad,1", "mask value first"),
+        ("0 sky\n1.5 sea", "not a whole number"),
         ("\n", "names no class"),
         ("sky\nroad", r"p2\.png: has the value 2, which is an unknown class"),
     ],
