@@ -61,11 +61,8 @@ class Detection(stoker.DataModule):
                 )
         return present
 
-    def has_split(self, split: str) -> bool:
-        """A test set without annotations cannot stand in for validation."""
-        if split == "val" and not self.val_fraction and "val" not in self.splits() and "test" in self.splits():
-            return self._listing("test").annotations is not None
-        return super().has_split(split)
+    def has_labels(self, split: str) -> bool:
+        return self._listing(split).annotations is not None
 
     def describe(self) -> dict[str, Any]:
         classes = self._class_names()

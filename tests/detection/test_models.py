@@ -1,0 +1,82 @@
+import pytest
+import torch
+import torchvision
+
+import stoker
+from stoker.models.detection import Pretrained, Small
+
+from . import devkit
+from .voc import load
+
+STEPS = {"views": {"scales": [[96, 96], [128, 128]], "mirror": True}, "normalize": {"mean": 128}, "zero_padding": {}}
+ONE_SCALE = "dataset.transforms.train.random_scale.scales=[[400,544]]"
+both_heads = pytest.mark.parametrize("head", ["wsddn", "contrastive"])
+
+
+@both_heads
+def test_scores_are_the_mean_over_views_and_ignore_padded_boxes(root, head):
+    data = load(root, STEPS)
+    batch, model = data.batch("test", [0, 1, 2]), Small(data.info, head)
+    scores = model(batch)
+    torch.testing.assert_close(scores, torch.stack([model({**batch, "views": [v]}) for v in batch["views"]]).mean(0))
+    assert not scores[~batch["roi_mask"]].any()
+    for view in batch["views"]:
+        view["rois"][~batch["roi_mask"]] = torch.tensor([5.0, 5, 50, 50])
+    assert torch.equal(model(batch), scores)
+
+
+@both_heads
+def test_the_loss_needs_no_boxes_of_objects_and_skips_difficult_labels(root, head):
+    data = load(root, STEPS)
+    batch = {key: value for key, value in data.batch("train", [0]).items() if not key.startswith("gt_")}
+    batch["labels"][0, 3] = 0
+    model, scores = Small(data.info, head), []
+    model.register_forward_hook(lambda module, inputs, output: scores.append(output) or output.retain_grad())
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = model.loss(batch)
+    loss.backward()
+    assert (scores[0].grad[0, 0] == 0).nonzero().tolist() == [[3]]
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_the_contrastive_head_prefers_a_tight_box_to_a_part_or_a_loose_one():
+    head = Small(stoker.Info(classes=["thing"]), width=1).head
+    head.regions.neck = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    head.classify = head.localize = torch.nn.Identity()
+    features = torch.zeros(1, 1, 40, 40)
+    features[..., 15:25, 15:25] = 1
+    boxes = 16 * torch.tensor([[0.0, 15, 15, 25, 25], [0, 18, 18, 22, 22], [0, 10, 10, 30, 30]])
+    assert head.streams(features, boxes)[1][:, 0].tolist() == [0.75, 0, 0]
+
+
+@pytest.mark.parametrize("backbone", ["alexnet", "resnet18"])
+def test_torchvision_backbones_score_each_box(root, backbone):
+    data = load(root, {"fit": {"size": [96, 96]}, "normalize": {"mean": 128, "std": 64}})
+    scores = Pretrained(data.info, backbone=backbone)(data.batch("test", [0]))
+    assert scores.shape == (1, 4, 20) and scores.isfinite().all()
+
+
+def test_weights_come_from_a_torchvision_state_dict(tmp_path):
+    info, state = stoker.Info(classes=["thing"]), torchvision.models.resnet18().state_dict()
+    torch.save(state, path := tmp_path / "weights.pt")
+    assert torch.equal(
+        Pretrained(info, backbone="resnet18", weights=str(path)).backbone[0].weight, state["conv1.weight"]
+    )
+    torch.save({"other": torch.ones(1)}, path)
+    with pytest.raises(stoker.ConfigError, match="does not fit torchvision's resnet18"):
+        Pretrained(info, backbone="resnet18", weights=str(path))
+
+
+def test_the_default_model_learns_to_localise_from_image_labels(cli):
+    run = cli("dataset=detection", ONE_SCALE, "trainer.max_epochs=2", "trainer.check_val_every_n_epoch=2")
+    assert run.metrics["val/corloc"] >= 0.5
+
+
+def test_real_voc_trains_tests_and_predicts(cli, real):
+    root = real / "voc/VOCdevkit/VOC2007"
+    run = cli("dataset=detection", f"dataset.root={root}", ONE_SCALE, "trainer.max_epochs=1", "loader.batch_size=2")
+    assert "dense multi-scale grid" in run.output
+    tested, predicted = (cli(f"task={task}", f"resume={run.folder}") for task in ("test", "predict"))
+    assert tested.result["samples"] == {"test": 7}
+    expected = devkit.score(root, predicted.folder / "results", load(root).info.classes)
+    assert {name: tested.metrics[f"test/{name}"] for name in expected} == pytest.approx(expected)
