@@ -160,7 +160,7 @@ class NormalizeFeatures(stoker.Transform):
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if self.enabled and self.key in sample:
             features = sample[self.key]
-            features /= torch.linalg.vector_norm(features, dim=-1, keepdim=True).clamp_min_(1e-30)
+            features *= torch.linalg.vector_norm(features, dim=-1, keepdim=True).clamp_min_(1e-12).reciprocal_()
         return sample
 
 
@@ -198,10 +198,8 @@ def _marked(sample: stoker.Sample, key: str, start: int, end: int) -> tuple[torc
 
 def _used_columns(tokens: Tokens) -> slice:
     """From the first column with a token to the last; one column if there is none."""
-    width = tokens.shape[-1]
     # Among thousands of options one nearly always fills the width, and the first few dialogs then show it.
-    for part in (tokens[:4], tokens) if tokens.ndim > 3 else (tokens,):
-        used = np.bitwise_or.reduce(np.bitwise_or.reduce(part).reshape(-1, width)).nonzero()[0]
-        if len(used) == width:
-            break
+    if np.count_nonzero(tokens[:4, ..., -1]) and np.count_nonzero(tokens[0, ..., 0]):
+        return slice(None)
+    used = np.bitwise_or.reduce(np.bitwise_or.reduce(tokens).reshape(-1, tokens.shape[-1])).nonzero()[0]
     return slice(used[0], used[-1] + 1) if len(used) else slice(1)

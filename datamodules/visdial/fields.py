@@ -47,9 +47,15 @@ def require(field: hdf5.Field, rows: Integers, values: NDArray[Any], good: NDArr
         raise field.error(f"has {values[(first, *rest)]} at {[int(rows[first]), *rest]}; expected {expected}")
 
 
+def all_within(values: NDArray[Any], low: int, high: int) -> bool:
+    """The quick test, which only integer types can pass."""
+    return values.dtype.kind in "iu" and bool(values.min(initial=low) >= low and values.max(initial=low) <= high)
+
+
 def read_integers(field: hdf5.Field, rows: Integers, low: int, high: int) -> Integers:
     values = field.gather(rows)
-    require(field, rows, values, within(values, low, high), f"{low} to {high}")
+    if not all_within(values, low, high):
+        require(field, rows, values, within(values, low, high), f"{low} to {high}")
     return values.astype(np.int64)
 
 
@@ -62,16 +68,19 @@ class Sentences:
         self.lookup = lookup
         if tokens.shape[-1] > MAX_WORDS:
             raise tokens.error(f"has {tokens.shape[-1]:,} words in a row; the limit is {MAX_WORDS}")
+        self._spoken_by_length = np.tri(tokens.shape[-1] + 1, tokens.shape[-1], -1, np.bool_)
 
     def read(self, rows: Integers) -> Integers:
         width, words = self.tokens.shape[-1], len(self.lookup) - 1
-        spoken = np.arange(width) < read_integers(self.lengths, rows, 0, width)[..., None]
+        spoken = self._spoken_by_length.take(read_integers(self.lengths, rows, 0, width), 0)
         tokens = self.tokens.gather(rows)
+        if all_within(tokens, 0, words) and (tokens != 0).tobytes() == spoken.tobytes():
+            return self.lookup.take(tokens.astype(np.int64))
         expected = f"a word from 1 to {words}, as the vocabulary and {self.lengths.name!r} say"
         require(self.tokens, rows, tokens, within(tokens, 1, words) >= spoken, expected)
         return self._looked_up(tokens, spoken)
 
-    def read_into(self, out: Integers) -> Integers:
+    def read_into(self, out: NDArray[Any]) -> Integers:
         """Put every sound row of a table in `out`, and return the numbers of the rows that `read` refuses."""
         width, all_lengths = self.tokens.shape[-1], self.lengths.read()
         sound = within(all_lengths, 0, width)
@@ -143,7 +152,8 @@ class SplitFields:
 
     def _option_rows(self, rows: Integers, asked: NDArray[np.bool_]) -> Integers:
         options, answers = self._options.gather(rows), len(self.table.tokens)
-        if not (good := within(options, 1, answers)).all():
+        if not all_within(options, 1, answers):
+            good = within(options, 1, answers)
             unused = ~asked[..., None] & (options == 0) if options.shape[1] == ROUNDS else False
             require(self._options, rows, options, good | unused, f"1 to {answers}, a row of {self.table.tokens.name!r}")
         return (options if options.shape[1] == ROUNDS else np.where(asked[..., None], options, 1)).astype(np.int64)
