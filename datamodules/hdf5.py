@@ -61,7 +61,7 @@ class Field:
     """Rows of `shape[1:]`, read as `dtype` in this machine's byte order. Storage never written reads as its fill.
 
     `chunks` is the chunk shape or None, `compression` the filter's name or None, and `mapped` says whether reads
-    come from a memory map. An `out` may have any numeric type and any strides.
+    come from a memory map. `identity` is a cache key. An `out` may have any numeric type and any strides.
     """
 
     def __init__(self, path: Path, name: str, dataset: h5py.Dataset, text: bool = False) -> None:
@@ -79,7 +79,9 @@ class Field:
             raise self.error(f"holds {'text' if is_text else self.dtype}; expected real numbers")
         if not self.shape:
             raise self.error("is a single value; expected an array of rows")
-        self._check_size(dataset)
+        files = [stoker.file_identity(part) for part in sorted(self._storage(dataset))]
+        self.identity = name, *files
+        self._check_size(sum(size for _, size, _, _ in files))
         self._offset = None if is_text else self._contiguous_offset(dataset)
         self.mapped = self._offset is not None
 
@@ -129,13 +131,22 @@ class Field:
             out[...] = self._array[rows]
         return out
 
+    def spans(self) -> Iterator[tuple[int, int]]:
+        """(start, stop) for reading the whole field a few megabytes at a time, in whole chunks."""
+        band, row_bytes = self.chunks[0] if self.chunks else 1, max(self.row_bytes, 8)
+        step = min(max(_BLOCK_BYTES // (row_bytes * band), 1) * band, MAX_ROW_BYTES // row_bytes)
+        return ((start, min(start + step, len(self))) for start in range(0, len(self), step))
+
     def blocks(self) -> Iterator[tuple[int, NDArray[Any]]]:
-        """The whole field, a few megabytes at a time, as (first row, rows)."""
-        band = self.chunks[0] if self.chunks else 1
-        step = max(_BLOCK_BYTES // max(self.row_bytes * band, 1), 1) * band
-        step = min(step, max(MAX_ROW_BYTES // max(self.row_bytes, 1), 1))
-        for start in range(0, len(self), step):
-            yield start, self.read(start, min(start + step, len(self)))
+        """The whole field, as (first row, rows) for each of `spans`."""
+        return ((start, self.read(start, stop)) for start, stop in self.spans())
+
+    def digest(self) -> str:
+        """A hash of every value, for small fields."""
+        digest = xxhash.xxh3_128()
+        for _, block in self.blocks():
+            digest.update(block.tobytes())
+        return digest.hexdigest()
 
     def fingerprint(self, rows: int = 16) -> tuple[tuple[int, ...], str]:
         """The shape and a hash of `rows` evenly spaced rows: the same for a copy in any storage layout."""
@@ -161,14 +172,12 @@ class Field:
             block = self.read(int(wanted[0]), int(wanted[-1]) + 1)
             np.expand_dims(out, 0)[np.unravel_index(places, (1, *rows.shape))] = block[wanted - wanted[0]]
 
-    def _check_size(self, dataset: h5py.Dataset) -> None:
-        if rows := self.shape[0]:
-            declared = f"declares shape {self.shape} of {self.dtype}"
-            if rows > MAX_ROWS or self.row_bytes > MAX_ROW_BYTES:
-                raise self.error(f"{declared}; the limits are {MAX_ROWS:,} rows and {MAX_ROW_BYTES:,} bytes in a row")
-            on_disk = sum(path.stat().st_size for path in self._storage(dataset))
-            if rows * self.row_bytes > max(on_disk * MAX_EXPANSION, _ALWAYS_PLAUSIBLE_BYTES):
-                raise self.error(f"{declared}, which cannot fit in {on_disk:,} bytes. Was it ever written?")
+    def _check_size(self, on_disk: int) -> None:
+        declared = f"declares shape {self.shape} of {self.dtype}"
+        if self.shape[0] > MAX_ROWS or self.row_bytes > MAX_ROW_BYTES:
+            raise self.error(f"{declared}; the limits are {MAX_ROWS:,} rows and {MAX_ROW_BYTES:,} bytes in a row")
+        if len(self) * self.row_bytes > max(on_disk * MAX_EXPANSION, _ALWAYS_PLAUSIBLE_BYTES):
+            raise self.error(f"{declared}, which cannot fit in {on_disk:,} bytes. Was it ever written?")
 
     def _storage(self, dataset: h5py.Dataset) -> set[Path]:
         """The files that hold the values. HDF5 would read a missing part of a virtual field as zeros."""

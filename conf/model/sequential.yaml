@@ -1,0 +1,8 @@
+_target_: stoker.models.sequential.LSTM
+steps: last # or every
+hidden_size: 64
+layers: 1
+dropout: 0.1
+weighted: false # weight each class by 1 - its frequency in training
+optimizer: {_target_: torch.optim.Adam, lr: 0.005}
+scheduler: null # such as {_target_: torch.optim.lr_scheduler.StepLR, step_size: 10}

@@ -1,0 +1,141 @@
+"""The sequential datamodule."""
+
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+import stoker
+
+from .. import hdf5
+from . import statistics
+from .demo import write_demo
+from .layout import SPELLINGS, find_field, find_files, find_runs
+from .source import Sequences
+
+log = logging.getLogger(__name__)
+
+
+class Sequential(stoker.DataModule):
+    """Sequences of frames. A sample has `data` [T,...], `labels` [T,L], `length` and `first_row`; `pad` adds `mask`."""
+
+    name = "sequential"
+
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        fields: Mapping[str, str | None] | None = None,
+        target: Literal["classes", "values"] = "classes",
+        allow_nan: bool = False,
+        **options: Unpack[stoker.DataOptions],
+    ) -> None:
+        super().__init__(root, **options)
+        self.fields = dict(fields or {})
+        if unknown := self.fields.keys() - SPELLINGS.keys():
+            raise stoker.ConfigError(f"dataset.fields has {', '.join(SPELLINGS)}; got {', '.join(sorted(unknown))}.")
+        if target not in ("classes", "values"):
+            raise stoker.ConfigError(f"dataset.target: got {target!r}; expected 'classes' or 'values'.")
+        self.target = target
+        self.allow_nan = allow_nan
+        self._opened: dict[str, Sequences] = {}
+        self._has_trained_info = False
+
+    @cached_property
+    def _files(self) -> dict[str, Path]:
+        return find_files(self.root)
+
+    @cached_property
+    def _is_one_file(self) -> bool:
+        return not self.root.is_dir()
+
+    def splits(self) -> Sequence[str]:
+        # A trained model may be given a whole file to score. In training, that would validate on train.
+        if self._is_one_file and self._has_trained_info and self.val_fraction == 0:
+            return ("train", "test")
+        return tuple(self._files)
+
+    def default_val_fraction(self) -> float:
+        return 0.2 if self._is_one_file else 0.0
+
+    def use_info(self, info: Mapping[str, Any]) -> None:
+        super().use_info(info)
+        self._has_trained_info = True
+
+    def open(self, split: str) -> stoker.Source:
+        sequences = self._sequences("train" if self._is_one_file else split)
+        if self._has_trained_info or split != self.splits()[0]:  # the first split is where `info` comes from
+            self._check_fits(sequences)
+        return sequences
+
+    def describe(self) -> dict[str, Any]:
+        sequences, chosen = self._described(self.splits()[0])
+        of_labels = statistics.describe_classes if self.target == "classes" else statistics.describe_values
+        return {
+            "target": self.target,
+            "frame_shape": list(sequences.data.shape[1:]),
+            "label_size": sequences.label_size,
+            "longest": self._longest(),
+            **of_labels(sequences, chosen),
+        }
+
+    def measure(self, name: str) -> Mapping[str, Any]:
+        if name not in ("frame_mean", "frame_std"):
+            return super().measure(name)
+        if self._has_trained_info or not self.has_split("train"):
+            raise stoker.ConfigError(
+                "Standardising needs the statistics of the training frames: give a root with train.h5, "
+                "or a checkpoint that was trained with the standardize step."
+            )
+        sequences, chosen = self._described("train")
+
+        def compute() -> dict[str, NDArray[np.float64]]:
+            log.info("Reading the training frames once, for their mean and standard deviation.")
+            return statistics.frame_moments(sequences, chosen)
+
+        key = 1, sequences.data.identity, sequences.bounds.tobytes(), np.packbits(chosen).tobytes()
+        moments = self.cache.arrays("frame-moments", key, compute)
+        return {f"frame_{moment}": values.tolist() for moment, values in moments.items()}
+
+    def write_demo(self, folder: Path) -> None:
+        write_demo(folder)
+
+    def _sequences(self, split: str) -> Sequences:
+        if split not in self._opened:
+            self._opened[split] = Sequences(self._files[split], self.fields, self.target == "classes", self.allow_nan)
+        return self._opened[split]
+
+    def _described(self, split: str) -> tuple[Sequences, NDArray[np.bool_]]:
+        """A split's file, and which of its sequences are not held out."""
+        sequences = self._sequences(split)
+        chosen = np.zeros(len(sequences), bool)
+        chosen[self.source(split).groups()] = True
+        return sequences, chosen
+
+    def _longest(self) -> int:
+        longest = 0
+        for split, path in self._files.items():
+            with contextlib.suppress(stoker.DataError):  # a faulty file is reported if its split is asked for
+                if split in self._opened:
+                    bounds = self._opened[split].bounds
+                else:
+                    bounds, _ = find_runs(find_field(hdf5.File(path), "seq", self.fields))
+                longest = max(longest, int(np.diff(bounds).max()))
+        return longest
+
+    def _check_fits(self, sequences: Sequences) -> None:
+        info = self.info
+        if info.get("target") != self.target:
+            raise stoker.ConfigError(
+                f"dataset.target is {self.target}, but the model was trained for {info.get('target', 'other data')}."
+            )
+        if (shape := sequences.data.shape[1:]) != tuple(info.frame_shape):
+            raise sequences.data.error(f"has frames of shape {shape}; in training they had {tuple(info.frame_shape)}")
+        if sequences.label_size != info.label_size:
+            raise sequences.labels.error(
+                f"has {sequences.label_size} labels for each frame; in training there were {info.label_size}"
+            )

@@ -1,0 +1,135 @@
+"""One file's sequences as samples."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import stoker
+
+from .. import hdf5
+from .layout import FieldNames, find_field, find_runs
+
+MAX_SEQUENCE_BYTES = 1 << 32
+_FLOAT32 = np.dtype(np.float32)
+_LARGEST_CLASS = 2**53  # past it, floats are whole numbers by accident
+
+
+@dataclass(frozen=True)
+class Frames(stoker.Lazy):
+    """A range of rows, as float32. Slicing it reads nothing."""
+
+    field: hdf5.Field
+    rows: range
+    allow_nan: bool
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, frames: slice) -> "Frames":
+        if frames.step not in (None, 1):
+            raise ValueError("unread frames can only be cut to consecutive ones; index sample['data'] instead")
+        return Frames(self.field, self.rows[frames], self.allow_nan)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        # Checked here, since the shape is what a batch is allocated by, and a window may have cut it down.
+        if len(self.rows) * self.field.row_bytes > MAX_SEQUENCE_BYTES:
+            raise self.field.error(
+                f"has a sequence of {len(self.rows):,} frames at row {self.rows.start:,}, over the limit of "
+                f"{MAX_SEQUENCE_BYTES:,} bytes. Check dataset.fields.seq, or add a window step"
+            )
+        return (len(self.rows), *self.field.shape[1:])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _FLOAT32
+
+    def write(self, out: NDArray[Any]) -> None:
+        self.field.read(self.rows.start, self.rows.start + len(self.rows), out)
+        # The sum of squares is finite only if every value is, and costs far less than testing each.
+        if self.allow_nan or self.field.dtype.kind != "f" or math.isfinite(np.vdot(out, out)):
+            return
+        if len(bad := np.argwhere(~np.isfinite(out))):
+            raise self.field.error(
+                f"has {out[tuple(bad[0])]} at row {self.rows[bad[0, 0]]:,}; expected finite float32 values. "
+                "If a step of yours fills such gaps, set dataset.allow_nan=true"
+            )
+
+
+class Sequences(stoker.Source):
+    """`bounds[i]` up to `bounds[i + 1]` are the rows of sequence i, in both `data` and `labels`."""
+
+    def __init__(self, path: Path, names: FieldNames, classes: bool, allow_nan: bool) -> None:
+        file = hdf5.File(path)
+        self.data, self.labels, ids = (find_field(file, role, names) for role in ("data", "labels", "seq"))
+        for field in (self.labels, ids):
+            if len(field) != len(self.data):
+                raise field.error(
+                    f"has {len(field):,} rows and field {self.data.name!r} has {len(self.data):,}; "
+                    "expected one row for each frame in both"
+                )
+        for field in (self.data, self.labels):
+            if not field.row_bytes:
+                raise field.error(f"has shape {field.shape}, so its rows are empty")
+        self.bounds, self._ids = find_runs(ids)
+        self.label_size = math.prod(self.labels.shape[1:])
+        self._classes = classes
+        self._allow_nan = allow_nan
+        # Types that torch can compute with, and that lose nothing.
+        stored = self.labels.dtype
+        self._label_type = np.int64 if stored.kind != "f" else np.float32 if stored.itemsize <= 4 else np.float64
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        start, stop = int(self.bounds[index]), int(self.bounds[index + 1])
+        labels = self.read_labels(start, stop)
+        if labels.dtype.kind == "f" and not (usable := self.usable(labels)).all():
+            row, column = np.argwhere(~usable)[0]
+            raise self.label_error(labels[row, column], start + row)
+        frames = Frames(self.data, range(start, stop), self._allow_nan)
+        return {"data": frames, "labels": labels, "length": stop - start, "first_row": start}
+
+    def read_labels(self, start: int, stop: int) -> NDArray[Any]:
+        """[frames, L], unchecked."""
+        out = np.empty((stop - start, *self.labels.shape[1:]), self._label_type)
+        return self.labels.read(start, stop, out).reshape(-1, self.label_size)
+
+    def usable(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which labels are finite and, for classes, whole."""
+        usable: NDArray[np.bool_]
+        if self._classes and labels.dtype.kind == "f":
+            usable = (np.rint(labels) == labels) & (np.abs(labels) <= _LARGEST_CLASS)
+        else:
+            usable = np.isfinite(labels)
+        return usable
+
+    def label_error(self, value: float, row: int) -> stoker.DataError:
+        if math.isfinite(value):
+            return self.labels.error(
+                f"has {value} at row {row:,}, which is not a class number. For regression, set dataset.target=values"
+            )
+        return self.labels.error(f"has {'NaN' if math.isnan(value) else value} at row {row:,}; expected a label")
+
+    def name(self, index: int) -> str:
+        """The sequence's id, which a later sequence may have too."""
+        name = self._ids[index].item()
+        return name.decode(errors="replace") if isinstance(name, bytes) else str(name).removesuffix(".0")
+
+    def file(self, index: int) -> str:
+        return str(self.data.path)
+
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.bounds)
+
+    def groups(self) -> NDArray[np.int64]:
+        """Each sequence's number in the file: any two may be split apart."""
+        return np.arange(len(self))
+
+    def fingerprint(self) -> object:
+        return self.bounds.tobytes(), self.labels.digest(), self.data.fingerprint()

@@ -1,0 +1,184 @@
+"""An LSTM for sequences of frames: classes or values, from the last step or from every step."""
+
+import logging
+import math
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import h5py
+import torch
+from pydantic import Field, PositiveInt
+from torch import nn
+from torchmetrics.functional.classification import binary_auroc
+
+import stoker
+
+log = logging.getLogger(__name__)
+
+Config = Mapping[str, Any] | None
+_MOST_CLASSES_IN_CONFUSION = 1000
+
+
+class LSTM(stoker.Model):
+    """Scores `accuracy` and `auc`, or `mse` and `mae`, as `dataset.target` says. `weighted` favours rare classes."""
+
+    def __init__(
+        self,
+        info: stoker.Info,
+        steps: Literal["last", "every"] = "last",
+        hidden_size: PositiveInt = 64,
+        layers: PositiveInt = 1,
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1,
+        weighted: bool = False,
+        optimizer: Config = None,
+        scheduler: Config = None,
+    ) -> None:
+        super().__init__(info, optimizer, scheduler)
+        self.steps = steps
+        self.head: _Classes | _Values
+        if info.target == "classes":
+            weights = info.class_weights if steps == "last" else info.frame_class_weights
+            self.head = _Classes(hidden_size, info, weights if weighted else [1.0] * len(weights))
+            self.monitor, self.monitor_mode = "val/accuracy", "max"
+        elif weighted:
+            raise stoker.ConfigError("model.weighted weights classes, and dataset.target=values has none.")
+        else:
+            self.head = _Values(hidden_size, info)
+            self.monitor, self.monitor_mode = "val/mse", "min"
+        between_layers = dropout if layers > 1 else 0.0
+        self.lstm = nn.LSTM(math.prod(info.frame_shape), hidden_size, layers, batch_first=True, dropout=between_layers)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, data: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """Logits [N,L,classes] or values [N,L], for the N steps that `scored(mask)` marks, row by row."""
+        # With the real frames moved to the front, padding comes after every output that is read.
+        # Packing would do the same, but loses the fused CPU kernel.
+        order = (~mask).to(torch.uint8).argsort(dim=1, stable=True)[:, : int(mask.sum(1).max())]
+        rows = torch.arange(len(mask), device=mask.device)[:, None]
+        real = mask[rows, order]
+        frames = data[rows, order].reshape(*order.shape, -1).to(self.dtype).masked_fill_(~real[..., None], 0)
+        # Many CPUs have no half-precision LSTM.
+        with torch.autocast("cpu", enabled=False) if data.device.type == "cpu" else nullcontext():
+            states, _ = self.lstm(frames)
+        outputs: torch.Tensor = self.head(self.dropout(states[self.scored(real)]))
+        return outputs
+
+    def scored(self, mask: torch.Tensor) -> torch.Tensor:
+        """The steps [B,T] that have an output."""
+        return mask if self.steps == "every" else mask & (mask.cumsum(1) == mask.sum(1, keepdim=True))
+
+    def loss(self, batch: dict[str, Any]) -> torch.Tensor:
+        return self.head.loss(*self._outputs_and_labels(batch))
+
+    def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
+        outputs, labels = self._outputs_and_labels(batch)
+        counts = self.scored(batch["mask"]).sum(1).tolist()
+        return {"outputs": outputs.detach().cpu().split(counts), "labels": labels.cpu().split(counts)}
+
+    def score(self, rows: stoker.Rows) -> Mapping[str, float | torch.Tensor]:
+        return self.head.score(torch.cat(rows["outputs"]), torch.cat(rows["labels"]))
+
+    def predict(self, batch: dict[str, Any]) -> stoker.Rows:
+        return {**self.evaluate(batch), "end": batch["first_row"] + batch["length"]}
+
+    def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
+        counts = torch.tensor([len(outputs) for outputs in rows["outputs"]])
+        labels, owner = torch.cat(rows["labels"]), torch.repeat_interleave(counts)
+        fields = {
+            "index": rows["index"][owner],
+            "row": (rows["end"] - counts.cumsum(0))[owner] + torch.arange(len(owner)),
+            "labels": labels,
+            **self.head.predictions(torch.cat(rows["outputs"]), labels),
+        }
+        names = [source.name(index) for index in rows["index"].tolist()]
+        path, partial = folder / "predictions.h5", folder / ".predictions.partial"
+        with h5py.File(partial, "w", locking=False) as file:
+            file.create_dataset("id", data=[names[place] for place in owner.tolist()], dtype=h5py.string_dtype())
+            for name, values in fields.items():
+                file[name] = values.numpy()
+        return partial.replace(path)
+
+    def _outputs_and_labels(self, batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
+        """The labels are [N,L] as the file stores them, whatever a step has added."""
+        if "mask" not in batch:
+            raise stoker.ConfigError("The LSTM needs the batch's mask. Put the pad step back into dataset.transforms.")
+        labels, mask = batch["labels"], batch["mask"]
+        if "label_shift" in batch:
+            labels = labels - batch["label_shift"][:, None, None]
+        return self(batch["data"], mask), labels[self.scored(mask)]
+
+
+class _Classes(nn.Module):
+    """One classifier for each label column. Class k is the label `info.classes[k]`."""
+
+    def __init__(self, inputs: int, info: stoker.Info, weights: list[float]) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, info.label_size * len(info.classes))
+        self.classes = nn.Buffer(torch.tensor(info.classes), persistent=False)
+        self.weights = nn.Buffer(torch.tensor(weights), persistent=False)
+        self._has_warned = False
+
+    def forward(self, states: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.linear(states).float()
+        return logits.view(len(states), -1, len(self.classes))
+
+    def numbers(self, labels: torch.Tensor) -> torch.Tensor:
+        """Each label's class, or -1 for a label that training never saw."""
+        classes, whole = self.classes.to(labels.device), labels.round().long()
+        places = torch.searchsorted(classes, whole).clamp(max=len(classes) - 1)
+        return torch.where(classes[places] == whole, places, -1)
+
+    def loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        numbers, weights = self.numbers(labels).flatten(), self.weights.to(logits)
+        total = nn.functional.cross_entropy(logits.flatten(0, 1), numbers, weights, ignore_index=-1, reduction="sum")
+        return total / (weights[numbers] * (numbers >= 0)).sum().clamp(min=1e-12)
+
+    def score(self, logits: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        numbers = self.numbers(labels)
+        if (numbers < 0).any() and not self._has_warned:
+            self._has_warned = True
+            unseen = labels[numbers < 0].unique()[:10].long().tolist()
+            log.warning("Labels %s do not occur in training, so they count as wrong and add no loss.", unseen)
+        scores = {"loss": self.loss(logits, labels), "accuracy": (logits.argmax(-1) == numbers).double().mean()}
+        areas = [
+            binary_auroc(probabilities[:, number], truth == number)
+            for probabilities, truth in zip(logits.double().softmax(-1).unbind(1), numbers.unbind(1), strict=True)
+            for number in truth.unique().tolist()
+            if number >= 0 and (truth != number).any()
+        ]
+        return {**scores, "auc": torch.stack(areas).mean()} if areas else scores
+
+    def predictions(self, logits: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        classes, chosen, numbers = self.classes.cpu(), logits.argmax(-1), self.numbers(labels)
+        fields = {"predictions": classes[chosen], "probabilities": logits.softmax(-1), "classes": classes}
+        if (count := len(classes)) <= _MOST_CLASSES_IN_CONFUSION:
+            pairs = (numbers * count + chosen)[numbers >= 0]
+            fields["confusion"] = pairs.bincount(minlength=count**2).view(count, count)
+        return fields
+
+
+class _Values(nn.Module):
+    """Regression in units of the training labels' spread, so that one learning rate suits any scale."""
+
+    def __init__(self, inputs: int, info: stoker.Info) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, info.label_size)
+        mean, std = torch.tensor(info.label_mean), torch.tensor(info.label_std)
+        self.mean = nn.Buffer(mean)
+        self.std = nn.Buffer(torch.where(std > 1e-7 * mean.abs(), std, 1))
+
+    def forward(self, states: torch.Tensor) -> torch.Tensor:
+        values: torch.Tensor = self.linear(states).float() * self.std + self.mean
+        return values
+
+    def loss(self, values: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return ((values - labels) / self.std.to(values.device)).square().mean().float()
+
+    def score(self, values: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        errors = values.double() - labels.double()
+        return {"loss": self.loss(values, labels), "mse": errors.square().mean(), "mae": errors.abs().mean()}
+
+    def predictions(self, values: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"predictions": values}

@@ -1,0 +1,173 @@
+"""Steps for sequences: `data` [T,...] with `labels` [T,L]."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import FiniteFloat, PositiveInt
+
+import stoker
+
+from ._arguments import Probability
+
+_PER_FRAME = ("data", "labels")
+
+
+@stoker.register("window")
+@dataclass
+class Window(stoker.Transform):
+    """Keep `length` consecutive frames, at random or the last. Only those are read; shorter sequences stay whole."""
+
+    length: PositiveInt
+    position: Literal["random", "last"] = "random"
+    keys: tuple[str, ...] = _PER_FRAME
+
+    def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        _require(sample, "window", *self.keys)
+        # A lazy value that can be sliced stays unread.
+        values = {key: raw if hasattr(raw := sample.raw(key), "__getitem__") else sample[key] for key in self.keys}
+        available = len(values[self.keys[0]])
+        spare = max(available - self.length, 0)
+        start = spare if self.position == "last" else int(rng.integers(spare + 1))
+        for key, value in values.items():
+            sample[key] = value[start : start + self.length]
+        sample["length"] = available - spare
+        if "first_row" in sample:
+            sample["first_row"] += start
+        return sample
+
+
+@stoker.register("shift_labels")
+@dataclass
+class ShiftLabels(stoker.Transform):
+    """Add `by` to the labels; `auto` makes the smallest training label `first`. `label_shift` records the total."""
+
+    by: int | FiniteFloat | Literal["auto"] = "auto"
+    first: int = 0
+
+    @property
+    def needs(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("label_min",) if self.by == "auto" else ()
+
+    def setup(self, info: stoker.Info) -> None:
+        self._smallest = info.get("label_min")
+
+    def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        _require(sample, "shift_labels", "labels")
+        so_far = sample["label_shift"].item() if "label_shift" in sample else 0
+        shift = self.first - self._smallest - so_far if self.by == "auto" else self.by
+        sample["labels"] = sample["labels"].numpy() + shift
+        sample["label_shift"] = np.array(so_far + shift)
+        return sample
+
+
+@stoker.register("pad")
+@dataclass
+class Pad(stoker.Transform):
+    """Pad sequences with zeros to the longest of the `batch` or the `dataset`, or to a number, and add `mask`."""
+
+    side: Literal["left", "right"] = "left"
+    length: PositiveInt | Literal["batch", "dataset"] = "batch"
+    keys: tuple[str, ...] = _PER_FRAME
+    stage = "batch"
+
+    @property
+    def needs(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("longest",) if self.length == "dataset" else ()
+
+    def setup(self, info: stoker.Info) -> None:
+        self._longest = info.get("longest", 0)
+
+    def __call__(self, batch: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        _require(batch, "pad", *self.keys)
+        columns = {key: batch.raw(key) for key in self.keys}
+        if stacked := [key for key, column in columns.items() if not isinstance(column, stoker.Column)]:
+            raise stoker.ConfigError(f"pad must come before any batch step that reads {stacked[0]!r}, and only once.")
+        lengths, *others = ([row.shape[0] for row in column.rows] for column in columns.values())
+        if any(other != lengths for other in others):
+            raise stoker.ConfigError(f"pad: {' and '.join(self.keys)} differ in length. A step must cut them alike.")
+        width, left = self._width(max(lengths)), self.side == "left"
+        for key, column in columns.items():
+            batch[key] = column.pad(width, left=left)
+        length, steps = np.array(lengths, np.int64), np.arange(width)
+        batch["length"] = torch.from_numpy(length)
+        batch["mask"] = torch.from_numpy((steps[::-1] if left else steps) < length[:, None])
+        return batch
+
+    def _width(self, longest: int) -> int:
+        if self.length == "batch":
+            return longest
+        if self.length == "dataset":  # new data may be longer than any that a checkpoint knows
+            return max(int(self._longest), longest)
+        if longest > self.length:
+            raise stoker.ConfigError(
+                f"pad: a sequence has {longest} frames, more than length={self.length}. "
+                f"Raise it, or cut the sequences with the step window: {{length: {self.length}, position: last}}."
+            )
+        return self.length
+
+
+@stoker.register("standardize")
+@dataclass
+class Standardize(stoker.Transform):
+    """Give frames zero mean and unit std by the training split's statistics, for each value, channel or for all."""
+
+    per: Literal["value", "channel", "all"] = "value"
+    stage = "device"
+    needs = ("frame_mean", "frame_std")
+
+    def setup(self, info: stoker.Info) -> None:
+        mean, std = (np.reshape(info[name], info.frame_shape) for name in self.needs)
+        pooled = tuple(range({"value": mean.ndim, "channel": 1, "all": 0}[self.per], mean.ndim))
+        center = mean.mean(pooled, keepdims=True)
+        spread = np.sqrt((std**2 + (mean - center) ** 2).mean(pooled, keepdims=True))
+        # What never varied in training, rounding aside, is only centred.
+        spread = np.where(spread > 1e-10 * np.abs(center), spread, 1)
+        self._center, self._spread = (torch.tensor(values, dtype=torch.float32) for values in (center, spread))
+
+    def __call__(self, batch: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        _require(batch, "standardize", "data", "mask")
+        data = batch["data"]
+        data.sub_(self._center.to(data.device, non_blocking=True)).div_(self._spread.to(data.device, non_blocking=True))
+        _blank(data, ~batch["mask"])
+        return batch
+
+
+@stoker.register("time_mask")
+@dataclass
+class TimeMask(stoker.Transform):
+    """Zero `count` random spans of up to `length` frames in a share `p` of the sequences. They stay in `mask`."""
+
+    length: PositiveInt = 4
+    count: PositiveInt = 1
+    p: Probability = 1.0
+    stage = "device"
+
+    def __call__(self, batch: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        _require(batch, "time_mask", "data", "mask")
+        mask = batch["mask"]
+        # Drawn without the lengths, which the host would have to wait for. Draws of 0 give an empty span.
+        rows = stoker.row_generators(rng)
+        draws = np.array([row.integers(2**62, size=(2, self.count, 1)) * (row.random() < self.p) for row in rows])
+        for_width, for_start = torch.from_numpy(draws).to(mask.device, non_blocking=True).unbind(1)
+        frames = mask.sum(1)[:, None, None]
+        width = for_width % frames.clamp(1, self.length + 1)  # never a whole sequence
+        into_span = mask.cumsum(1)[:, None] - 1 - for_start % (frames - width + 1)
+        _blank(batch["data"], ((into_span >= 0) & (into_span < width)).any(1) & mask)
+        return batch
+
+
+def _blank(data: torch.Tensor, frames: torch.Tensor) -> None:
+    """Zero the frames of `data` [B,T,...] that `frames` [B,T] marks."""
+    if data.device.type == "cpu":
+        data.numpy()[frames.numpy()] = 0  # touches only those frames
+    else:
+        data.masked_fill_(frames.reshape(*frames.shape, *[1] * (data.ndim - 2)), 0)
+
+
+def _require(sample: stoker.Sample, step: str, *keys: str) -> None:
+    for key in keys:
+        if key not in sample:
+            origin = ", which the pad step adds" if key == "mask" else ""
+            raise stoker.ConfigError(f"{step} needs {key!r}{origin}. The sample has {', '.join(sample)}.")

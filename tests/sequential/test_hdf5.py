@@ -1,0 +1,161 @@
+import multiprocessing
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import h5py
+import numpy as np
+import psutil
+import pytest
+
+import stoker
+from stoker.datamodules import hdf5
+
+VALUES = np.random.default_rng(0).integers(100, size=(50, 2, 3))
+LAYOUTS = {"contiguous": {}, "chunked": {"chunks": (7, 1, 3)}, "gzip": {"compression": "gzip", "chunks": (4, 2, 2)}}
+
+
+def written(path, values=VALUES, file_options=None, **options):
+    with h5py.File(path, "w", **file_options or {}) as file:
+        file["odd"] = np.zeros(3, np.uint8)  # leaves the next field unaligned
+        file.create_dataset("x", data=values, **options)
+    return hdf5.File(path).field("x")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["<f4", ">f8", "<f2", ">u4", "i1", "?"])
+def test_every_layout_and_type_reads_as_numpy_would(tmp_path, layout, dtype):
+    values = VALUES.astype(dtype)
+    field = written(tmp_path / "a.h5", values, **LAYOUTS[layout])
+    assert (field.mapped, field.chunks) == (layout == "contiguous", LAYOUTS[layout].get("chunks"))
+    assert field.read().dtype.isnative
+    np.testing.assert_array_equal(field.read(5, 23), values[5:23])
+    np.testing.assert_array_equal(np.concatenate([block for _, block in field.blocks()]), values)
+    for rows in (np.array([[49, 0, 3], [3, 21, 20]]), np.array(7), np.arange(0)):
+        np.testing.assert_array_equal(field.gather(rows), values[rows])
+    strided = np.zeros((3, 2, 6))[..., ::2]
+    np.testing.assert_array_equal(field.gather([9, 1, 9], strided), values[[9, 1, 9]])
+    np.testing.assert_array_equal(field.read(1, 4, strided), values[1:4])
+
+
+def test_gathering_from_an_unaligned_field_does_not_copy_it(tmp_path):
+    field = written(tmp_path / "a.h5", np.ones((1000, 1000)))
+    tracemalloc.start()
+    field.gather([3, 1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000
+
+
+def test_a_user_block_does_not_shift_the_values(tmp_path):
+    field = written(tmp_path / "a.h5", file_options={"userblock_size": 512})
+    assert field.mapped
+    np.testing.assert_array_equal(field.read(), VALUES)
+
+
+def test_storage_that_was_never_written_reads_as_its_fill(tmp_path):
+    field = written(tmp_path / "a.h5", None, {"userblock_size": 512}, shape=(4, 2), dtype="f4", fillvalue=7)
+    assert field.gather([3, 0]).tolist() == [[7, 7], [7, 7]]
+
+
+def test_linked_and_virtual_fields_read_their_sources_or_name_the_missing_one(tmp_path):
+    written(tmp_path / "part.h5")
+    layout = h5py.VirtualLayout(VALUES.shape, VALUES.dtype)
+    layout[:] = h5py.VirtualSource("part.h5", "x", VALUES.shape)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("group/virtual", layout)
+        file["linked"] = h5py.ExternalLink("part.h5", "x")
+        file["group/loop"] = h5py.SoftLink("/group")
+    file = hdf5.File(tmp_path / "a.h5")
+    assert file.names == ("group/virtual", "linked")
+    for name in file.names:
+        np.testing.assert_array_equal(file.field(name).read(), VALUES)
+    (tmp_path / "part.h5").unlink()
+    for name in file.names:
+        with pytest.raises(stoker.DataError, match=f"field '{name}'"):
+            file.field(name)
+
+
+def _send_rows(field, pipe):
+    pipe.send(field.read())
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "gzip"])
+def test_an_open_field_serves_threads_forks_and_pickles(tmp_path, layout):
+    field = written(tmp_path / "a.h5", **LAYOUTS[layout])
+    size = len(pickle.dumps(field))
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(field.gather, range(50))), VALUES)
+    assert len(pickle.dumps(field)) == size
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(field)).read(), VALUES)
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=_send_rows, args=(field, theirs))
+    child.start()
+    assert ours.poll(60)
+    np.testing.assert_array_equal(ours.recv(), VALUES)
+    child.join()
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "gzip"])
+def test_fields_share_one_descriptor_and_release_it(tmp_path, layout):
+    def descriptors():
+        return sum(file.path == str(tmp_path / "a.h5") for file in psutil.Process().open_files())
+
+    written(tmp_path / "a.h5", **LAYOUTS[layout])
+    fields = [hdf5.File(tmp_path / "a.h5").field("x") for _ in range(10)]
+    assert all(field.read().any() for field in fields)
+    assert descriptors() == 1
+    fields.clear()
+    assert descriptors() == 0
+
+
+def test_a_file_that_is_locked_or_already_open_is_read(tmp_path):
+    fcntl = pytest.importorskip("fcntl")
+    written(tmp_path / "a.h5", **LAYOUTS["gzip"])
+    with h5py.File(tmp_path / "a.h5"):
+        np.testing.assert_array_equal(hdf5.File(tmp_path / "a.h5").field("x").read(), VALUES)
+    with (tmp_path / "a.h5").open("rb") as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        np.testing.assert_array_equal(hdf5.File(tmp_path / "a.h5").field("x").read(), VALUES)
+
+
+@pytest.mark.parametrize(("kept", "message"), [(0, "empty or in another format"), (-100, "truncated")])
+def test_a_cut_file_is_named(tmp_path, kept, message):
+    path = written(tmp_path / "a.h5").path
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(stoker.DataError, match=rf"a\.h5: .*{message}"):
+        hdf5.File(path)
+
+
+def test_a_file_that_is_replaced_after_indexing_is_refused(tmp_path):
+    field = written(tmp_path / "a.h5")
+    written(tmp_path / "a.h5", VALUES[:9])
+    with pytest.raises(stoker.DataError, match="changed while it was in use"):
+        field.read()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shape": (1 << 40, 1), "dtype": "f4", "chunks": (8, 1)}, "the limits are"),
+        ({"shape": (2, 1 << 40), "dtype": "f4", "chunks": (1, 8)}, "the limits are"),
+        ({"shape": (1 << 30, 4), "dtype": "f4"}, "cannot fit"),
+        ({"values": [b"a", b"b"]}, "holds text"),
+        ({"values": np.ones(3, complex)}, "holds complex128"),
+        ({"values": 3}, "is a single value"),
+    ],
+)
+def test_an_unusable_field_is_refused_on_opening(tmp_path, options, message):
+    with pytest.raises(stoker.DataError, match=rf"a\.h5: field 'x' .*{message}"):
+        written(tmp_path / "a.h5", **{"values": None, **options})
+
+
+def test_missing_fields_and_rows_are_named(tmp_path):
+    field = written(tmp_path / "a.h5")
+    with pytest.raises(stoker.DataError, match=r"has no field 'y'\. Its fields are: odd, x"):
+        hdf5.File(field.path).field("y")
+    for row in (-1, 50):
+        with pytest.raises(stoker.DataError, match=f"field 'x' has 50 rows, so it has no row {row}"):
+            field.gather([0, row])
+    with pytest.raises(stoker.DataError, match="no rows 40 up to 51"):
+        field.read(40, 51)
