@@ -4,6 +4,7 @@ So DDP works under every launcher, a job that crashes hides no other, and this p
 """
 
 import copy
+import logging
 import random
 import signal
 import sys
@@ -19,7 +20,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig, OmegaConf, flag_override
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from stoker import config, run_folder, sweep_summary
@@ -60,6 +61,7 @@ def run(overrides: Sequence[str], config_dir: str | None, config_name: str | Non
             raise
         raise StokerError(f"The launcher lost a job: {error}\n{_again(folder)}") from error
     finally:
+        logging.getLogger().handlers.clear()  # Hydra's, which would print an error a second time
         rows = sweep_summary.report(folder)
     callbacks.on_multirun_end(config=master, config_name=master.hydra.job.config_name)
     if unfinished := sum(row.status != "done" for row in rows):
@@ -71,16 +73,20 @@ def shared_overrides(overrides: Sequence[str], config_dir: str | None, config_na
     fixed = [override for override in overrides if not parse(override).is_sweep_override()]
     if swept := [override for override in overrides if override not in fixed and _is_for_hydra(override)]:
         raise ConfigError(f"{swept[0]}: the keys under hydra hold for a whole sweep, and cannot be swept.")
-    try:
-        config.compose(fixed, config_dir, config_name)
-    except ConfigError:
-        # With the data set or a plugin swept, their keys and choices exist only in the jobs.
-        return [
-            override
-            for override in fixed
-            if _is_for_hydra(override) or key_of(override) in ("launcher", "experiment", "plugins")
-        ]
-    return fixed
+
+    def composes(chosen: Sequence[str]) -> bool:
+        with suppress(ConfigError):
+            return bool(config.compose(chosen, config_dir, config_name))
+        return False
+
+    if composes(fixed):
+        return fixed
+    # With a group or the plugins swept, some keys and choices exist only in the jobs.
+    kept = [override for override in fixed if key_of(override) in ("plugins", "resume", "launcher")]
+    for override in sorted(fixed, key=lambda override: "." in key_of(override)):
+        if override not in kept and (_is_for_hydra(override) or composes([*kept, override])):
+            kept.append(override)
+    return kept
 
 
 def _check_some_job_composes(
@@ -126,11 +132,11 @@ class _JobConfigs(ConfigLoaderImpl):
             name = self._folder.claim(overrides, None, None)
         else:
             name = self._folder.claim(overrides, job, _chosen_name(job))
-        with flag_override(job.hydra, "readonly", False):
-            job.hydra.sweep.dir, job.hydra.sweep.subdir = str(self._folder.path), name
-            job.hydra.overrides.task = overrides
-            # The job's process writes its own config and log.
-            job.hydra.output_subdir, job.hydra.job_logging, job.hydra.job.chdir = None, {"root": None}, False
+        OmegaConf.set_readonly(job.hydra, False)
+        job.hydra.sweep.dir, job.hydra.sweep.subdir = str(self._folder.path), name
+        job.hydra.overrides.task = overrides
+        # The job's process writes its own config and log.
+        job.hydra.output_subdir, job.hydra.job_logging, job.hydra.job.chdir = None, {"root": None}, False
         return job
 
 

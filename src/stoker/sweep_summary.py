@@ -35,7 +35,7 @@ def report(folder: SweepFolder) -> list[Row]:
     metrics = _columns([row.metrics for row in rows])
     header = ["job", *varied, "status", *metrics]
     cells = [[row.job.name, *map(row.settings.get, varied), row.status, *map(row.metrics.get, metrics)] for row in rows]
-    _show(header, cells)
+    _show(header, cells, least=len(varied) + 3)
     for row in rows:
         if row.error:
             print(f"Job {row.job.name} failed: {row.error}\n  Its output is in {row.job.folder / OUTPUT}")
@@ -64,14 +64,25 @@ def _columns(rows: Sequence[Mapping[str, object]]) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row))
 
 
-def _show(header: Sequence[str], cells: Sequence[Sequence[object]]) -> None:
+def _show(header: Sequence[str], cells: Sequence[Sequence[object]], least: int) -> None:
+    """On a terminal, with as many of the metrics as fit."""
+    unlimited = Console(width=_UNLIMITED)
+    console = Console() if unlimited.is_terminal else unlimited
+    count = len(header)
+    while count > least and unlimited.measure(_table(header[:count], cells)).maximum > console.width:
+        count -= 1
+    console.print(_table(header[:count], cells))
+    if count < len(header):
+        print(f"{len(header) - count} more metrics are in {SUMMARY}.")
+
+
+def _table(header: Sequence[str], cells: Sequence[Sequence[object]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD)
     for name in header:
         table.add_column(Text(name), overflow="fold")
     for line in cells:
-        table.add_row(*map(_text, line))
-    console = Console()
-    (console if console.is_terminal else Console(width=_UNLIMITED)).print(table)
+        table.add_row(*map(_text, line[: len(header)]))
+    return table
 
 
 def _text(cell: object) -> Text:

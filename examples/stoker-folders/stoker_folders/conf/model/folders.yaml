@@ -1,0 +1,3 @@
+_target_: stoker_folders.Classifier
+width: 16
+optimizer: {_target_: torch.optim.Adam, lr: 0.01}

@@ -1,0 +1,4 @@
+name: square
+_target_: probes.Square
+x: 0
+note: ""

@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+import stoker
+from tests import toy
+
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from stoker.cli import main; main()"
+
+
+def shown(folder, *arguments):
+    command = [sys.executable, "-c", WITHOUT_TORCH, *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_help_and_cfg_need_no_torch_and_leave_no_folder(tmp_path):
+    helped = shown(tmp_path, "--help")
+    assert helped.returncode == 0 and "ucf101" in helped.stdout and len(helped.stdout.splitlines()) < 45
+    printed = shown(tmp_path, "~dataset.transforms.train.hflip", "--cfg", "job", "dataset=ucf101", "+note=é")
+    settings = yaml.safe_load(printed.stdout)
+    assert settings["note"] == "é" and "hflip" not in settings["dataset"]["transforms"]["train"]
+    assert "Choose a data set" in shown(tmp_path, "task=bench").stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_hydra_s_flags_work(cli):
+    clip = "dataset.transforms.eval.clip.length"
+    assert cli("dataset=ucf101", "-c", "job", "-p", clip, "--resolve").output == "32\n"
+    assert "n_jobs: 2" in cli("-m", "seed=0,1", "launcher=joblib", "--cfg", "hydra").output
+    assert "model/ucf101" in cli("dataset=ucf101", "--info", "defaults").output
+    assert stoker.__version__ in cli("--version").output
+    assert "Did you mean loader" in cli.error("--cfg", "job", "--package", "loder")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--frobnicate"], "unrecognized arguments"),
+        (["--config-dir", "nowhere"], "there is no folder"),
+        (["--config-name", "nothing"], "nothing"),
+        ([*toy.ARGUMENTS, "dataset.sise=3"], "Did you mean size"),
+        ([*toy.ARGUMENTS, "+trainer.max_epoch=3"], "Did you mean max_epochs"),
+        ([*toy.ARGUMENTS, "+task.every=3"], "task.every: Train has no such argument"),
+        ([*toy.ARGUMENTS, "model._target_=tests.toy.Nothing"], "cannot import tests.toy.Nothing"),
+    ],
+)
+def test_a_mistake_ends_in_one_message(cli, arguments, message):
+    assert message in cli.error(*arguments)
+
+
+def test_a_run_with_awkward_paths_can_be_tested_from_another_folder(cli, tmp_path):
+    home = {"HOME": str(tmp_path)}
+    (tmp_path / "2007").mkdir()
+    cli(*toy.ARGUMENTS, "+dataset.root=2007", "cache.dir=~/cache", "hydra.run.dir=~/é a,b=c", environment=home)
+    saved = yaml.safe_load((tmp_path / "é a,b=c/config.yaml").read_text())
+    assert (saved["dataset"]["root"], saved["cache"]["dir"]) == (str(tmp_path / "2007"), str(tmp_path / "cache"))
+    cli.cwd = tmp_path / "2007"
+    assert cli("task=test", "resume=~/é a,b=c", environment=home).result["samples"] == {"test": 11}
+    assert json.loads((tmp_path / "é a,b=c/result.json").read_text())["task"] == "train"

@@ -1,0 +1,105 @@
+"""Plugins as users add them. The command line searches its own folder too, so a package there counts as installed."""
+
+import textwrap
+
+from tests import toy
+
+STEP = '''
+import stoker
+
+@stoker.register("{name}")
+class Step(stoker.Transform):
+    """Add an amount."""
+
+    def __init__(self, amount: float = 1):
+        self.amount = amount
+
+    def __call__(self, sample, rng):
+        sample["x"] = sample["x"] + self.amount
+        return sample
+'''
+QUICK = (*toy.ARGUMENTS, "trainer.max_epochs=1")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text))
+
+
+def install(folder, module, code):
+    write(folder / module / "__init__.py", code)
+    metadata = folder / f"{module}_kit-1.0.dist-info"
+    write(metadata / "METADATA", f"Metadata-Version: 2.1\nName: {module}-kit\nVersion: 1.0\n")
+    write(metadata / "entry_points.txt", f"[stoker.plugins]\n{module} = {module}\n")
+
+
+def test_a_broken_plugin_is_reported_and_stops_only_the_runs_that_use_it(cli, tmp_path):
+    install(tmp_path, "broken", STEP.format(name="toy_noise") + "import a_missing_library\n")
+    write(tmp_path / "broken/conf/dataset/theirs.yaml", "name: theirs\n_target_: broken.Data\n")
+    reports = [
+        cli(*QUICK).output,  # with a step whose name the plugin took before it failed
+        cli.error(*QUICK, "+dataset.transforms.train.their_step={}"),
+        cli.error("dataset=theirs"),
+    ]
+    for report in reports:
+        assert "broken-kit" in report and "No module named 'a_missing_library'" in report
+        assert "__init__.py, line 14" in report
+
+
+def test_a_name_clash_names_both_owners_and_stops_only_the_runs_that_use_the_name(cli, tmp_path):
+    for module in ("first", "second"):
+        install(tmp_path, module, STEP.format(name="shift"))
+        write(tmp_path / module / "conf/dataset/same.yaml", "name: same\n")
+    for report in (cli.error(*QUICK, "+dataset.transforms.train.shift={}"), cli.error("dataset=same")):
+        assert "first-kit" in report and "second-kit" in report
+    cli(*QUICK, "+dataset.transforms.train.shift={_target_:second.Step}")
+
+
+def test_a_file_works_in_spawned_workers_and_when_its_run_is_resumed_elsewhere(cli, tmp_path):
+    write(tmp_path / "my steps/neighbour.py", "NAME = 'shift'\n")
+    write(tmp_path / "my steps/é.v2.py", "import neighbour\n" + STEP.replace('"{name}"', "neighbour.NAME"))
+    write(tmp_path / "my steps/conf/task/on_val.yaml", "defaults: [test, _self_]\nsplit: val\n")
+    shifted = (*QUICK, "plugins=[tests.toy,my steps/é.v2.py]", "+dataset.transforms.train.shift={amount:5}")
+    spawned = cli(
+        *shifted,
+        "loader.mode=processes",
+        "loader.start_method=spawn",
+        "loader.num_workers=1",
+        "trainer.limit_val_batches=0",
+    )
+    in_threads, unshifted = cli(*shifted).metrics, cli(*QUICK).metrics
+    (tmp_path / "elsewhere").mkdir()
+    cli.cwd = tmp_path / "elsewhere"
+    tested = cli(f"resume={spawned.folder}", "task=on_val", "loader.num_workers=0", "trainer.limit_val_batches=null")
+    assert tested.metrics["val/loss"] == in_threads["val/loss"] != unshifted["val/loss"]
+
+
+def test_a_wrong_file_names_its_cause(cli, tmp_path):
+    write(tmp_path / "typo.py", "import stoker\nstoker.regster\n")
+    write(tmp_path / "random.py", "")
+    assert "has no attribute 'regster'" in cli.error(*QUICK, "plugins=[typo.py]")
+    assert "Rename the file" in cli.error(*QUICK, "plugins=[random.py]")
+    assert "there is no file" in cli.error(*QUICK, "plugins=[missing.py]")
+    assert "there is no module" in cli.error(*QUICK, "plugins=[missing]")
+
+
+def test_a_users_own_conf_folder_neither_replaces_stokers_nor_is_passed_over_in_silence(cli, tmp_path):
+    write(tmp_path / "conf/config.yaml", "theirs: true\n")
+    write(tmp_path / "conf/trainer/default.yaml", "max_epochs: 99\n")
+    write(tmp_path / "conf/dataset/ucf101.yaml", "name: theirs\n")
+    shown = cli("--config-dir=conf", "--cfg", "job").output
+    assert "trainer=default is defined by both stoker" in shown and "99" not in shown.partition("is used.")[2]
+    assert "--config-dir conf" in cli.error("--config-dir=conf", "dataset=ucf101")
+
+
+def test_list_shows_arguments_summaries_and_origins_and_leaves_no_folder(cli, tmp_path):
+    install(tmp_path, "extra", STEP.format(name="shift"))
+    install(tmp_path, "broken", "raise SystemExit('no licence')")
+    write(tmp_path / "broken/conf/model/theirs.yaml", "_target_: extra.Missing\n")
+    listed = cli("task=list")
+    text = " ".join(listed.output.split())
+    assert "shift (sample step, from extra-kit) Add an amount. amount=1" in text
+    assert "ucf101 (from stoker) Action recognition" in text and "fold=1 (or 2, 3)" in text
+    assert "r2plus1d (from stoker)" in text and "theirs (from broken-kit) Unusable" in text
+    assert "SystemExit: no licence" in text
+    assert not listed.folder.exists()
