@@ -15,7 +15,7 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
 from stoker import cache as caching
-from stoker import config, ranks, resume
+from stoker import cache_usage, config, ranks, resume
 from stoker.delivery import Delivery
 from stoker.errors import ConfigError
 from stoker.fetch import Fetcher, Job
@@ -99,6 +99,7 @@ class DataModule(pl.LightningDataModule, ABC):
         """How long a trainer has waited for training batches."""
         self.predict_split = "test"
         self._root = root
+        self._announced: set[str] = set()
         self._transforms = dict(transforms or {})
         self._sources: dict[str, Source] = {}
         self._pipelines: dict[str, Pipeline] = {}
@@ -256,6 +257,9 @@ class DataModule(pl.LightningDataModule, ABC):
         for sent in self.workers(split).map(jobs, delivery.send):
             if sent.fetched.skipped:
                 self.skips.add(split, len(self.source(split)), sent.fetched.skipped)
+            if self.cache.keeps_media and split not in self._announced and sent.fetched.job.indices:
+                self._announced.add(split)
+                cache_usage.announce(self.cache, self.fetcher(split), sent.fetched.job)
             yield delivery.receive(sent)
 
     def sampler(self, split: str) -> TrainSampler | EvalSampler:

@@ -52,6 +52,11 @@ class Raster(Spatial):
             return self._array().dtype
         return np.dtype(np.uint8)
 
+    @property
+    def file(self) -> MediaFile | None:
+        """Where the pixels will come from, while they are unread."""
+        return None if isinstance(self._pixels, torch.Tensor | np.ndarray) else self._pixels
+
     def holding(self, tensor: torch.Tensor) -> Self:
         return self._with(tensor)
 

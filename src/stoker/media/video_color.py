@@ -1,6 +1,8 @@
-"""From decoded frames to RGB planes: resize Y, U and V apart, then convert only the pixels that are kept."""
+"""From decoded frames to RGB planes: resize Y, U and V apart, then convert the smaller picture."""
 
 import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import av
@@ -8,42 +10,57 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker import buffers
 from stoker.media.render import Resampler
 from stoker.media.video_index import plane_bytes
 from stoker.media.window import Size, Window
 
 _PLANAR_YUV = {f"yuv{full}{sampling}p" for full in ("", "j") for sampling in (420, 422, 444)}
+_PIXELS_AT_ONCE = 180_000  # so that the intermediate arrays stay in the CPU's cache
 _FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
 # The weights of red and blue in luma, by FFmpeg's AVColorSpace. Untagged video is BT.601, as in FFmpeg.
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
 _BT601 = (0.299, 0.114)
 
 
-class RgbConverter:
-    """Writes frames into uint8 [3,H,W] of `size`, after `quarter_turns` anticlockwise."""
+def write_rgb(frames: Iterable[av.VideoFrame], quarter_turns: int, out: NDArray[np.uint8]) -> None:
+    """Fill `out` [T,3,H,W] with the frames, turned anticlockwise and resized.
 
-    def __init__(self, size: Size, quarter_turns: int) -> None:
-        self._turns = quarter_turns
-        self._size = (size[1], size[0]) if quarter_turns % 2 else size
-        self._resized = list(np.empty((3, *self._size), np.uint8))
-        self._packed = np.empty((*self._size, 3), np.uint8)
-        self._rgb = np.empty_like(self._packed)
+    Colours are converted a few frames at a time, which takes the GIL less often.
+    """
+    height, width = stored = (out.shape[3], out.shape[2]) if quarter_turns % 2 else (out.shape[2], out.shape[3])
+    targets = iter(out)
+    count = max(_PIXELS_AT_ONCE // (height * width), 1)
+    planes = buffers.empty((3, count, height, width), np.uint8)
+    packed, rgb = buffers.empty((2, count * height, width, 3), np.uint8)
+    for colours, alike in itertools.groupby(frames, _colours):
+        while True:
+            filled = 0
+            for filled, frame in enumerate(itertools.islice(alike, count), 1):
+                for channel, plane in enumerate(_planes(frame, colours is not None)):
+                    _resampler(plane.shape, stored)(plane, planes[channel, filled - 1])
+            if not filled:
+                break
+            rows = filled * height
+            pixels = cv2.merge(list(planes[:, :filled].reshape(3, rows, width)), packed[:rows])
+            if colours:
+                pixels = cv2.transform(pixels, _yuv_to_rgb(*colours), rgb[:rows])
+            for picture, target in zip(pixels.reshape(filled, height, width, 3), targets, strict=False):
+                cv2.split(np.rot90(picture, quarter_turns) if quarter_turns else picture, list(target))
 
-    def __call__(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
-        is_yuv = frame.format.name in _PLANAR_YUV
-        if is_yuv:
-            planes: list[NDArray[Any]] = [plane_bytes(plane) for plane in frame.planes]
-        else:
-            planes = list(cv2.split(frame.reformat(format="rgb24", threads=1).to_ndarray()))
-        for plane, resized in zip(planes, self._resized, strict=True):
-            _resampler(plane.shape, self._size)(plane, resized)
-        pixels = cv2.merge(self._resized, self._packed)
-        if is_yuv:
-            is_full = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
-            pixels = cv2.transform(pixels, _yuv_to_rgb(frame.colorspace, is_full), self._rgb)
-        if self._turns:
-            pixels = np.ascontiguousarray(np.rot90(pixels, self._turns))
-        cv2.split(pixels, list(out))
+
+def _colours(frame: av.VideoFrame) -> tuple[int, bool] | None:
+    """The colour space and whether it has the full range, or None for a format that FFmpeg must convert."""
+    name = frame.format.name
+    if name not in _PLANAR_YUV:
+        return None
+    return frame.colorspace, frame.color_range == _FULL_RANGE or name.startswith("yuvj")
+
+
+def _planes(frame: av.VideoFrame, is_yuv: bool) -> Sequence[NDArray[Any]]:
+    if is_yuv:
+        return [plane_bytes(plane) for plane in frame.planes]
+    return cv2.split(frame.reformat(format="rgb24", threads=1).to_ndarray())
 
 
 @functools.lru_cache(maxsize=64)

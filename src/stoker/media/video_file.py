@@ -1,6 +1,7 @@
 """Chosen frames of a video file, from the cache or from the decoder."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 from stoker import activity, buffers
 from stoker.cache import Cache, file_identity
 from stoker.media import store, video_index
-from stoker.media.video_color import RgbConverter
+from stoker.media.video_color import write_rgb
 from stoker.media.video_decode import decode
 from stoker.media.window import Size
+
+_FRAMES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class VideoFile:
     @property
     def shape(self) -> tuple[int, ...]:
         return (*self.frames.shape[:-1], 3, self.frames.shape[-1], *self.size)
+
+    @property
+    def cached_bytes(self) -> int:
+        return len(self.index.frames) * 3 * self.size[0] * self.size[1]
 
     def select(self, frames: NDArray[np.int64]) -> Self:
         return dataclasses.replace(self, frames=self.frames[frames])
@@ -66,15 +73,14 @@ class VideoFile:
 
     def _decoded(self, numbers: Sequence[int]) -> NDArray[np.uint8]:
         frames = buffers.empty((len(numbers), 3, *self.size), np.uint8)
-        convert = RgbConverter(self.size, self.index.quarter_turns)
-        for frame, out in zip(decode(self.identity[0], self.index, numbers), frames, strict=True):
-            convert(frame, out)
+        write_rgb(decode(self.identity[0], self.index, numbers), self.index.quarter_turns, frames)
         return frames
 
     def _every_frame(self) -> Iterator[NDArray[np.uint8]]:
-        out = np.empty((3, *self.size), np.uint8)
-        convert = RgbConverter(self.size, self.index.quarter_turns)
-        for frame in decode(self.identity[0], self.index, range(len(self.index.frames))):
-            convert(frame, out)
+        count = len(self.index.frames)
+        decoded = decode(self.identity[0], self.index, range(count))
+        for start in range(0, count, _FRAMES_AT_ONCE):
+            frames = buffers.empty((min(_FRAMES_AT_ONCE, count - start), 3, *self.size), np.uint8)
+            write_rgb(itertools.islice(decoded, len(frames)), self.index.quarter_turns, frames)
             activity.begin("decode", activity.current().index)  # a long video is progress, not a hang
-            yield out
+            yield from frames
