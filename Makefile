@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench gpu
 
 install: .venv/installed
 
@@ -23,3 +23,8 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu: install
+	$(BIN)/python -m pytest tests/runs/test_cuda.py
+	$(BIN)/python -m benchmarks.waiting --device cuda $(ARGS)
+	$(BIN)/python -m benchmarks.scaling --device cuda $(ARGS)

@@ -30,11 +30,9 @@ def compare(base: Entry, rounds: int) -> list[dict[str, Any]]:
     entries = [dataclasses.replace(base, side=side, workers=count) for side in workload.peers for count in counts]
     peer = _fastest(entries, workload)
     peers = [Contender(peer, workload), Contender(peer, workload, huge_pages=True)]
-    cache = base.scratch / "cache"
-    variants = {base.dataset: ()} | ({"ucf101, cached": ("dataset.cache=true",)} if base.dataset == "ucf101" else {})
-    rows = []
-    for name, overrides in variants.items():
-        own = dataclasses.replace(base, side=STOKER, overrides=(f"cache.dir={cache}", *overrides))
+    cache, rows = base.cache, []
+    for name, overrides in base.variants().items():
+        own = dataclasses.replace(base, side=STOKER, overrides=overrides)
         best = _fastest([dataclasses.replace(own, workers=count) for count in counts], workload)
         shutil.rmtree(cache, ignore_errors=True)  # so that the first epoch builds its indexes
         sides = [Contender(best, workload), *peers]
@@ -43,7 +41,7 @@ def compare(base: Entry, rounds: int) -> list[dict[str, Any]]:
         for _ in range(rounds):
             for side in sides:
                 side.round()
-        floor = _floor(workload.floor if not overrides else None, best, workload)
+        floor = _floor(workload.floor if name == base.dataset else None, best, workload)
         rows.append(_row(name, workload, sides) | {"floor_per_core": floor, "cache_mb": _megabytes(cache / "media")})
         sides[0].close()
     for side in peers:

@@ -36,6 +36,16 @@ class Entry:
         workload: Workload = module.prepare(self.scratch / self.dataset, self.data)
         return workload
 
+    @property
+    def cache(self) -> Path:
+        return self.scratch / "cache"
+
+    def variants(self) -> dict[str, tuple[str, ...]]:
+        """Stoker's overrides for each row of figures. Video is measured with and without the decoded cache."""
+        place = f"cache.dir={self.cache}"
+        cached = {"ucf101, cached": (place, "dataset.cache=true")} if self.dataset == "ucf101" else {}
+        return {self.dataset: (place,), **cached}
+
 
 def context(huge_pages: bool) -> Any:
     """Where contenders start. torch reads `THP_MEM_ALLOC_ENABLE` once, so that needs a fresh interpreter."""
@@ -58,6 +68,7 @@ class Contender:
         self._process = starter.Process(target=_serve, args=(theirs, entry, workload))
         self._process.start()
         theirs.close()
+        self.pid: int = self._process.pid
         self.first_batch_s, self.first_epoch_s, self.first_epoch_rate = self._link.recv()
         self.rates: list[float] = []
 
@@ -67,7 +78,7 @@ class Contender:
         return self.rates[-1]
 
     def memory_mb(self) -> float:
-        own = psutil.Process(self._process.pid)
+        own = psutil.Process(self.pid)
         return sum(process.memory_full_info().pss for process in (own, *own.children(recursive=True))) / 1e6
 
     def close(self) -> None:

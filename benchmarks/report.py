@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 Rows = Sequence[dict[str, Any]]
 
 
-def _table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *lines])
 
 
@@ -51,7 +51,7 @@ def markdown(rows: Rows) -> str:
         "Floor, one core",
     ]
     start_header = ["Stoker / peer", "Files", "First batch, s", "First epoch, samples/s", "PSS, MB", "Decoded cache"]
-    return f"{_table(speed_header, speed)}\n\n{_table(start_header, start)}\n"
+    return f"{table(speed_header, speed)}\n\n{table(start_header, start)}\n"
 
 
 def chart(rows: Rows, path: Path) -> None:

@@ -19,7 +19,7 @@ from stoker.media import video_decode, video_index
 
 log = logging.getLogger(__name__)
 
-CLIPS, FRAMES, HEIGHT, WIDTH, CROP = 352, 32, 128, 171, 112
+CLIPS, FRAMES, HEIGHT, WIDTH, CROP = 176, 32, 128, 171, 112
 MEAN, STD = [110.2, 100.64, 96.0], [58.15, 56.47, 55.33]
 
 
