@@ -299,6 +299,7 @@ class DataModule(pl.LightningDataModule, ABC):
         """Change `loader.*` settings, such as `num_workers`. The workers start afresh."""
         self.close()
         self.settings = call(LoaderSettings, {**dataclasses.asdict(self.settings), **loader}, "loader")
+        self.skips.max_bad_fraction = self.settings.max_bad_fraction
 
     def close(self) -> None:
         """Stop the workers. They start again when a batch is asked for."""

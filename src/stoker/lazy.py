@@ -1,6 +1,6 @@
 """Values that know their shape before they are read, and are read straight into their place in a batch."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from stoker import buffers
 from stoker.media.window import Size, Window
 
 
-class Lazy(ABC):
+class Lazy:  # not an ABC, whose `isinstance` is several times slower and would run for every value
     """An array that has not been read yet."""
 
     @property

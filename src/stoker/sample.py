@@ -4,7 +4,7 @@
 undecoded, for steps that can do their work without reading it.
 """
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping, MutableMapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -49,6 +49,9 @@ class Sample(MutableMapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
+
+    def keys(self) -> KeysView[str]:
+        return self._values.keys()
 
     def __len__(self) -> int:
         return len(self._values)
@@ -120,7 +123,7 @@ class Sample(MutableMapping[str, Any]):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain dicts, lists and tensors."""
-        return {key: [part.to_dict() for part in value] if _is_nested(value) else value for key, value in self.items()}
+        return {key: _plain(_loaded(value)) for key, value in self._values.items()}
 
 
 class Column:
@@ -145,19 +148,23 @@ class Column:
 
         The first axis can be given a `length`, and can be padded on the `left`.
         """
-        shapes = [row.shape for row in self.rows]
+        first, shapes = self.rows[0], [row.shape for row in self.rows]
         shape = [max(extents) for extents in zip(*shapes, strict=True)]
         if length is not None:
             shape[0] = length
-        out = buffers.empty((len(shapes), *shape), np.result_type(*{row.dtype for row in self.rows}))
+        dtypes = {row.dtype for row in self.rows}
+        out = buffers.empty((len(shapes), *shape), np.result_type(*dtypes))
+        now = activity.current()
+        outer = now.step, now.index
         for slot, row, extents, index in zip(out, self.rows, shapes, self.indices, strict=True):
-            with activity.within("collate", index):
-                place = _pad_around(slot, extents, fill, left)
-                if isinstance(row, Lazy):
-                    row.write(place)
-                else:
-                    place[...] = row
-        first, stacked = self.rows[0], torch.from_numpy(out)
+            place = slot if extents == slot.shape else _pad_around(slot, extents, fill, left)
+            if isinstance(row, Lazy):
+                now.begin("collate" if isinstance(row, Spatial) else "read", index)
+                row.write(place)
+            else:
+                place[...] = row
+        now.begin(*outer)
+        stacked = torch.from_numpy(out)
         return first.holding(stacked) if isinstance(first, Spatial) else stacked
 
 
@@ -178,13 +185,22 @@ def _is_nested(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], Sample)
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, Spatial):
+        return value.tensor
+    return [part.to_dict() for part in value] if _is_nested(value) else value
+
+
 def _loaded(value: Any) -> Any:
+    if type(value) is torch.Tensor:
+        return value
     if isinstance(value, Column):
         return value.stack()
     if isinstance(value, Spatial):
         return value if value.tensor is not None else value.holding(value.read())
     if isinstance(value, Lazy):
-        return value.read()
+        with activity.within("read"):
+            return value.read()
     if isinstance(value, np.ndarray):
         return torch.from_numpy(np.array(value, value.dtype.newbyteorder("="), order="C"))
     return value

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 class SkipLog:
     def __init__(self, max_bad_fraction: float) -> None:
-        self._max_bad_fraction = max_bad_fraction
+        self.max_bad_fraction = max_bad_fraction
         self._warned: set[str] = set()
         self._sizes: dict[str, int] = {}
         self.by_split: dict[str, dict[int, Skip]] = {}
@@ -26,11 +26,11 @@ class SkipLog:
             if warn and skip.file not in self._warned:
                 log.warning("Skipping %s: %s", skip.file, skip.reason)
             self._warned.add(skip.file)
-        if len(bad) > self._max_bad_fraction * size:
+        if len(bad) > self.max_bad_fraction * size:
             first = "".join(f"\n  {skip.file}: {skip.reason}" for skip in list(bad.values())[:3])
             raise StokerError(
                 f"{len(bad)} of the {size} samples of the {split} split are bad, which is more than "
-                f"loader.max_bad_fraction={self._max_bad_fraction:g}. task=check lists them all. The first:{first}"
+                f"loader.max_bad_fraction={self.max_bad_fraction:g}. task=check lists them all. The first:{first}"
             )
 
     def share(self) -> None:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _SAMPLES_IN_JOB = 8
 _SHOWN = 5
+_FAULTS_SHOWN = 30
 
 
 @dataclass
@@ -54,15 +55,15 @@ class Check:
             "or set uses_global_rng = True."
             for name in steps
         ]
-        for fault in faults:
-            log.info("Fault: %s", fault)
+        for number, fault in enumerate(faults):
+            log.info("Fault: %s", fault, extra={"file_only": number >= _FAULTS_SHOWN})
         run.result |= {
             "samples": {split: len(findings) for split, findings in found.items()},
             "skipped": [{"file": file, "reason": reason} for file, reason in sorted(bad)],
             "check": {"splits": summaries, "leaks": leaks, "unrepeatable_steps": steps},
         }
         if faults:
-            run.fault = f"The check found {len(faults)} fault(s), listed above and in {run.folder / 'result.json'}."
+            run.fault = f"The check found {len(faults)} fault(s), all listed in {run.folder / 'run.log'}."
         else:
             log.info("The check found no fault.")
         return {"bad_files": len({file for file, _ in bad}), "leaks": len(leaks), "unrepeatable_steps": len(steps)}
