@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 import stoker
 
 from .. import hdf5
+from ..hdf5_advice import advise
 from .layout import FieldNames, find_field, find_runs
+from .preview import Panel, draw_sequence
 
 MAX_SEQUENCE_BYTES = 1 << 32
 _FLOAT32 = np.dtype(np.float32)
@@ -98,7 +100,8 @@ class Sequences(stoker.Source):
     def read_labels(self, start: int, stop: int) -> NDArray[Any]:
         """[frames, L], unchecked."""
         out = np.empty((stop - start, *self.labels.shape[1:]), self._label_type)
-        return self.labels.read(start, stop, out).reshape(-1, self.label_size)
+        self.labels.read(start, stop, out)
+        return out.reshape(-1, self.label_size)
 
     def usable(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
         """Which labels are finite and, for classes, whole."""
@@ -133,3 +136,9 @@ class Sequences(stoker.Source):
 
     def fingerprint(self) -> object:
         return self.bounds.tobytes(), self.labels.digest(), self.data.fingerprint()
+
+    def preview(self, sample: stoker.Sample, info: stoker.Info, panel: Panel) -> None:
+        draw_sequence(sample, info, panel)
+
+    def advice(self) -> list[str]:
+        return [line for field in (self.data, self.labels) for line in advise(field, len(self.data) / len(self))]

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 import stoker
 
+from ..hdf5_advice import advise
 from .answers import AnswerTable
 from .dense import Dense
 from .features import Features
 from .fields import Integers, SplitFields
+from .preview import Panel, draw_dialog
 
 
 @dataclass(frozen=True)
@@ -97,3 +99,11 @@ class Dialogs(stoker.ColumnSource):
 
     def fingerprint(self) -> object:
         return [part.fingerprint() for part in self._parts]
+
+    def preview(self, sample: stoker.Sample, info: stoker.Info, panel: Panel) -> None:
+        draw_dialog(sample, info, panel)
+
+    def advice(self) -> list[str]:
+        fields = [part.fields.first for part in self._parts]
+        fields += [part.features.field for part in self._parts if part.features]
+        return [line for field in fields for line in advise(field, 1)]

@@ -1,14 +1,19 @@
 """Sources: one split of a data set, as numbered samples. They draw nothing and hold no state that changes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker import randomness
 from stoker.errors import ConfigError
+from stoker.info import Info
+from stoker.sample import Sample
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Source(ABC):
@@ -44,6 +49,17 @@ class Source(ABC):
     def fingerprint(self) -> object:
         """Strings, numbers and bytes that change with the data, but not when it is copied or moved."""
         return [self.name(index) for index in range(len(self))]
+
+    def preview(self, sample: Sample, info: Info, panel: Callable[[str, float, float], "Axes"]) -> None:  # noqa: B027
+        """Draw for `task=preview` what is not an image, a video, a mask or boxes.
+
+        `panel(title, width, height)` gives Matplotlib axes of that size in inches. `sample` is a copy of one row
+        after any step, so keys may be missing. Media that this adds to it are drawn with the rest.
+        """
+
+    def advice(self) -> Sequence[str]:
+        """For `task=bench`: what makes these files slow to read, each cause with its remedy."""
+        return ()
 
 
 class ColumnSource(Source):
@@ -84,6 +100,12 @@ class Subset(Source):
 
     def fingerprint(self) -> object:
         return self.whole.fingerprint(), self.indices.tobytes()
+
+    def preview(self, sample: Sample, info: Info, panel: Callable[[str, float, float], "Axes"]) -> None:
+        self.whole.preview(sample, info, panel)
+
+    def advice(self) -> Sequence[str]:
+        return self.whole.advice()
 
 
 class _ColumnSubset(Subset, ColumnSource):

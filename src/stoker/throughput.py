@@ -1,6 +1,7 @@
 """Timing a loader from the consumer's side."""
 
 import itertools
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -36,6 +37,17 @@ def measure(data: DataModule, split: str, device: torch.device, seconds: float) 
         "batch_ms_p99": float(np.percentile(waits, 99)) * 1e3,
         "memory_mb": memory_mb(),
     }
+
+
+def steady_rate(data: DataModule, split: str, device: torch.device, seconds: float, first_epoch: int) -> float:
+    """Samples a second once every worker is under way. They deliver in waves, so whole waves are timed."""
+    wave = max(data.workers(split).count, 1)
+    batches = _lazily(data, split, itertools.count(first_epoch), device)
+    _timed(itertools.islice(batches, 2 * wave), math.inf, device)
+    samples, began = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < seconds or not samples:
+        samples += sum(_timed(itertools.islice(batches, wave), math.inf, device)[0])
+    return samples / elapsed
 
 
 def _lazily(data: DataModule, split: str, epochs: Iterable[int], device: torch.device) -> Iterator[dict[str, Any]]:
