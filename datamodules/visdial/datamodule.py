@@ -18,8 +18,9 @@ from .dense import read_dense
 from .features import candidates, find_features, row_shape
 from .layout import ROLES, Layout, Name
 from .preprocessed import Preprocessed
-from .raw import RawFile, frequent_words
+from .raw import RawFile
 from .source import Dialogs, Part
+from .words import frequent_words
 
 log = logging.getLogger(__name__)
 

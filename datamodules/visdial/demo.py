@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .fields import OPTIONS, ROUNDS, Encoded, Integers, write_split
 from .layout import DENSE, DIALOGS, FEATURES, PARAMS
-from .raw import UNKNOWN
+from .words import UNKNOWN
 
 _TOPICS = {
     "what animal is it ?": ("a {}", "cat dog horse sheep bird cow bear zebra"),

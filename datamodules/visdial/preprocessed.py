@@ -15,7 +15,8 @@ from .. import hdf5
 from .documents import checked, listing, read_json, shown
 from .fields import Integers, SplitFields, shaped
 
-_IMAGE_ID = re.compile(r"(?<![0-9])([0-9]{1,18})(?:\.[A-Za-z][A-Za-z0-9]*)?\s*$")
+# An extension, then the id, in a name that is read backwards: searching forwards takes a second for v1.0 train.
+_BACKWARDS_ID = re.compile(r"\s*(?:[A-Za-z0-9]*[A-Za-z]\.)?([0-9]{1,18})(?![0-9])")
 
 
 @dataclass
@@ -71,14 +72,13 @@ class Preprocessed:
                 f"field {key} is {shown(names)}, but {fields.first.name!r} of {self.file.path.name} has "
                 f"{len(fields):,} rows",
             )
-        # The id is near the end, and searching only there keeps a hundred thousand names quick.
-        matches = [_IMAGE_ID.search(text, max(len(text) - 24, 0)) for text in map(str, names)]
-        if None in matches:
-            place = matches.index(None)
+        digits = [(match := _BACKWARDS_ID.match(str(name)[::-1])) and match[1] for name in names]
+        if None in digits:
+            place = digits.index(None)
             raise stoker.DataError(
                 path, f"field {key}[{place}] is {shown(names[place])}; expected a file name that ends in the image's id"
             )
-        return np.array([int(match[1]) for match in matches if match], np.int64)
+        return np.array([int(backwards[::-1]) for backwards in digits if backwards], np.int64)
 
     def positions(self, split: str, fields: SplitFields) -> hdf5.Field:
         """Each dialog's row in the features."""

@@ -23,13 +23,13 @@ import stoker
 from .. import hdf5
 from .documents import checked, listing, read_json, shown
 from .fields import MAX_ANSWERS, MAX_DIALOGS, OPTIONS, ROUNDS, Encoded, Integers, SplitFields, write_split
+from .words import UNKNOWN, Words
 
 log = logging.getLogger(__name__)
 
-UNKNOWN = "UNK"
 MAX_CHARACTERS = 10_000  # in one caption, question or answer
 _KEPT_WORDS, _KEPT_CAPTION_WORDS = 20, 40
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _SUFFIX = "raw"
 
 ImageId = Annotated[int, Field(ge=0, lt=2**63)]
@@ -65,12 +65,6 @@ class RawFile:
             raise stoker.DataError(self.path, f"cannot be read with the model's vocabulary, which has no {UNKNOWN}")
         lookup = np.array([0, *(number_of.get(word, number_of[UNKNOWN]) for word in self._notes["words"])], np.int64)
         return SplitFields(self._file, _SUFFIX, lookup, self.labelled)
-
-
-def frequent_words(counts: Counter[str], least: int) -> list[str]:
-    """`UNK`, then the words said at least `least` times, the commonest first."""
-    kept = [word for word, count in counts.items() if count >= least and word != UNKNOWN]
-    return [UNKNOWN, *sorted(kept, key=lambda word: (-counts[word], word))]
 
 
 @dataclass
@@ -177,29 +171,6 @@ def _member(holder: dict[str, Any], name: str, where: str) -> Any:
     return holder[name]
 
 
-class _Words:
-    """Tokenises texts, and numbers their words from 1 in the order that they are met."""
-
-    def __init__(self) -> None:
-        from nltk.tokenize import NLTKWordTokenizer  # takes seconds to import, and most runs find the cache
-
-        self._split = NLTKWordTokenizer().tokenize
-        self._numbers: dict[str, int] = {}
-        self.counts: dict[str, int] = {}
-
-    def table(self, texts: Sequence[str], said: Integers, width: int, offered: Any = False) -> NDArray[np.uint32]:
-        """Row i + 1 is text i, if `said` or `offered` refer to it in that way. Row 0 is empty."""
-        table = np.zeros((len(texts) + 1, width), np.uint32)
-        uses = np.bincount(said.ravel(), minlength=len(table))
-        for row in (np.flatnonzero(((uses > 0) | offered)[1:]) + 1).tolist():
-            words, times = self._split(texts[row - 1]), int(uses[row])
-            for word in words:
-                self.counts[word] = self.counts.get(word, 0) + times
-            numbers = [self._numbers.setdefault(word, len(self._numbers) + 1) for word in words][:width]
-            table[row, : len(numbers)] = numbers
-        return table
-
-
 def _tokenise(path: Path, folder: Path) -> None:
     log.info("Tokenising %s. This happens once.", path)
     document = read_json(path, _compacted)
@@ -211,7 +182,7 @@ def _tokenise(path: Path, folder: Path) -> None:
     offered = np.zeros(len(data.answers) + 1, np.bool_)
     for options in indices.options:
         offered[options] = True
-    words = _Words()
+    words = Words()
     captions = words.table(indices.captions, np.arange(len(data.dialogs)) + 1, _KEPT_CAPTION_WORDS)
     questions = words.table([f"{text.rstrip('? ')}?" for text in data.questions], indices.question, _KEPT_WORDS)
     answers = words.table(data.answers, indices.answer, _KEPT_WORDS, offered)

@@ -7,8 +7,10 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from nltk.tokenize import NLTKWordTokenizer
 
 import stoker
+from stoker.datamodules.visdial.words import Words
 from tests.batches import assert_identical
 from tests.visdial.files import ANSWERS, REFERENCE, raw_document, text, visdial, write_json, write_raw, write_regions
 
@@ -31,6 +33,15 @@ def test_text_is_tokenised_given_its_question_mark_and_cut_to_20_words(download)
     ]
     answer = text(data, batch["answer_out"][0, 0]).removesuffix("<END>").strip()
     assert text(data, batch["hist"][0, 1]) == f"a train photo <END> is it a dog ? {answer}"
+
+
+def test_words_are_exactly_nltks():
+    parts = [*"  ,,??''-.\"\t", *[" "] * 12, "it", "s", "n't", "cannot", "wanna", "is", "t", "3", "é", "d'ye", "I'm"]
+    rng, words, plain = np.random.default_rng(0), Words(), NLTKWordTokenizer()
+    for _ in range(3000):
+        sentence = "".join(rng.choice(parts, rng.integers(8)))
+        assert words.split(sentence) == plain.tokenize(sentence), sentence
+    assert words.split("cafe\N{COMBINING ACUTE ACCENT}") == ["café"]
 
 
 def test_options_and_answers_are_those_of_the_file(download):
