@@ -85,6 +85,6 @@ def _identity(file: str) -> tuple[str, int, int, int] | None:
 def _digest(file: str) -> bytes:
     try:
         with Path(file).open("rb") as content:
-            return hashlib.file_digest(content, xxhash.xxh3_64).digest()  # type: ignore[arg-type]
+            return hashlib.file_digest(content, xxhash.xxh3_64).digest()
     except OSError:
         return b"unread"

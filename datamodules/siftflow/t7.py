@@ -88,7 +88,8 @@ class _Parser:
         if kind == _BOOLEAN:
             return bool(self._unpack("<i"))
         if kind == _FUNCTION:  # the oldest form has no number
-            return self._function(depth)
+            self._skip_function(depth)
+            return None
         if kind not in (_TABLE, _TORCH, _LEGACY_RECURSIVE_FUNCTION, _RECURSIVE_FUNCTION):
             if depth == 0:
                 raise stoker.DataError(self._path, "is not a binary Torch7 file. Write it with torch.save's defaults")
@@ -99,8 +100,10 @@ class _Parser:
             self._seen[number] = {} if kind == _TABLE else None
             if kind == _TABLE:
                 self._fill(self._seen[number], depth)
+            elif kind == _TORCH:
+                self._seen[number] = self._torch_object(depth)
             else:
-                self._seen[number] = self._torch_object(depth) if kind == _TORCH else self._function(depth)
+                self._skip_function(depth)
         return self._seen[number]
 
     def _fill(self, table: dict[Any, Any], depth: int) -> None:
@@ -113,7 +116,7 @@ class _Parser:
             if isinstance(key, str | float):
                 table[key] = value
 
-    def _function(self, depth: int) -> None:
+    def _skip_function(self, depth: int) -> None:
         self._advance(self._unpack("<i"))
         self.read(depth + 1)  # its upvalues
 

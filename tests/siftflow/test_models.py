@@ -78,10 +78,13 @@ def test_an_image_scores_the_same_in_any_batch():
     assert torch.equal(together["counts"][:1], alone["counts"]) and torch.equal(together["loss"][:1], alone["loss"])
 
 
-def test_torchvision_models_take_a_backbone_or_a_whole_model_and_refuse_another(tmp_path):
+def test_torchvision_models_take_a_backbone_or_a_whole_model_and_refuse_another(tmp_path, monkeypatch):
     classifier, file = torchvision.models.mobilenet_v3_large(), str(tmp_path / "weights.pt")
-    torch.save(classifier.state_dict(), file)
-    model = Torchvision(INFO, "lraspp_mobilenet_v3_large", file)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))  # where the weights count as downloaded already
+    (downloads := tmp_path / "hub" / "checkpoints").mkdir(parents=True)
+    url = torchvision.models.MobileNet_V3_Large_Weights.DEFAULT.url
+    torch.save(classifier.state_dict(), downloads / url.rpartition("/")[2])
+    model = Torchvision(INFO, "lraspp_mobilenet_v3_large", "imagenet")
     assert torch.equal(model.network.backbone["0"][0].weight, classifier.features[0][0].weight)
     torch.save({"state_dict": model.state_dict()}, file)
     other = Torchvision(stoker.Info(classes=["x"], class_frequencies=[1.0]), "lraspp_mobilenet_v3_large", file)

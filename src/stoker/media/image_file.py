@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 import PIL.ExifTags
 import PIL.Image
+import PIL.ImageFile
 import PIL.TiffImagePlugin
 from numpy.typing import NDArray
 
@@ -45,7 +46,7 @@ def check_pixels(path: str | Path, height: int, width: int) -> None:
 
 
 @contextmanager
-def _opened(path: str | Path, content: IO[bytes] | None = None) -> Iterator[PIL.Image.Image]:
+def _opened(path: str | Path, content: IO[bytes] | None = None) -> Iterator[PIL.ImageFile.ImageFile]:
     try:
         with PIL.Image.open(content or path, formats=_FORMATS) as image:
             check_pixels(path, image.height, image.width)
