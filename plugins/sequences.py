@@ -51,7 +51,7 @@ class ShiftLabels(stoker.Transform):
         return ("label_min",) if self.by == "auto" else ()
 
     def setup(self, info: stoker.Info) -> None:
-        self._smallest = info.get("label_min")
+        self._smallest = info.get("label_min", 0)
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         _require(sample, "shift_labels", "labels")

@@ -11,8 +11,6 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from benchmarks.workload import Peer, Workload
-from stoker.datamodules import hdf5
-from stoker.datamodules.sequential.layout import find_field, find_files
 
 SEQUENCES = 384
 FEATURES = 4096
@@ -23,14 +21,13 @@ Item = tuple[torch.Tensor, torch.Tensor]
 
 def prepare(scratch: Path, data: Path | None) -> Workload:
     root = data or _generated(scratch / "sequential")
-    path = find_files(root)["train"]
-    names = [find_field(hdf5.File(path), role, {}).name for role in ("data", "labels", "seq")]
+    path = root / "train.h5" if root.is_dir() else root
     return Workload(
         dataset="sequential",
         # Any labels are valid as values, and the batches are the same.
         overrides=[f"dataset.root={root}", "dataset.val_fraction=0", *["dataset.target=values"] * bool(data)],
         batch_size=BATCH_SIZE,
-        peers={"h5py": Peer(partial(Slices, path, *names), collate)},
+        peers={"h5py": Peer(partial(Slices, path), collate)},
         files=path.name if data else f"{SEQUENCES} generated sequences of 10 to 60 frames of {FEATURES:,} floats",
     )
 
@@ -52,12 +49,13 @@ def _generated(folder: Path) -> Path:
 class Slices(Dataset[Item]):
     """The labels in memory, and the frames from a file that each worker opens once."""
 
-    def __init__(self, path: Path, data: str, labels: str, seq: str) -> None:
-        self.path, self.name = path, data
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.frames: h5py.Dataset | None = None
         with h5py.File(path) as file:
-            ids = file[seq][()].ravel()
-            self.labels = torch.from_numpy(file[labels][()].reshape(len(ids), -1))
+            self.name = "outputs" if "outputs" in file else "data"
+            ids = next(file[name] for name in ("seq_number", "seq", "seq_numbers") if name in file)[()].ravel()
+            self.labels = torch.from_numpy(file["labels"][()].reshape(len(ids), -1))
         self.bounds = [0, *(np.flatnonzero(ids[1:] != ids[:-1]) + 1).tolist(), len(ids)]
 
     def __len__(self) -> int:

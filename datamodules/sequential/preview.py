@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Panel = Callable[[str, float, float], "Axes"]
 
-_MOST_VALUES, _MOST_FRAMES, _MOST_LABELS, _MOST_NAMED_RUNS = 256, 2048, 8, 40
+_MOST_VALUES, _MOST_FRAMES, _MOST_LABELS, _MOST_BANDS = 256, 2048, 8, 20
 
 
 def draw_sequence(sample: stoker.Sample, info: stoker.Info, panel: Panel) -> None:
@@ -25,18 +25,21 @@ def draw_sequence(sample: stoker.Sample, info: stoker.Info, panel: Panel) -> Non
     values = data.reshape(frames, -1)
     every_frame, every_value = math.ceil(frames / _MOST_FRAMES), math.ceil(values.shape[1] / _MOST_VALUES)
     title = f"data {list(data.shape)}" + f", 1 frame in {every_frame}" * (every_frame > 1)
-    title += f", 1 value in {every_value}" * (every_value > 1)
+    title += f", 1 feature in {every_value}" * (every_value > 1)
     if padding := frames - int(real.sum()):
-        title += f"; {padding} of padding, hatched"
+        title += f"; {padding} frames of padding, hatched"
     heat = panel(title, 4.0, 1.5)
     _heat_map(heat, values[::every_frame, ::every_value].T.astype(np.float64), values.shape)
     timed = [heat]
     if "labels" in sample and (labels := sample["labels"].numpy()).shape[:1] == (frames,):
         heat.tick_params(labelbottom=False)
-        is_classes = info.get("target") == "classes"
-        height = 0.16 if is_classes and labels.size == frames else 0.45
+        labels = labels.reshape(frames, -1)[:, :_MOST_LABELS]
+        # Bands only where each has room for its number.
+        as_bands = info.get("target") == "classes" and labels.shape[1] <= 4
+        as_bands &= all(len(_runs(column)) <= _MOST_BANDS for column in labels[real].T)
+        height = 0.15 * labels.shape[1] if as_bands else 0.45
         timed.append(heat.inset_axes((0, -0.06 - height, 1, height), sharex=heat))
-        (_class_bands if is_classes else _curves)(timed[1], labels.reshape(frames, -1)[:, :_MOST_LABELS], real)
+        (_class_bands if as_bands else _curves)(timed[1], labels, real)
         timed[1].set_ylabel("labels", rotation=0, ha="right", va="center", size=8)
     for axes in timed:
         for start, stop in _runs(real):
@@ -52,9 +55,10 @@ def _heat_map(axes: "Axes", values: NDArray[np.float64], shape: tuple[int, ...])
     limit = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1
     axes.set_facecolor("black")
     extent = -0.5, shape[0] - 0.5, shape[1] - 0.5, -0.5
-    image = axes.imshow(values, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", extent=extent, interpolation="none")
+    colors, lowest = ("RdBu_r", -limit) if (values < 0).any() else ("Reds", 0.0)
+    image = axes.imshow(values, colors, vmin=lowest, vmax=limit, aspect="auto", extent=extent, interpolation="none")
     axes.figure.colorbar(image, axes.inset_axes((1.015, 0, 0.025, 1)))
-    axes.set_ylabel("value", size=8, labelpad=1)
+    axes.set_ylabel("feature", size=8, labelpad=1)
 
 
 def _class_bands(axes: "Axes", labels: NDArray[Any], real: NDArray[np.bool_]) -> None:
@@ -63,8 +67,7 @@ def _class_bands(axes: "Axes", labels: NDArray[Any], real: NDArray[np.bool_]) ->
     axes.set_yticks([])
     kept = np.flatnonzero(real)
     for row, column in enumerate(labels[kept].T):
-        runs = _runs(column)
-        for start, stop in runs if len(runs) <= _MOST_NAMED_RUNS and labels.shape[1] <= 4 else ():
+        for start, stop in _runs(column):
             text = str(column[start].item()).removesuffix(".0")
             if (stop - start) / len(labels) >= 0.016 * len(text):  # only where it fits
                 axes.text((kept[start] + kept[stop - 1]) / 2, row, text, ha="center", va="center", size=7)

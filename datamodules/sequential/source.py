@@ -105,12 +105,9 @@ class Sequences(stoker.Source):
 
     def usable(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
         """Which labels are finite and, for classes, whole."""
-        usable: NDArray[np.bool_]
         if self._classes and labels.dtype.kind == "f":
-            usable = (np.rint(labels) == labels) & (np.abs(labels) <= _LARGEST_CLASS)
-        else:
-            usable = np.isfinite(labels)
-        return usable
+            return np.asarray((np.rint(labels) == labels) & (np.abs(labels) <= _LARGEST_CLASS))
+        return np.asarray(np.isfinite(labels))
 
     def label_error(self, value: float, row: int) -> stoker.DataError:
         if math.isfinite(value):

@@ -110,6 +110,7 @@ def test_a_regression_predicts_each_row_of_new_data_with_the_checkpoint_alone(cl
     options = ("dataset.target=values", "model.steps=every", "trainer.max_epochs=1", *QUIET)
     run = cli("experiment=sequential_lstm", f"dataset.root={tmp_path / 'old.h5'}", *options)
     assert run.metrics.keys() >= {"val/mse", "val/mae"}
+    assert cli(f"resume={run.folder}", "trainer.max_epochs=2").result["steps"] == 2
     (tmp_path / "old.h5").unlink()
     window = "+dataset.transforms.eval.window={length:2,position:last}"
     predicted = cli("task=predict", f"resume={run.folder}", f"dataset.root={new}", window)
