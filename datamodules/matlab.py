@@ -120,7 +120,8 @@ class _Version5:
             raise ValueError(f"{name!r} does not have the {declared:,} bytes that it declares")
         self._check(name, memoryview(element)[8:], 0)
         element = self._header + element
-        return self._plain(scipy.io.loadmat(io.BytesIO(element))[name])
+        file: Any = io.BytesIO(element)  # SciPy takes open files, though its annotations name only paths
+        return self._plain(scipy.io.loadmat(file)[name])
 
     def _unpacked(self, kind: int, start: int, size: int, limit: int) -> bytes:
         if kind == _MATRIX:

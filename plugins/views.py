@@ -76,10 +76,11 @@ class Views(stoker.Transform):
         rows = {key: _rows(sample, key) for key in ("image", "rois") if key in sample}
         flipped = sample.pop("flipped").numpy() if "flipped" in sample else np.zeros(len(indices), bool)
         del sample["image"]
+        limits: list[Limit | None] = [*self.scales] if self.scales else [None]
         sample["views"] = [
             _view(rows, indices, flipped, limit, mirrored)
             for mirrored in (False, True)[: 1 + self.mirror]
-            for limit in self.scales or [None]
+            for limit in limits
         ]
         return sample
 

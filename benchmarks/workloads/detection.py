@@ -19,7 +19,6 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import stoker
-from stoker.datamodules.detection.layout import VOC_CLASSES
 
 from ..workload import Peer, Workload
 
@@ -28,6 +27,7 @@ PROPOSALS = 2000
 SCALES = ((608, 800), (496, 656), (400, 544), (720, 960), (864, 1152))
 BGR_MEAN = (102.9801, 115.9465, 122.7717)
 MIN_SIDE = 21
+CLASSES = [f"class{number}" for number in range(20)]
 
 _PROPOSAL_FILE = "SelectiveSearchBenchtrainval.mat"
 _GENERATED_SIZES = ((375, 500), (333, 500), (375, 500), (500, 375))
@@ -43,7 +43,7 @@ def prepare(scratch: Path, data: Path | None) -> Workload:
     files = f"{len(photographs)} real photographs as {IMAGES} files" if data else f"{IMAGES} generated JPEGs"
     return Workload(
         dataset="detection",
-        overrides=[f"dataset.root={root}"],
+        overrides=[f"dataset.root={root}", f"dataset.classes=[{','.join(CLASSES)}]"],
         batch_size=1,
         peers={"PIL and torchvision v2": Peer(partial(PillowDataset, root))},
         files=f"{files}, with {PROPOSALS:,} generated proposals each",
@@ -72,7 +72,7 @@ def _write(root: Path, photographs: list[Path]) -> None:
         with PIL.Image.open(path) as image:
             cells[0, number] = _boxes(image.height, image.width, rng)
         (root / f"Annotations/{name}.xml").write_text(
-            f"<annotation><object><name>{VOC_CLASSES[number % len(VOC_CLASSES)]}</name><bndbox>"
+            f"<annotation><object><name>{CLASSES[number % len(CLASSES)]}</name><bndbox>"
             "<xmin>1</xmin><ymin>1</ymin><xmax>50</xmax><ymax>50</ymax></bndbox></object></annotation>"
         )
     (root / "ImageSets/Main/trainval.txt").write_text("\n".join(ids))
@@ -109,10 +109,10 @@ class PillowDataset(Dataset[dict[str, Any]]):
     def __init__(self, root: Path) -> None:
         ids = (root / "ImageSets/Main/trainval.txt").read_text().split()
         self.paths = [root / f"JPEGImages/{name}.jpg" for name in ids]
-        self.labels = torch.full((len(ids), len(VOC_CLASSES)), -1.0)
+        self.labels = torch.full((len(ids), len(CLASSES)), -1.0)
         for row, name in enumerate(ids):
             for node in ElementTree.parse(root / f"Annotations/{name}.xml").findall("object/name"):
-                self.labels[row, VOC_CLASSES.index(str(node.text))] = 1
+                self.labels[row, CLASSES.index(str(node.text))] = 1
         self.boxes = []
         for matrix in scipy.io.loadmat(root / _PROPOSAL_FILE)["boxes"].ravel():
             boxes = torch.from_numpy(matrix[:, [1, 0, 3, 2]].astype(np.float32)) - torch.tensor([1, 1, 0, 0])

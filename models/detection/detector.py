@@ -52,6 +52,7 @@ class Detector(stoker.Model):
         images = zip(batch["rois"], scores, batch["roi_mask"], strict=True)
         return [detect(boxes[real], own[real], self.nms_iou, self.max_detections) for boxes, own, real in images]
 
+    @torch.no_grad()
     def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
         scores, labels = self(batch), batch["labels"]
         padded = [batch[key].cpu() for key in ("gt_boxes", "gt_labels", "gt_difficult")]
@@ -87,6 +88,7 @@ class Detector(stoker.Model):
         means = np.mean(table, 0) if table else np.zeros(len(names))
         return {"loss": float(rows["loss"].double().mean()), **dict(zip(names, means.tolist(), strict=True))}
 
+    @torch.no_grad()
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
         scores = self(batch)
         boxes, box_scores, classes = zip(*self._detections(batch, scores), strict=True)

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 import torchvision
@@ -6,7 +8,7 @@ import stoker
 from stoker.models.detection import Pretrained, Small
 
 from . import devkit
-from .voc import load
+from .voc import annotate, load
 
 STEPS = {"views": {"scales": [[96, 96], [128, 128]], "mirror": True}, "normalize": {"mean": 128}, "zero_padding": {}}
 ONE_SCALE = "dataset.transforms.train.random_scale.scales=[[400,544]]"
@@ -37,6 +39,23 @@ def test_the_loss_needs_no_boxes_of_objects_and_skips_difficult_labels(root, hea
     loss.backward()
     assert (scores[0].grad[0, 0] == 0).nonzero().tolist() == [[3]]
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_a_split_without_objects_scores_zero_and_one_without_annotations_only_predicts(root, tmp_path):
+    for name in "abc":
+        annotate(root, name, "")
+    data = load(root, STEPS)
+    model = Small(data.info)
+    assert model.score(model.evaluate(data.batch("test", [0, 1])))["map"] == 0
+    shutil.rmtree(root / "Annotations")
+    unannotated = load(root, STEPS)
+    unannotated.use_info(data.info)
+    batch = unannotated.batch("test", [0, 1])
+    with pytest.raises(stoker.ConfigError, match="task=predict"):
+        model.evaluate(batch)
+    rows = {**model.predict(batch), "index": batch["index"]}
+    results = model.write_predictions(rows, unannotated.source("test"), tmp_path)
+    assert {image for image, _ in devkit.ranked(results / "comp3_det_test_cat.txt")} == {"a", "b"}
 
 
 def test_the_contrastive_head_prefers_a_tight_box_to_a_part_or_a_loose_one():
