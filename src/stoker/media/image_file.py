@@ -139,7 +139,6 @@ class _StillFile(ABC):
         self._resize: Size | None = None
         self._pixels: NDArray[np.uint8] | None = None
         self._unresized: NDArray[np.uint8] | None = None
-        self._keeps_pixels = True
 
     @abstractmethod
     def _decode(self, path: Path) -> NDArray[np.uint8]: ...
@@ -152,25 +151,20 @@ class _StillFile(ABC):
         return other
 
     def read(self) -> NDArray[np.uint8]:
-        if self._pixels is not None:
-            return self._pixels
-        with activity.within("decode"):
-            pixels = self._from_cache(self._cache) if self._cache else self._from_file()
-        if self._keeps_pixels:
-            self._pixels = pixels
-        self._keeps_pixels = True
-        return pixels
+        if self._pixels is None:
+            self._pixels = self._from_cache(self._cache) if self._cache else self._from_file()
+        return self._pixels
 
     def _from_cache(self, cache: Cache) -> NDArray[np.uint8]:
         entry = store.Entry(cache, self._identity, (self._variant, self._resize))
-        if (frames := entry.read([0])) is not None:
-            return frames.reshape(frames.shape[1:])
-        pixels, self._keeps_pixels = self._from_file(), True
-        entry.write((1, *pixels.shape), [pixels])
+        if (pixels := entry.mapped()) is None:
+            pixels = self._from_file()
+            entry.write((1, *pixels.shape), [pixels])
         return pixels
 
     def _from_file(self) -> NDArray[np.uint8]:
-        pixels = self._decode(Path(self._identity[0])) if self._unresized is None else self._unresized
+        with activity.within("decode"):
+            pixels = self._decode(Path(self._identity[0])) if self._unresized is None else self._unresized
         if self._resize is None:
             return pixels
         resized = buffers.empty((*pixels.shape[:-2], *self._resize), np.uint8)
@@ -181,8 +175,6 @@ class _StillFile(ABC):
 class ImageFile(_StillFile):
     def __init__(self, path: str, cache: Cache | None) -> None:
         super().__init__(path, cache, "rgb")
-        # Most images are read once. Letting a cached one go lets the next use its memory, while that is warm.
-        self._keeps_pixels = self._cache is None
 
     @property
     def shape(self) -> tuple[int, ...]:

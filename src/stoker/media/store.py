@@ -7,6 +7,7 @@ a damaged entry is a miss. Nothing is evicted: under a shuffled epoch that would
 import functools
 import logging
 import math
+import os
 import shutil
 import struct
 import time
@@ -15,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import torch
 import xxhash
 from filelock import FileLock
 from numpy.typing import NDArray
@@ -29,6 +31,7 @@ _VERSION = 1  # raise it when decoding or resizing gives other pixels
 _HEADER = struct.Struct("<Q4I")  # the stamp, then the shape with zeros for unused axes
 _DISK_RESERVE = 2 * 10**9  # left free for checkpoints and everybody else
 _ABANDONED_AFTER_S = 3600
+_MOST_MAPPED = 1 << 14  # a quarter of the mappings that Linux allows a process
 
 
 class Entry:
@@ -38,7 +41,7 @@ class Entry:
         name = digest((identity[0], variant))
         self._cache = cache
         self._path = f"{cache.root}/media/{name[:2]}/{name}"
-        self._source = repr((_VERSION, identity, variant)).encode()
+        self._source = identity, variant
 
     def read(self, numbers: Sequence[int]) -> NDArray[np.uint8] | None:
         """The frames with these ascending numbers, or None if the entry is absent, stale or damaged."""
@@ -46,7 +49,7 @@ class Entry:
             with open(self._path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
                 stamp, *axes = _HEADER.unpack(file.read(_HEADER.size))
                 count, *shape = (axis for axis in axes if axis)
-                if stamp != self._stamp((count, *shape)):
+                if stamp != _stamp(self._source, (count, *shape)):
                     return None
                 checksums = np.frombuffer(file.read(8 * count), "<u8", count)
                 frames = buffers.empty((len(numbers), *shape), np.uint8)
@@ -59,6 +62,14 @@ class Entry:
             if xxhash.xxh3_64_intdigest(frame.data) != checksums[number]:
                 return None
         return frames
+
+    def mapped(self) -> NDArray[np.uint8] | None:
+        """The only frame of a still, without a copy. It is checked once, and again whenever its file changes."""
+        try:
+            status = os.stat(self._path)  # noqa: PTH116 (hot path)
+        except OSError:
+            return None
+        return _mapped(self._path, self._source, status.st_size, status.st_ino, status.st_ctime_ns)
 
     def write(self, shape: tuple[int, ...], frames: Iterable[NDArray[np.uint8]]) -> bool:
         """Keep `frames` if there is room. They are not consumed otherwise."""
@@ -75,12 +86,26 @@ class Entry:
                     file.write(frame.data)
                     checksums.append(xxhash.xxh3_64_intdigest(frame.data))
                 file.seek(0)
-                file.write(_HEADER.pack(self._stamp(shape), *shape, *[0] * (4 - len(shape))))
+                file.write(_HEADER.pack(_stamp(self._source, shape), *shape, *[0] * (4 - len(shape))))
                 file.write(np.array(checksums, "<u8").data)
         return True
 
-    def _stamp(self, shape: tuple[int, ...]) -> int:
-        return xxhash.xxh3_64_intdigest(self._source + repr(shape).encode())
+
+def _stamp(source: object, shape: tuple[int, ...]) -> int:
+    return xxhash.xxh3_64_intdigest(repr((_VERSION, source, shape)).encode())
+
+
+@functools.lru_cache(maxsize=_MOST_MAPPED)
+def _mapped(path: str, source: object, size: int, *_: int) -> NDArray[np.uint8] | None:
+    try:
+        content = torch.from_file(path, size=size, dtype=torch.uint8).numpy()  # unlike mmap, it keeps no file open
+        stamp, count, *axes = _HEADER.unpack_from(content.data)
+        shape = tuple(axis for axis in axes if axis)
+        checksum, pixels = content[_HEADER.size :][:8].view("<u8"), content[_HEADER.size + 8 :].reshape(shape)
+    except (RuntimeError, ValueError, struct.error):
+        return None
+    is_whole = stamp == _stamp(source, (count, *shape)) and checksum[0] == xxhash.xxh3_64_intdigest(pixels.data)
+    return pixels if is_whole else None
 
 
 def _runs(numbers: Sequence[int]) -> Iterable[tuple[int, int]]:
