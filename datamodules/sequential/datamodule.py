@@ -106,15 +106,15 @@ class Sequential(stoker.DataModule):
 
     def _sequences(self, split: str) -> Sequences:
         if split not in self._opened:
-            self._opened[split] = Sequences(self._files[split], self.fields, self.target == "classes", self.allow_nan)
+            first_group = list(self._files).index(split) * hdf5.MAX_ROWS  # no two files share a group
+            path, classes = self._files[split], self.target == "classes"
+            self._opened[split] = Sequences(path, self.fields, classes, self.allow_nan, first_group)
         return self._opened[split]
 
     def _described(self, split: str) -> tuple[Sequences, NDArray[np.bool_]]:
         """A split's file, and which of its sequences are not held out."""
         sequences = self._sequences(split)
-        chosen = np.zeros(len(sequences), bool)
-        chosen[self.source(split).groups()] = True
-        return sequences, chosen
+        return sequences, np.isin(sequences.groups(), np.asarray(self.source(split).groups()))
 
     def _longest(self) -> int:
         longest = 0

@@ -65,7 +65,7 @@ class Frames(stoker.Lazy):
 class Sequences(stoker.Source):
     """`bounds[i]` up to `bounds[i + 1]` are the rows of sequence i, in both `data` and `labels`."""
 
-    def __init__(self, path: Path, names: FieldNames, classes: bool, allow_nan: bool) -> None:
+    def __init__(self, path: Path, names: FieldNames, classes: bool, allow_nan: bool, first_group: int) -> None:
         file = hdf5.File(path)
         self.data, self.labels, ids = (find_field(file, role, names) for role in ("data", "labels", "seq"))
         for field in (self.labels, ids):
@@ -79,6 +79,7 @@ class Sequences(stoker.Source):
                 raise field.error(f"has shape {field.shape}, so its rows are empty")
         self.bounds, self._ids = find_runs(ids)
         self.label_size = math.prod(self.labels.shape[1:])
+        self.first_group = first_group
         self._classes = classes
         self._allow_nan = allow_nan
         # Types that torch can compute with, and that lose nothing.
@@ -128,8 +129,8 @@ class Sequences(stoker.Source):
         return np.diff(self.bounds)
 
     def groups(self) -> NDArray[np.int64]:
-        """Each sequence's number in the file: any two may be split apart."""
-        return np.arange(len(self))
+        """Each sequence is a group of its own, numbered from `first_group`. Ids would not do: they may repeat."""
+        return self.first_group + np.arange(len(self))
 
     def fingerprint(self) -> object:
         return self.bounds.tobytes(), self.labels.digest(), self.data.fingerprint()

@@ -127,6 +127,12 @@ def test_the_original_toy_file_trains_as_a_regression(cli, real):
     assert run.result["samples"] == {"val": 8} and np.isfinite(run.metrics["val/mse"])
 
 
+def test_check_finds_no_leak_between_files_or_within_one(cli, root):
+    write(root / "val.h5", outputs=-fields()["outputs"])
+    for path in (root, root / "train.h5"):
+        assert cli("dataset=sequential", "task=check", f"dataset.root={path}", *QUIET).metrics["leaks"] == 0
+
+
 def test_a_truncated_file_ends_in_a_message(cli, root):
     path = root / "train.h5"
     path.write_bytes(path.read_bytes()[:-50])
