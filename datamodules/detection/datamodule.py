@@ -14,6 +14,7 @@ import stoker
 from .annotations import Annotations, no_annotation
 from .demo import write_demo
 from .layout import VOC_CLASSES, Layout, Listing, read_classes
+from .preview import add_objects
 from .proposals import Grid, Index, open_proposals
 
 log = logging.getLogger(__name__)
@@ -149,3 +150,6 @@ class Photographs(stoker.Source):
                 sizes[index] = stoker.file_identity(self.file(index))[1]
         truth = self._annotations.fingerprint() if self._annotations else None
         return self._ids.tolist(), sizes.tobytes(), truth, self._proposals.fingerprint()
+
+    def preview(self, sample: stoker.Sample, info: stoker.Info, panel: object) -> None:
+        add_objects(sample, info.classes)

@@ -24,12 +24,14 @@ Line = tuple[str, dict[str, str]]
 
 def draw_dialog(sample: stoker.Sample, info: stoker.Info, panel: Panel) -> None:
     lines = list(_lines(sample, info.vocabulary))
-    axes = panel("", 7.7, _LINE_INCHES * max(len(lines), 1))
+    baselines = np.cumsum([1 if text else 0.4 for text, _ in lines])
+    height = float(baselines.max(initial=1)) + 0.3
+    axes = panel("", 7.9, _LINE_INCHES * height)
     axes.set_axis_off()
-    axes.set_ylim(max(len(lines), 1), 0)
-    for number, (text, style) in enumerate(lines):
-        options: dict[str, Any] = {"family": "monospace", "size": 8, "va": "baseline", **style}
-        axes.text(0, number + 0.7, text, **options)
+    axes.set_ylim(height, 0)
+    for baseline, (text, style) in zip(baselines, lines, strict=True):
+        options: dict[str, Any] = {"family": "monospace", "size": 8, **style}
+        axes.text(0, baseline, text, **options)
 
 
 def _lines(sample: stoker.Sample, vocabulary: list[str]) -> Iterator[Line]:
@@ -47,14 +49,16 @@ def _lines(sample: stoker.Sample, vocabulary: list[str]) -> Iterator[Line]:
         yield from _wrapped("caption: ", words(caption), _CONTEXT)
     rounds = int(sample["num_rounds"]) if "num_rounds" in sample else 0 if questions is None else len(questions)
     for turn in range(rounds):
+        yield "", _CONTEXT
+        number = f"{turn + 1:2}  "
         if history is not None:
-            label, text = f"    hist, {np.count_nonzero(history[turn]):3} tokens: ", words(history[turn])
+            label, text = f"{number}hist, {np.count_nonzero(history[turn]):3} tokens: ", words(history[turn])
             room = _COLUMNS - len(label)
             if turn not in (0, rounds - 1) and len(text) > room:  # the last round shows what these leave out
-                text = "…" + text[1 - room :]
+                text = "… " + text[2 - room :].partition(" ")[2]
             yield from _wrapped(label, text, _CONTEXT)
         if questions is not None:
-            yield from _wrapped(f"{turn + 1:2}  Q: ", words(questions[turn]), _QUESTION)
+            yield from _wrapped(f"{number if history is None else '':4}Q: ", words(questions[turn]), _QUESTION)
         answer = "" if answers is None else words(answers[turn])
         said = answer.removesuffix(vocabulary[-1]).strip()
         note = "" if said else "  (none given)"
@@ -63,6 +67,7 @@ def _lines(sample: stoker.Sample, vocabulary: list[str]) -> Iterator[Line]:
             note = f"  (true option: {truth[turn]}" + (")" if option == said else f", which reads: {option})")
         yield from _wrapped("    A: ", (answer + note).strip(), _ANSWER)
     if (features := tokens("img_feat")) is not None:
+        yield "", _CONTEXT
         norms = np.linalg.norm(features.reshape(-1, features.shape[-1]), axis=1)
         yield f"img_feat {list(features.shape)}, with a mean vector length of {norms.mean():.3g}", _CONTEXT
 

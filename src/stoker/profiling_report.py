@@ -44,7 +44,8 @@ def draw_chart(path: Path, title: str, parts: Sequence[Part], rates: Mapping[str
     """The parts' times, and below them a chart for each titled group of `rates`, in samples a second."""
     heights = [_ROW_INCHES * len(rows) + 0.2 for rows in (parts, *rates.values())]
     with plain_style():
-        figure = Figure((10, sum(heights) + 0.75 * len(heights) + 0.6), dpi=100, layout="constrained")
+        figure = Figure((10, sum(heights) + 0.9 * len(heights) + 0.7), dpi=100)
+        figure.set_layout_engine("constrained", w_pad=0.15, h_pad=0.1)
         figure.suptitle(printable(title, 110), x=0.01, ha="left", size=13, weight="bold")
         first, *others = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         texts = [f"{_short(part.ms)} ms, {part.share:.0%}" + f"  ({part.note})" * bool(part.note) for part in parts]

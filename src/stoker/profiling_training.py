@@ -43,7 +43,7 @@ def compare_training(run: Run, device: torch.device, seconds: float) -> dict[str
     # The user's own callbacks might write checkpoints, or stop early.
     run.config["trainer"].pop("callbacks", None)
     with suppress(_Finished):
-        run.trainer(**settings).fit(model, train_dataloaders=feed)
+        run.trainer(**settings).fit(model, train_dataloaders=feed, val_dataloaders=[])
     loaded, held = feed.stretches
     return {
         "train_samples_per_s": loaded.samples_per_s,

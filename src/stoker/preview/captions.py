@@ -17,7 +17,7 @@ def class_name(number: int, classes: Sequence[object]) -> str:
     return printable(classes[number], 40) if 0 <= number < len(classes) else str(number)
 
 
-def caption(sample: Sample, classes: Sequence[object], with_shapes: bool = False) -> str:
+def caption(sample: Sample, classes: Sequence[object], with_shapes: bool = False) -> list[str]:
     """The sample's labels by name, its single values, and which of its keys hold NaN or infinity."""
     parts = []
     for key in sample:
@@ -35,7 +35,7 @@ def caption(sample: Sample, classes: Sequence[object], with_shapes: bool = False
         tensor = getattr(value, "tensor", value)
         if isinstance(tensor, torch.Tensor) and not tensor.isfinite().all():
             parts.append(f"{key} HAS NaN OR INFINITY")
-    return "  ·  ".join(parts)
+    return [printable(part) for part in parts]
 
 
 def contents(values: Mapping[str, Any], prefix: str = "") -> list[str]:

@@ -24,14 +24,14 @@ from stoker.sample import Sample
 
 _FRAMES, _BOXES, _NAMED_BOXES, _LEGEND_ROWS = 8, 10, 60, 11
 _FRAME_GAP = 0.03  # of a frame's width
-_IMAGE_INCHES, _VIEW_INCHES, _STRIP_INCHES = (2.0, 3.2), (2.2, 3.0), (1.5, 15.4)  # the most height and width
+_IMAGE_INCHES, _VIEW_INCHES, _STRIP_INCHES = (2.0, 3.2), (2.1, 3.0), (1.5, 15.4)  # the most height and width
 _DRAWN_PIXELS = 512
 _LABEL_OPACITY = 0.6
 _TAG: dict[str, Any] = {"size": 7, "color": "white", "bbox": {"color": "black", "alpha": 0.6, "pad": 1, "lw": 0}}
-_CLASS_COLORS = to_rgba_array(
-    "#2f7fff #ff5a36 #2fc24a #ffd92f #c04cff #19e0d8 #ff8fc8 #a8642a #b4ff4d #1f2fb0 "
-    "#b3123f #0b7a6b #ffb36b #b7a6ff #7d8a00 #ff1fc4 #9fe3ff #6a1b8a #c9ffd2 #e08900".split()  # noqa: SIM905
-)[:, :3]
+_CLASS_COLORS = to_rgba_array([
+    "#2f7fff", "#ff5a36", "#2fc24a", "#ffd92f", "#c04cff", "#19e0d8", "#ff8fc8", "#a8642a", "#b4ff4d", "#1f2fb0",
+    "#b3123f", "#0b7a6b", "#ffb36b", "#b7a6ff", "#7d8a00", "#ff1fc4", "#9fe3ff", "#6a1b8a", "#c9ffd2", "#e08900",
+])[:, :3]  # fmt: skip
 _BOX_COLORS = ("#ff2020", "#00e5ff", "#ffe600", "#ff30ff", "#30ff30", "#ff9000", "#4070ff", "#b080ff", "#00b080")
 
 
@@ -53,14 +53,18 @@ def draw_media(sample: Sample, colors: Mapping[str, Colors | None], info: Info, 
     strips = [strip for key, picture in pictures.items() for strip in _strips(sample, key, picture, colors, view)]
     for key, mask in own.items():
         if isinstance(mask, Mask) and all(strip.size != mask.size for strip in strips):
-            strips.append(_Strip(f"no picture of the size of {key}", mask.size, [_shrunk(_grey(mask.size))]))
+            strips.append(
+                _Strip(f"no picture of the size of {printable(key, 30)}", mask.size, [_shrunk(_grey(mask.size))])
+            )
+    sizes = {strip.size for strip in strips}
     for strip in strips:
         axes = _show(strip, panel, bool(view))
         for key, value in own.items():
-            if isinstance(value, Boxes) and value.size == strip.size:
+            # Padding a batch enlarges a picture, and leaves its boxes where they are.
+            if isinstance(value, Boxes) and (value.size == strip.size or value.size not in sizes):
                 _draw_boxes(axes, strip, key, _array(value), sample.get(f"{key}_names"))
             elif isinstance(value, Mask) and value.size == strip.size:
-                _draw_mask(strip._replace(title=key), value, info, panel, bool(view))
+                _draw_mask(strip._replace(title=printable(key, 30)), value, info, panel, bool(view))
     drew = bool(strips)
     for key in sample:
         for number, part in enumerate(parts if isinstance(parts := sample.raw(key), list) else ()):
@@ -90,7 +94,12 @@ def _strips(sample: Sample, key: str, picture: Picture, colors: Mapping[str, Col
     height, width = size = picture.size
     known = colors.get(key, Colors() if picture.dtype == np.uint8 else None)
     flipped = bool(view and np.all(np.asarray(sample.get("flipped", False))))
-    notes = f"  {height} x {width}" + ", flipped" * flipped + ", contrast stretched" * (known is None)
+    notes = (
+        ("\n" if view else "  ")
+        + f"{height} x {width}"
+        + ", flipped" * flipped
+        + ", contrast stretched" * (known is None)
+    )
     length = picture.length if isinstance(picture, Video) else 1
     places = np.linspace(0, length - 1, min(length, _FRAMES)).round().astype(np.int64)
     if not isinstance(picture, Video):
@@ -105,7 +114,7 @@ def _strips(sample: Sample, key: str, picture: Picture, colors: Mapping[str, Col
         numbers = np.tile(np.arange(length), len(clips))
     strips = []
     for number, (clip, numbered) in enumerate(zip(clips, numbers.reshape(len(clips), length), strict=True)):
-        title = f"{view}{key}{f'[{number}]' * (len(clips) > 1)}{notes}"
+        title = f"{view}{printable(key, 30)}{f'[{number}]' * (len(clips) > 1)}{notes}"
         strip = _Strip(title, size, [_shrunk(as_bytes(frame, known)) for frame in clip])
         if isinstance(picture, Video):
             title += f", {len(places)} of {length} frames"
@@ -124,7 +133,8 @@ def _show(strip: _Strip, panel: Panel, is_view: bool) -> Axes:
     total = lefts[-1] + width
     most = _STRIP_INCHES if strip.numbers else _VIEW_INCHES if is_view else _IMAGE_INCHES
     inches = min(most[0] / height, most[1] / total)
-    axes = panel(strip.title, total * inches, height * inches)
+    axes = panel("", total * inches, height * inches)
+    axes.set_title(strip.title)
     for left, frame in zip(lefts, strip.frames, strict=True):
         axes.imshow(frame, extent=(left, left + width, height, 0), aspect="auto")
     for left, number in zip(lefts, strip.numbers, strict=False):
@@ -134,11 +144,20 @@ def _show(strip: _Strip, panel: Panel, is_view: bool) -> Axes:
     return axes
 
 
+def _tag(axes: Axes, strip: _Strip, x: float, y: float, text: str, side: str) -> None:
+    """A name at a place in the picture, turned inwards near its edges."""
+    height, width = strip.size[0], axes.get_xlim()[1]
+    side = "left" if x < 0.15 * width else "right" if x > 0.85 * width else side
+    y = min(max(y, 0.04 * height), 0.96 * height)
+    axes.text(min(max(x, 0.01 * width), 0.99 * width), y, text, ha=side, va="center", clip_on=True, **_TAG)
+
+
 def _draw_boxes(axes: Axes, strip: _Strip, key: str, corners: NDArray[Any], names: Sequence[object] | None) -> None:
-    """The first few that have an area. A row has the same colour in every view; named boxes are white."""
+    """A few, evenly chosen from those with an area. A row has the same colour in every view; named boxes are white."""
     corners = corners.reshape(-1, 4)
     rows = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(1))
-    shown = rows[: _BOXES if names is None else _NAMED_BOXES].tolist()
+    most = _BOXES if names is None else _NAMED_BOXES
+    shown = rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)].tolist()
     for left in _lefts(strip):
         for row in shown:
             x1, y1, x2, y2 = corners[row].tolist()
@@ -146,11 +165,10 @@ def _draw_boxes(axes: Axes, strip: _Strip, key: str, corners: NDArray[Any], name
             for color, width in edges:
                 axes.add_patch(Rectangle((left + x1, y1), x2 - x1, y2 - y1, fill=False, ec=color, lw=width))
             if names is not None and row < len(names):
-                axes.text(left + x1, y1, printable(names[row], 30), va="top", clip_on=True, **_TAG)
+                _tag(axes, strip, left + x1, y1, printable(names[row], 30), "left")
     count = f"{len(shown)} of {len(rows):,}" if len(shown) < len(rows) else str(len(rows))
-    title = axes.get_title("left")
-    separator = ", " if "\n" in title else "\n"
-    axes.set_title(f"{title}{separator}{count} {printable(key, 30)}")
+    if names is None:
+        axes.set_title(f"{axes.get_title('left')}\n{count} {printable(key, 30)}")
 
 
 def _draw_mask(strip: _Strip, mask: Mask, info: Info, panel: Panel, is_view: bool) -> None:
@@ -172,17 +190,14 @@ def _draw_mask(strip: _Strip, mask: Mask, info: Info, panel: Panel, is_view: boo
         handles.append(Patch(color=tuple(_paint(np.array(label), mask.void, info))))
         texts.append(f" {printable(name, 16)} {f'{share:.0%}' if share >= 0.01 else '<1%'}")
         if label != mask.void and not strip.numbers and (share >= 0.02 or len(labels) <= 3):
-            x, y = _middle(planes[0] == label)
-            side = "left" if x < 0.15 * mask.size[1] else "right" if x > 0.85 * mask.size[1] else "center"
-            y = min(max(y, 0.04 * mask.size[0]), 0.96 * mask.size[0])
-            axes.text(x, y, printable(name, 16), ha=side, va="center", clip_on=True, **_TAG)
+            _tag(axes, strip, *_middle(planes[0] == label), printable(name, 16), "center")
     if len(labels) > len(order):
         handles.append(Patch(color="none"))
         texts.append(f" and {len(labels) - len(order)} more")
     spacing: dict[str, Any] = {"handlelength": 1, "handletextpad": 0.2, "labelspacing": 0.3, "borderaxespad": 0.1}
     axes.legend(handles, texts, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8, **spacing)
     # The same room for any legend, so that the cards line up.
-    axes.annotate(" " * 30, (1, 0), xycoords="axes fraction", size=8, va="bottom")
+    axes.annotate(" " * 28, (1, 0), xycoords="axes fraction", size=8, va="bottom")
 
 
 def _paint(labels: NDArray[np.int64], void: int, info: Info) -> NDArray[np.float64]:

@@ -15,7 +15,6 @@ from stoker.fetch import Job
 from stoker.instantiate import call, check_value
 from stoker.runs import Run
 
-
 log = logging.getLogger(__name__)
 
 _GLOBAL_BATCH = "loader.batch_size times the ranks"
@@ -50,7 +49,7 @@ class Schedule:
             self.length = min(self.length, limit) if isinstance(limit, int) else int(self.length * limit)
         if self.length <= 0:
             raise ConfigError(
-                f"An epoch of the {split} split has no batch. Check trainer.limit_{split}_batches and loader.last_batch."
+                f"The {split} split has no batch. Check trainer.limit_{split}_batches and loader.last_batch."
             )
 
     def at(self, epoch: int, steps: range) -> Iterator[Chosen]:

@@ -20,7 +20,7 @@ Panel = Callable[[str, float, float], Axes]
 
 GREY = "#555555"
 
-_WIDTH, _FULL_HEIGHT, _MARGIN = 16.0, 40.0, 0.2  # inches, like every length here
+_WIDTH, _FULL_HEIGHT, _MARGIN = 16.6, 40.0, 0.2  # inches, like every length here
 _PANEL_GAP, _CARD_GAP = 0.08, 0.25
 _STYLE = {
     "text.parse_math": False,  # a $ in a name or a dialog is a dollar
@@ -52,6 +52,11 @@ def printable(text: object, limit: int = 200) -> str:
     """One line, cut in the middle. A file's name can hold bytes that are no character, which FreeType refuses."""
     line = "".join(character if character.isprintable() else "\ufffd" for character in str(text))
     return line if len(line) <= limit else f"{line[: limit // 2]}…{line[-(limit // 2) :]}"
+
+
+def _wrapped(phrases: Sequence[str], columns: int) -> str:
+    """Lines break between phrases, or where one is too long."""
+    return textwrap.fill(" · ".join(phrase.replace(" ", "\xa0") for phrase in phrases), columns, break_on_hyphens=False)
 
 
 class _Measured(NamedTuple):
@@ -98,7 +103,7 @@ class Sheet:
         return self._cards.height > _FULL_HEIGHT
 
     @contextmanager
-    def card(self, title: str, caption: str) -> Iterator[Panel]:
+    def card(self, title: str, caption: Sequence[str]) -> Iterator[Panel]:
         panels: list[Axes] = []
 
         def panel(title: str, width: float, height: float) -> Axes:
@@ -108,8 +113,8 @@ class Sheet:
         yield panel
         flow = _Flow(_PANEL_GAP)
         parts = [(part, *flow.place(*part.extent)) for part in map(self._measured, panels)]
-        columns = max(round(flow.width * 13), 40)
-        heading = self._heading(printable(title, columns - columns // 8), textwrap.fill(caption, columns), 10)
+        columns = max(round(flow.width * 14), 40)
+        heading = self._heading(printable(title, columns * 3 // 4), _wrapped(caption, columns), 10)
         below = heading.extent[1] + _PANEL_GAP
         left, top = self._cards.place(max(flow.width, heading.extent[0]), below + flow.height)
         self._placed += [(heading, left, top), *((part, left + x, top + below + y) for part, x, y in parts)]

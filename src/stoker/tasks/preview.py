@@ -26,6 +26,7 @@ _DEFAULT_COUNT = 8
 
 class _Card(NamedTuple):
     title: str
+    notes: list[str]
     snapshot: Snapshot
     heading: tuple[str, list[str]]
     """For a page that starts with this card."""
@@ -69,6 +70,11 @@ class Preview:
         run.result["samples"] = {self.split: sum(len(batch["drawn"]) for batch in report["batches"])}
         return {}
 
+    def _default_count(self) -> int | None:
+        if self._wanted:
+            return None
+        return 1 if self.each_step else None if self._names_a_step else _DEFAULT_COUNT
+
     def _chosen(self, data: DataModule, schedule: Schedule) -> Iterator[Chosen]:
         epoch = self.epoch or 0
         if self.global_step is not None:
@@ -87,9 +93,7 @@ class Preview:
         """The cards, traced a batch at a time. Each batch is added to `batches`."""
         data, schedule = run.data, Schedule(run, self.split)
         fetcher, source = data.fetcher(self.split), data.source(self.split)
-        left = self.count or (None if self._wanted else 1 if self.each_step else None)
-        if left is None and not (self._wanted or self._names_a_step):
-            left = _DEFAULT_COUNT
+        left = self.count or self._default_count()
         for chosen in self._chosen(data, schedule):
             job, _, skipped = fetcher(chosen.job)  # bad samples are replaced here as they were in training
             data.skips.add(self.split, len(source), skipped)
@@ -105,12 +109,12 @@ class Preview:
                 batch, snapshots = trace(fetcher, job, rows, self.each_step, _device(run, self.split))
                 heading = self._heading(run, job.epoch, place, batch)
                 for row in rows:
-                    title = f"#{job.indices[row]}  {source.name(job.indices[row])}"
-                    detail = f"  ({place})" if self._names_a_step and (schedule.ranks > 1 or self.step is None) else ""
+                    index, name = job.indices[row], source.name(job.indices[row])
+                    title = f"Sample {index}" + f" ({name})" * (name != str(index))
+                    # Where a page holds several batches of one step, each card says which is its own.
+                    notes = [place] * (self._names_a_step and (schedule.ranks > 1 or self.step is None))
                     for snapshot in snapshots[row]:
-                        yield _Card(
-                            _step_title(snapshot, title) if self.each_step else title + detail, snapshot, heading
-                        )
+                        yield _Card(_step_title(snapshot, title) if self.each_step else title, notes, snapshot, heading)
             if left is not None and not (left := left - len(rows)) and not self._names_a_step:
                 break
         if not any(batch["drawn"] for batch in batches):
@@ -125,13 +129,17 @@ class Preview:
         title = f"{name}{' (demo data)' * run.data.demo}: {self.split}" + f", epoch {epoch}" * (self.split == "train")
         if self._names_a_step:
             title += f", step {self.step}" if self.global_step is None else f", global step {self.global_step}"
-        steps = printable(run.data.pipeline(self.split), 190)
-        return title, [steps, f"The batch of {place}, as the model gets it:", *contents(batch, "  ")]
+        steps = printable(run.data.pipeline(self.split), 170)
+        return title, [
+            f"Steps in the order they run:  {steps}",
+            f"The batch of {place}, as the model gets it:",
+            *contents(batch, "  "),
+        ]
 
     def _draw(self, data: DataModule, card: _Card, sheet: Sheet) -> None:
         _, sample, colors = card.snapshot
         classes = data.info.get("classes") or ()
-        with sheet.card(card.title, caption(sample, classes, self.each_step)) as panel:
+        with sheet.card(card.title, [*card.notes, *caption(sample, classes, self.each_step)]) as panel:
             titles = []
 
             def counted(title: str, width: float, height: float) -> Any:
@@ -158,7 +166,7 @@ def _place(chosen: Chosen, ranks: int) -> str:
 
 def _step_title(snapshot: Snapshot, sample_title: str) -> str:
     step = snapshot.step
-    return f"After {step.name} ({step.transform.stage} step)" if step else f"As read: {sample_title}"
+    return f"After {step.name} ({step.transform.stage} step)" if step else f"{sample_title}, as read"
 
 
 def _list_values(lines: list[str], panel: Panel) -> None:
