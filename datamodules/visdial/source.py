@@ -44,7 +44,7 @@ class Part:
 
     def fingerprint(self) -> object:
         with self.path.open("rb") as file:
-            dialogs = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            dialogs = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
         features = self.features and self.features.field.fingerprint()
         return dialogs, xxhash.xxh3_128_hexdigest(self.image_ids.tobytes()), features
 

@@ -39,7 +39,7 @@ class Words:
         """What NLTK gives. It is slow, so where that is safe it sees each distinct piece between spaces only once."""
         text = unicodedata.normalize("NFC", text)
         pieces = [self._piece(piece) for piece in text.split(" ") if piece]
-        return list(self._tokenize(text)) if None in pieces else [word for piece in pieces for word in piece]
+        return list(self._tokenize(text)) if None in pieces else [word for piece in pieces for word in piece or ()]
 
     def table(self, texts: Sequence[str], said: Integers, width: int, offered: Any = False) -> NDArray[np.uint32]:
         """Row i + 1 is text i, if `said` lists that row or the mask `offered` has it. Only `said` adds to `counts`."""

@@ -21,7 +21,7 @@ class Discriminative(nn.Module):
         """[N,100]. Popular answers recur all over a batch, so each distinct one is encoded once."""
         options = batch["options"][rounds]
         distinct, inverse = distinct_rows(options.flatten(0, 1), self.options.embedding.num_embeddings)
-        codes = self.options(distinct)
+        codes: torch.Tensor = self.options(distinct)
         # In float32, or half precision would tie many options.
         with torch.autocast(context.device.type, enabled=False):
             return (context.float() @ codes.float().T).gather(1, inverse.view(options.shape[:2]))
@@ -31,7 +31,7 @@ class Discriminative(nn.Module):
 
 
 class Generative(nn.Module):
-    """A language model that starts from the context. An option's score is its summed log-likelihood."""
+    """A language model conditioned on the context. An option's score is its summed log-likelihood."""
 
     def __init__(self, embedding: nn.Embedding, hidden: int, layers: int, dropout: float) -> None:
         super().__init__()
@@ -58,7 +58,8 @@ class Generative(nn.Module):
             part.to(words.dtype).repeat_interleave(inputs.shape[1], 0).repeat(self.lstm.num_layers, 1, 1)
             for part in (context, self.cell(context))
         ]
-        outputs = self.lstm(words, tuple(state))[0].unflatten(0, inputs.shape[:2])
+        # The context is also added at every word. From the first state alone, the LSTM learns to ignore it.
+        outputs = self.lstm(words, tuple(state))[0].unflatten(0, inputs.shape[:2]) + context[:, None, None]
         real = targets != 0
         losses = nn.functional.cross_entropy(self.words(outputs[real]).float(), targets[real], reduction="none")
         return -losses.new_zeros(real.shape).masked_scatter(real, losses).sum(-1)

@@ -28,7 +28,7 @@ class TextEncoder(nn.Module):
         order = groups.argsort(stable=True)
         sizes = [size for size in groups.bincount().tolist() if size]
         codes = torch.cat([self._read(rows[members], last[members]) for members in order.split(sizes)])
-        return (codes[order.argsort()] * (lengths > 0)[:, None]).unflatten(0, tokens.shape[:-1])
+        return (codes[order.argsort()] * (lengths > 0)[:, None]).view(*tokens.shape[:-1], -1)
 
     def _read(self, rows: torch.Tensor, last: torch.Tensor) -> torch.Tensor:
         outputs: torch.Tensor = self.lstm(self.embedding(rows[:, : int(last.max()) + 1]))[0]

@@ -74,6 +74,19 @@ def test_a_generative_score_is_the_options_summed_log_likelihood():
     torch.testing.assert_close(-true_scores.sum() / batch["answer_out"].count_nonzero(), model.loss(batch))
 
 
+def test_the_generative_decoder_learns_to_use_its_context():
+    data = visdial(None, decoder="gen", history="none", batch_size=20)
+    torch.manual_seed(0)
+    model = DialogModel(data.info, decoder="gen", history="none")
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for batch in data.batches("train"):
+        optimizer.zero_grad()
+        model.loss(batch).backward()
+        optimizer.step()
+    with torch.no_grad():
+        assert model.score(model.evaluate(data.batch("val", range(10))))["mrr"] > 0.25
+
+
 @torch.no_grad()
 def test_ndcg_is_the_mean_over_annotated_rounds_only():
     data, model = build(*KINDS[0])
