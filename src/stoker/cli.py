@@ -30,6 +30,7 @@ examples:
   stoker resume=outputs/RUN task=test        score its best checkpoint
   stoker task=list                           list the data sets, models and transforms
 """
+_REPORTS = ("list", "cache")  # tasks that only print, and so need no data set and no folder
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
@@ -116,12 +117,12 @@ def _dispatch(options: argparse.Namespace) -> None:
 
         sweep.run(overrides, *sources)
         return
-    if composed.task.get("name") == "list":  # it needs no data, no trainer and no folder
+    if composed.task.get("name") in _REPORTS:
         from stoker.instantiate import instantiate
 
         settings = config.plain(composed)
-        listing = instantiate({key: value for key, value in settings["task"].items() if key != "name"}, "task")
-        _print(listing(settings["plugins"], overrides, options.config_dir) + "\n")
+        task = instantiate({key: value for key, value in settings["task"].items() if key != "name"}, "task")
+        _print(task.report(settings, overrides, options.config_dir) + "\n")
         return
     if not composed.get("dataset") and str(composed.task.get("_target_")).startswith("stoker."):
         known = discovery.config_choices("dataset", config.folders(overrides, options.config_dir))

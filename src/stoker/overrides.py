@@ -45,7 +45,7 @@ def quoted(override: str, sweeping: bool = False) -> str:
     """`override` as typed, in a form that Hydra reads as it was meant. Quoting it again changes nothing."""
     key, equals, value = override.partition("=")
     if not key or (not equals and not key.startswith("~")):
-        raise ConfigError(f"{override!r} is not an override. Write KEY=VALUE, such as dataset=ucf101.")
+        raise ConfigError(f"{override!r} is not an override. Write KEY=VALUE, such as dataset=NAME.")
     if not equals or value == "null":
         return override
     if value.startswith(("'", '"', "${")) and _parsed(override):

@@ -33,6 +33,8 @@ def test_each_model_and_experiment_instantiates_with_its_data_set(choice):
         settings["model"]["weights"] = None  # they would be downloaded
     data = build_datamodule(settings)
     assert data.pipeline("train").steps and data.pipeline("val").steps
+    if settings["model"].get("attention"):  # it is for feature maps, and the demo data has vectors
+        data.info["feature_shape"] = [2, 2, 8]
     with torch.device("meta"):
         model = instantiate(settings["model"], "model", info=data.info)
     assert model.configure_optimizers()
@@ -49,7 +51,8 @@ def test_each_data_set_carries_its_name_and_chooses_a_model(name):
 def test_each_task_instantiates(name):
     task = settings_of(f"task={name}")["task"]
     assert task.pop("name") == name
-    assert callable(instantiate(task, "task"))
+    built = instantiate(task, "task")
+    assert callable(getattr(built, "report", built))
 
 
 @pytest.mark.parametrize("name", config.choices("logger"))

@@ -1,6 +1,6 @@
 """Runs the commands and code samples of the pages on configuration, sweeps and plugins, in order.
 
-A sample whose first line is a comment with a file's name is saved under that name. Training is cut short.
+A sample with a comment that is a file's name is saved under that name. Training is cut short.
 """
 
 import re
@@ -31,7 +31,7 @@ def test_a_page_s_commands_and_samples_run(page, cli, sweep, tmp_path, monkeypat
     monkeypatch.setattr(registry, "_transforms", registry._transforms.copy())
     cluster = slurm.install(tmp_path / "slurm")
     for language, text in samples(page):
-        if named := re.match(r"# (\S+\.(?:py|yaml))\n", text):
+        if named := re.search(r"^# (\S+\.(?:py|yaml))$", text, re.MULTILINE):
             (tmp_path / named[1]).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / named[1]).write_text(text)
         elif language == "python":

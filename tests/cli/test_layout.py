@@ -53,8 +53,9 @@ def test_the_core_imports_no_plugin_and_names_no_data_set():
     banned = tuple(f"{prefix}{folder}." for folder in PLUGIN_FOLDERS for prefix in ("", "stoker."))
     wrong = []
     for file in (REPOSITORY / "src/stoker").rglob("*.py"):
+        code = ast.unparse(ast.parse(file.read_text()))  # comments may cite real files
         wrong += [f"{file.name}: {name}" for name, _ in used_names(file) if f"{name}.".startswith(banned)]
-        wrong += [f"{file.name}: {word}" for word in re.findall(r"(?i)ucf101|visdial|sift ?flow", file.read_text())]
+        wrong += [f"{file.name}: {word}" for word in re.findall(r"(?i)ucf101|visdial|sift ?flow", code)]
     assert wrong == []
 
 

@@ -38,8 +38,8 @@ class Listing:
     only: Section | None = None
     format: Literal["text", "markdown"] = "text"
 
-    def __call__(self, plugins: Sequence[str], overrides: Sequence[str], config_dir: str | None) -> str:
-        faults = []
+    def report(self, settings: Mapping[str, Any], overrides: Sequence[str], config_dir: str | None) -> str:
+        plugins, faults = settings["plugins"], []
         for plugin in plugins:
             try:
                 discovery.import_plugins([plugin])
