@@ -176,5 +176,6 @@ def _unknown_key(key: str, node: Any, adds: bool) -> str:
     else:
         return f"{key} is null already, so there is nothing to remove."
     known = [str(name) for name in node if not str(name).startswith("_")] if isinstance(node, DictConfig) else []
+    known += [group for group in GROUPS if group not in known and "." not in key]
     advice = f" To add a new key, write +{key}=VALUE." if adds else ""
     return f"{key}: there is no key {part!r}. {suggest(part, known)}{advice}"

@@ -132,7 +132,7 @@ def _check_alignment(subject: str, fetcher: Fetcher, draws: int) -> None:
     """
     sample = fetcher.read(0)
     _check_sizes(f"{subject} starts with", sample)
-    if not sample.find(Picture) or not (sample.find(Mask) or sample.find(Boxes)):
+    if not sample.find(Picture) or len(sample.find(Mask)) + len(sample.find(Boxes)) == 0:
         return
     scenes = [Fetcher(_Copies(_scene(sample, swapped), draws), fetcher.pipeline, "train", 0) for swapped in (0, 1)]
     outcomes = []

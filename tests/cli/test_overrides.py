@@ -101,7 +101,7 @@ def test_plugins_take_paths_with_or_without_brackets(tmp_path):
         (["dataset=ucf101", "seed=0,1"], "Add -m"),
         (["dataset=ucf101", "+a=[1,2"], r"Cannot read the override \+a=\[1,2"),
         (["dataset=ucf101", "seed=${nowhere}"], "nowhere"),
-        (["dataset=ucf101", "~loader"], "no loader section"),
+        (["dataset=ucf101", "~cache"], "no cache section"),
         (["resume=/no/such/run"], "not the folder of a run"),
     ],
 )
