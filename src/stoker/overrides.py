@@ -7,10 +7,12 @@ import functools
 import os
 import re
 from collections.abc import Iterable
+from typing import cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
+from omegaconf import ListConfig, OmegaConf
 
 from stoker.errors import ConfigError
 
@@ -22,6 +24,11 @@ _parser = functools.cache(OverridesParser.create)
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def as_typed(recorded: ListConfig) -> list[str]:
+    """A list from `hydra.overrides`. Iterating over it would fill in each `${...}`, and too early."""
+    return cast(list[str], OmegaConf.to_container(recorded, resolve=False))
 
 
 def parse(override: str) -> Override:

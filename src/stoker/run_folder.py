@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from stoker import config
 from stoker.errors import ConfigError, StokerError
 from stoker.files import replacing
-from stoker.overrides import key_of
+from stoker.overrides import as_typed, key_of
 
 LAST = Path("checkpoints/last.ckpt")
 BEST = Path("checkpoints/best.ckpt")
@@ -39,7 +39,7 @@ def choose(composed: DictConfig) -> Path:
     folder = Path(composed.hydra.run.dir).expanduser().absolute()
     if not is_first_rank():
         return folder
-    if not any(key_of(override) == "hydra.run.dir" for override in composed.hydra.overrides.hydra):
+    if not any(key_of(override) == "hydra.run.dir" for override in as_typed(composed.hydra.overrides.hydra)):
         return create_new(folder)
     if (folder / LAST).exists():
         raise ConfigError(f"{folder} holds a trained run. Go on with resume={folder}, or choose another hydra.run.dir.")
@@ -50,7 +50,7 @@ def choose(composed: DictConfig) -> Path:
 
 def _goes_on(composed: DictConfig) -> bool:
     """Whether a resumed run trains on: under `task=train`, or under the plugin's task that wrote its checkpoint."""
-    keeps_task = "task" not in map(key_of, composed.hydra.overrides.task)
+    keeps_task = "task" not in map(key_of, as_typed(composed.hydra.overrides.task))
     return composed.task.name == "train" or (keeps_task and (Path(composed.resume) / LAST).exists())
 
 

@@ -25,7 +25,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from stoker import config, run_folder, sweep_summary
 from stoker.errors import ConfigError, StokerError
-from stoker.overrides import key_of, last_value, parse, quoted
+from stoker.overrides import as_typed, key_of, last_value, parse, quoted
 from stoker.sweep_folder import SweepFolder
 from stoker.sweep_job import JobRunner, wait_for
 
@@ -101,7 +101,7 @@ def _check_some_job_composes(
     errors = []
     for job in random.Random(0).sample(jobs, min(len(jobs), _TRIED_JOBS)):
         try:
-            config.compose([*master.hydra.overrides.hydra, *map(quoted, job)], config_dir, config_name)
+            config.compose([*as_typed(master.hydra.overrides.hydra), *map(quoted, job)], config_dir, config_name)
         except ConfigError as error:
             errors.append(error)
         else:
@@ -115,7 +115,9 @@ class _JobConfigs(ConfigLoaderImpl):
     def __init__(
         self, master: DictConfig, folder: SweepFolder, config_dir: str | None, config_name: str | None
     ) -> None:
-        plugins = [override for override in master.hydra.overrides.task if not parse(override).is_sweep_override()]
+        plugins = [
+            override for override in as_typed(master.hydra.overrides.task) if not parse(override).is_sweep_override()
+        ]
         super().__init__(config.search_path(config.folders(plugins, config_dir)))
         self._folder = folder
         self._sources = config_dir, config_name
@@ -123,7 +125,7 @@ class _JobConfigs(ConfigLoaderImpl):
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
         overrides = [quoted(override) for override in sweep_overrides]
         try:
-            job = config.compose([*master_config.hydra.overrides.hydra, *overrides], *self._sources)
+            job = config.compose([*as_typed(master_config.hydra.overrides.hydra), *overrides], *self._sources)
             OmegaConf.copy_cache(master_config, job)
             with config.explained([]):
                 run_folder.anchor_paths(job)
@@ -141,7 +143,7 @@ class _JobConfigs(ConfigLoaderImpl):
 
 
 def _choose_folder(master: DictConfig) -> Path:
-    given = list(master.hydra.overrides.hydra)
+    given = as_typed(master.hydra.overrides.hydra)
     borrows = last_value(given, "hydra.run.dir") and not last_value(given, "hydra.sweep.dir")
     node = master.hydra.run if borrows else master.hydra.sweep
     folder = Path(node.dir).expanduser().absolute()

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TextIO
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from stoker import run_folder
 from stoker.errors import suggest
 from stoker.files import replacing
-from stoker.overrides import key_of, quote
+from stoker.overrides import as_typed, key_of, quote
 
 OUTPUT = "output.log"
 _STATUS = "status.json"
@@ -69,15 +69,16 @@ class JobRunner:
     def __call__(self, settings: DictConfig) -> float:
         hydra = HydraConfig.get()
         folder, name = Path(hydra.runtime.output_dir), str(hydra.sweep.subdir)
-        searched = [override for override in hydra.overrides.hydra if key_of(override) == "hydra.searchpath"]
+        searched = [override for override in as_typed(hydra.overrides.hydra) if key_of(override) == "hydra.searchpath"]
         # With several SLURM tasks in a job, each starts one rank, and the first keeps the records.
         with _locked(folder, run_folder.is_first_rank()) as lock:
             if outcome(folder).status == "done":
                 print(f"[{name}] Finished earlier, so skipped.", file=sys.stderr)
             while outcome(folder).status != "done":
-                if not self._attempt([*searched, *hydra.overrides.task], folder, name, lock):
+                if not self._attempt([*searched, *as_typed(hydra.overrides.task)], folder, name, lock):
                     break
-        return _objective(outcome(folder), settings.get("objective"), name)
+        value = _objective(outcome(folder), settings.get("objective"), name)
+        return _worst(hydra.sweeper) if value is None else value
 
     def _attempt(self, overrides: Sequence[str], folder: Path, name: str, lock: int) -> bool:
         """Run the job's process to its end. True if it was told to stop and this process was not."""
@@ -181,15 +182,20 @@ def _ending(code: int) -> str:
     return f"ended by {signal.Signals(-code).name}" if code < 0 else f"ended with exit code {code}"
 
 
-def _objective(ended: Outcome, metric: str | None, name: str) -> float:
-    """NaN where there is none, which optimising sweepers count as a failed trial."""
+def _objective(ended: Outcome, metric: str | None, name: str) -> float | None:
     if ended.status != "done":
-        return math.nan
+        return None
     metrics = ended.result["metrics"]
     if metric and metric not in metrics:
         print(f"[{name}] Warning: objective={metric} is not a metric. {suggest(metric, metrics)}", file=sys.stderr)
     value = metrics.get(metric) if metric else ended.result.get("monitor", {}).get("best")
-    return math.nan if value is None else float(value)
+    return None if value is None else float(value)
+
+
+def _worst(sweeper: DictConfig) -> float:
+    """What a job without a result returns. NaN or an exception would end the search of Optuna's sweeper."""
+    maximises = "maximize" in str(sweeper.get("direction")) or OmegaConf.select(sweeper, "optim.maximize")
+    return -math.inf if maximises else math.inf
 
 
 def _record(folder: Path, status: str, error: str = "") -> None:

@@ -48,6 +48,11 @@ def test_a_rerun_with_more_and_reordered_values_runs_only_the_new_jobs(sweep, tm
     assert ["1", "-3", "done", "9"] in [line.split() for line in output.splitlines()]
 
 
+def test_interpolations_are_filled_in_for_each_job(sweep):
+    sweep(*SQUARE, "seed=3,4", "task.x=${seed}", "hydra.sweep.subdir=seed${seed}")
+    assert [(row["job"], row["square"]) for row in sweep.rows] == [("seed3", "9.0"), ("seed4", "16.0")]
+
+
 def test_failed_jobs_neither_stop_nor_hide_the_others_and_run_again(sweep, tmp_path):
     (tmp_path / "block @é").touch()
     arguments = (*SQUARE, "task.note=crash,bug,@é,=1+1", "launcher=joblib", "objective=square")
@@ -60,7 +65,7 @@ def test_failed_jobs_neither_stop_nor_hide_the_others_and_run_again(sweep, tmp_p
     sweep(*SQUARE, "task.note=@é,bug", "objective=square", recording_returns(tmp_path), status=1)
     assert [(row["job"], row["status"]) for row in sweep.rows] == [("2", "done"), ("1", "failed")]
     mended, failed = numbers(tmp_path / "returned")
-    assert mended == 0 and math.isnan(failed)
+    assert mended == 0 and failed == math.inf
 
 
 def test_a_job_whose_config_is_wrong_fails_alone_but_a_shared_mistake_starts_nothing(sweep):
