@@ -62,13 +62,19 @@ def call(target: Callable[..., Any], arguments: Mapping[str, Any], where: str, *
     if missing := [name for name, p in named.items() if p.default is p.empty and name not in given]:
         raise ConfigError(f"{where}: {target.__name__} needs a value for {' and '.join(missing)}.")
     # Libraries' annotations are often narrower than what they accept, so they check for themselves.
-    checked = arguments if is_library else check(target, arguments, where)
+    checked = _with_floats(arguments, named) if is_library else check(target, arguments, where)
     try:
         return target(**{**checked, **extra})
     except Exception as error:
         if is_library or isinstance(error, ValueError):
             raise ConfigError(f"{where}: {error}") from error
         raise
+
+
+def _with_floats(arguments: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
+    """People type `alpha:1` for a float, and torch would make an integer tensor of it."""
+    floats = {name for name, parameter in parameters.items() if parameter.annotation in (float, "float")}
+    return {name: float(value) if name in floats and type(value) is int else value for name, value in arguments.items()}
 
 
 def check(target: Callable[..., Any], arguments: Mapping[str, Any], where: str) -> dict[str, Any]:

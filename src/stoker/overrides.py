@@ -6,13 +6,13 @@ Hydra's grammar rejects accents, `~/`, `=` and brackets, and takes a comma for a
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import ListConfig, OmegaConf
+from omegaconf import OmegaConf
 
 from stoker.errors import ConfigError
 
@@ -26,7 +26,7 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def as_typed(recorded: ListConfig) -> list[str]:
+def as_typed(recorded: Sequence[str]) -> list[str]:
     """A list from `hydra.overrides`. Iterating over it would fill in each `${...}`, and too early."""
     return cast(list[str], OmegaConf.to_container(recorded, resolve=False))
 

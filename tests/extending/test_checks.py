@@ -144,7 +144,7 @@ def test_a_third_party_geometric_step_fuses_with_the_built_in_ones(monkeypatch):
 
 
 def test_mixup_works_on_video_repeatably_in_any_workers():
-    mixup = "+dataset.transforms.train.mixup={_target_:torchvision.transforms.v2.MixUp,num_classes:101}"
+    mixup = "+dataset.transforms.train.mixup={_target_:torchvision.transforms.v2.MixUp,num_classes:101,alpha:1}"
     data = stoker.load("ucf101", mixup, "dataset.transforms.train.clip.length=2", "loader.num_workers=0")
     first = data.batch("train", [0, len(data.source("train")) - 1])
     data.configure(num_workers=2)
