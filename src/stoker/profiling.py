@@ -82,9 +82,7 @@ def _rows(data: DataModule, split: str, device: torch.device, watch: _Stopwatch)
     """The kind and note of each part. Indexing and decoding appear only where they happened."""
     pipeline = data.pipeline(split)
     fused = any(isinstance(step.transform, Geometric) for step in pipeline.steps)
-    decoding = (
-        "or reading it from the cache" if data.cache.keeps_media else "with reading the file, and any leading resize"
-    )
+    decoding = "or reading it from the cache" if data.cache.keeps_media else "with reading the file"
     optional = {"index": ("source", "once for each video, then cached"), "decode": ("source", decoding)}
     rows = {"read": ("source", "")} | {name: row for name, row in optional.items() if name in watch.seconds}
     for stage, steps in pipeline.stages.items():

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,16 +45,19 @@ def compare_training(run: Run, device: torch.device, seconds: float) -> dict[str
     with suppress(_Finished):
         run.trainer(**settings).fit(model, train_dataloaders=feed, val_dataloaders=[])
     loaded, held = feed.stretches
+    blocked = loaded.blocked_s / loaded.seconds
+    # A GPU may work off its queue while the host is blocked. A model on the CPU surely waits.
+    least = blocked if device.type == "cpu" else 0.0
     return {
         "train_samples_per_s": loaded.samples_per_s,
         "held_batch_samples_per_s": held.samples_per_s,
-        "wait_share": max(1 - loaded.samples_per_s / held.samples_per_s, 0.0),
-        "blocked_share": loaded.blocked_s / loaded.seconds,
+        "wait_share": max(1 - loaded.samples_per_s / held.samples_per_s, least),
+        "blocked_share": blocked,
     }
 
 
 class _Feed:
-    """What the trainer iterates: the loader's batches for a while, then one of them over and over."""
+    """What the trainer iterates: the loader's batches, one of them over and over, and the loader's again."""
 
     def __init__(self, data: DataModule, device: torch.device, seconds: float) -> None:
         self._data = data
@@ -66,19 +69,26 @@ class _Feed:
         return 10**9  # without a length, Lightning fetches a batch ahead
 
     def __iter__(self) -> Iterator[Batch]:
-        data, device = self._data, self._device
-        loader = ((epoch, batch) for epoch in itertools.count() for batch in data.batches("train", epoch, device))
-        # The first step is slow, and the batches that pile up meanwhile would hide a slow loader.
-        loaded = yield from self._timed(loader, _WARM_UP_STEPS + data.workers("train").count)
-        loader.close()
-        epoch, indices = _typical(loaded.batches)
-        batch = data.batch("train", indices, epoch, device)
-        data.close()
-        held = yield from self._timed(((epoch, dict(batch)) for _ in itertools.count()), _WARM_UP_STEPS)
-        self.stretches = [loaded, held]
+        # The loader comes before and after, so that a machine that slows down or speeds up favours neither.
+        first = yield from self._on_loader(0)
+        epoch, indices = _typical(first.batches)
+        batch = self._data.batch("train", indices, epoch, self._device)
+        held = yield from self._timed(((epoch, dict(batch)) for _ in itertools.count()), _WARM_UP_STEPS, self._seconds)
+        second = yield from self._on_loader(first.batches[-1][0] + 1)
+        both = first.seconds + second.seconds, first.blocked_s + second.blocked_s, first.batches + second.batches
+        self.stretches = [_Stretch(*both), held]
         raise _Finished
 
-    def _timed(self, batches: Iterable[tuple[int, Batch]], warm_up: int) -> Generator[Batch, None, _Stretch]:
+    def _on_loader(self, first_epoch: int) -> Generator[Batch, None, _Stretch]:
+        data, epochs = self._data, itertools.count(first_epoch)
+        # The first step is slow, and the batches that pile up meanwhile would hide a slow loader.
+        warm_up = _WARM_UP_STEPS + data.workers("train").count
+        with closing((epoch, batch) for epoch in epochs for batch in data.batches("train", epoch, self._device)) as own:
+            return (yield from self._timed(own, warm_up, self._seconds / 2))
+
+    def _timed(
+        self, batches: Iterable[tuple[int, Batch]], warm_up: int, seconds: float
+    ) -> Generator[Batch, None, _Stretch]:
         batches = iter(batches)
         for _, batch in itertools.islice(batches, warm_up):
             yield batch
@@ -88,7 +98,7 @@ class _Feed:
             blocked += time.perf_counter() - asked
             seen.append((epoch, batch["index"], _values(batch)))
             yield batch
-            if (asked := time.perf_counter()) - began > self._seconds:
+            if (asked := time.perf_counter()) - began > seconds:
                 break
         return _Stretch(self._when_idle() - began, blocked, seen)
 

@@ -30,6 +30,8 @@ class Trial(NamedTuple):
     @property
     def label(self) -> str:
         count, mode = self.setting
+        if not count:
+            return "no workers"
         return f"{count} { ({'threads': 'thread', 'processes': 'process'}[mode] if count == 1 else mode) }"
 
 
@@ -76,12 +78,14 @@ def search(current: Setting, modes: list[str], cpus: int, rate: Callable[[Settin
             if len(found) > 2 and max(found[-2:]) < max(found[:-2]):
                 break
     trials = [Trial(*entry) for entry in rates.items()]
-    good = [setting for setting in rates if rates[setting] * _NOISE >= max(rates.values())]
+    # Without workers nothing is fetched while the model computes, which a loader timed alone cannot show.
+    ahead = {setting: value for setting, value in rates.items() if setting.num_workers}
+    good = [setting for setting, value in ahead.items() if value * _NOISE >= max(ahead.values())]
     if current not in good:
         # The fastest of many trials was partly lucky, so the gain comes from new measurements, taken in turn.
         pair = current, min(good, key=lambda setting: (setting.num_workers, setting.mode != "threads"))
         rounds = [[rate(setting) for setting in pair] for _ in range(_REMATCHES)]
         before, best = map(Trial, pair, map(statistics.mean, zip(*rounds, strict=True)))
-        if best.samples_per_s > before.samples_per_s * _NOISE:
+        if best.samples_per_s > before.samples_per_s * _NOISE or not current.num_workers:
             return Tuning(trials, before, best)
     return Tuning(trials, trials[0], trials[0])

@@ -6,6 +6,7 @@ from stoker.datamodule import DataModule
 from stoker.profiling import Part
 
 _LARGE_SHARE = 0.3
+_BATCHES_LOOKED_AT = 1000
 
 
 def causes(data: DataModule, split: str, parts: Sequence[Part], cpus: int) -> list[str]:
@@ -22,9 +23,10 @@ def _in_profile(data: DataModule, parts: Sequence[Part]) -> Iterator[str]:
         elif part.name == "decode" and not data.cache.keeps_media:
             yield f"Decoding takes {share}. dataset.cache=true keeps decoded media on disk, up to cache.max_gb."
         elif part.kind == "sample":
-            yield (
-                f"The step {part.name} takes {share}. The first step that needs pixels also pays for the fused "
-                "geometry before it, so put it after every crop and resize, or make it a device step."
+            yield f"The step {part.name} takes {share}, and runs for each sample; try it as a batch or device step." + (
+                " The first step that needs pixels also pays for the fused geometry, so put it after the crops."
+                if any(other.name == "decode" for other in parts)
+                else ""
             )
         if part.kind == "source" and part.cpu_ms < part.ms / 3:
             yield (
@@ -45,10 +47,10 @@ def _in_settings(data: DataModule, split: str, cpus: int) -> Iterator[str]:
     if settings.num_workers != "auto" and settings.num_workers > 2 * cpus:
         yield f"loader.num_workers={settings.num_workers} is far more than the {cpus} CPU(s) of a rank. Use auto."
     if split == "train" and settings.order != "by_length" and (lengths := data.source(split).lengths()) is not None:
-        padded = sum(int(lengths[batch].max()) * len(batch) for batch in data.sampler(split).batches(0))
-        used = sum(int(lengths[batch].sum()) for batch in data.sampler(split).batches(0))
+        batches = [lengths[batch] for batch in data.sampler(split).batches(0)[:_BATCHES_LOOKED_AT]]
+        padded, used = sum(int(batch.max()) * len(batch) for batch in batches), sum(int(b.sum()) for b in batches)
         if padded and (waste := 1 - used / padded) >= _LARGE_SHARE:
             yield (
-                f"Lengths differ so much that padding whole samples to a batch's longest makes {waste:.0%} of it. "
+                f"Padded to its longest sample, {waste:.0%} of a batch is padding. "
                 "loader.order=by_length puts similar lengths together; it changes which samples share a batch."
             )

@@ -63,11 +63,12 @@ def _shape(shape: Sequence[int]) -> str:
 def _range(tensor: torch.Tensor) -> str:
     if tensor.is_complex() or not tensor.numel():
         return ""
-    is_finite = tensor.isfinite()
-    broken = tensor.numel() - int(is_finite.count_nonzero())
-    finite = tensor[is_finite] if broken else tensor
+    values = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+    is_finite = np.isfinite(values)
+    broken = values.size - np.count_nonzero(is_finite)
+    finite = values[is_finite] if broken else values
     style = ".4g" if tensor.is_floating_point() else "d"
-    parts = [f"{finite.min().item():{style}} to {finite.max().item():{style}}"] if finite.numel() else []
+    parts = [f"{finite.min().item():{style}} to {finite.max().item():{style}}"] if finite.size else []
     return ", ".join([*parts, f"{broken:,} NaN or infinite"] if broken else parts)
 
 
@@ -78,7 +79,7 @@ def _named(label: Any, classes: Sequence[object]) -> str | None:
         return None
     if values.ndim == 0 and values.dtype.kind != "f":
         return f"{class_name(int(values), classes)} ({values})"
-    if values.shape != (len(classes),):
+    if values.ndim != 1 or len(values) < len(classes) or (len(values) > len(classes) and values.dtype.kind != "f"):
         return None
     present = sorted(np.flatnonzero(values > 0).tolist(), key=lambda number: -float(values[number]))
     names = [class_name(n, classes) + ("" if values[n] == 1 else f" {values[n]:.2g}") for n in present]

@@ -159,9 +159,11 @@ def _draw_boxes(axes: Axes, strip: _Strip, key: str, corners: NDArray[Any], name
     most = _BOXES if names is None else _NAMED_BOXES
     shown = rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)].tolist()
     for left in _lefts(strip):
-        for row in shown:
+        for number, row in enumerate(shown):
             x1, y1, x2, y2 = corners[row].tolist()
-            edges = [(_BOX_COLORS[row % len(_BOX_COLORS)], 1.0)] if names is None else [("black", 3.0), ("white", 1.5)]
+            edges = (
+                [(_BOX_COLORS[number % len(_BOX_COLORS)], 1.0)] if names is None else [("black", 3.0), ("white", 1.5)]
+            )
             for color, width in edges:
                 axes.add_patch(Rectangle((left + x1, y1), x2 - x1, y2 - y1, fill=False, ec=color, lw=width))
             if names is not None and row < len(names):

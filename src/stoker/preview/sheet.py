@@ -114,7 +114,7 @@ class Sheet:
         flow = _Flow(_PANEL_GAP)
         parts = [(part, *flow.place(*part.extent)) for part in map(self._measured, panels)]
         columns = max(round(flow.width * 14), 40)
-        heading = self._heading(printable(title, columns * 3 // 4), _wrapped(caption, columns), 10)
+        heading = self._heading(printable(title, max(columns * 3 // 4, 44)), _wrapped(caption, columns), 10)
         below = heading.extent[1] + _PANEL_GAP
         left, top = self._cards.place(max(flow.width, heading.extent[0]), below + flow.height)
         self._placed += [(heading, left, top), *((part, left + x, top + below + y) for part, x, y in parts)]

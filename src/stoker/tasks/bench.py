@@ -73,7 +73,7 @@ class Bench:
         elif metrics["blocked_share"] < share / 2:
             verdict = "Most batches are ready in time, but making them takes CPU time from the model."
         else:
-            verdict = f"A faster loader could speed up training by up to {held / loaded:.2f}x."
+            verdict = f"A faster loader could speed up training by up to {1 / (1 - share):.2f}x."
         log.info(
             "Training takes %.1f samples/s from the loader and %.1f from one held batch, so the model waits "
             "%.0f%% of the time. %s",
@@ -88,6 +88,8 @@ class Bench:
         trials, before, best = tuning
         log.info("The loader alone:\n%s", trials_table(trials))
         overrides = " ".join(best.setting.overrides)
+        if not before.setting.num_workers:
+            log.info("Workers also fetch while the model computes, a gain that the loader alone does not show.")
         if best is before:
             log.info("Nothing was reliably faster than the configured setting (gain 1.00x):\n  %s", overrides)
         else:

@@ -12,6 +12,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from stoker.datamodule import DataModule
 from stoker.errors import ConfigError
 from stoker.fetch import Job
+from stoker.info import Info
 from stoker.preview.captions import caption, contents
 from stoker.preview.media import draw_media
 from stoker.preview.selection import Chosen, Schedule
@@ -23,12 +24,14 @@ log = logging.getLogger(__name__)
 
 _DEFAULT_COUNT = 8
 
+Heading = tuple[str, list[str]]
+
 
 class _Card(NamedTuple):
     title: str
-    notes: list[str]
+    caption: list[str]
     snapshot: Snapshot
-    heading: tuple[str, list[str]]
+    heading: Heading
     """For a page that starts with this card."""
 
 
@@ -108,13 +111,12 @@ class Preview:
             if rows:
                 batch, snapshots = trace(fetcher, job, rows, self.each_step, _device(run, self.split))
                 heading = self._heading(run, job.epoch, place, batch)
+                # Where a page holds several batches of one step, each card says which is its own.
+                notes = [place] * (self._names_a_step and (schedule.ranks > 1 or self.step is None))
                 for row in rows:
                     index, name = job.indices[row], source.name(job.indices[row])
                     title = f"Sample {index}" + f" ({name})" * (name != str(index))
-                    # Where a page holds several batches of one step, each card says which is its own.
-                    notes = [place] * (self._names_a_step and (schedule.ranks > 1 or self.step is None))
-                    for snapshot in snapshots[row]:
-                        yield _Card(_step_title(snapshot, title) if self.each_step else title, notes, snapshot, heading)
+                    yield from self._cards_of_row(title, notes, snapshots[row], data.info, heading)
             if left is not None and not (left := left - len(rows)) and not self._names_a_step:
                 break
         if not any(batch["drawn"] for batch in batches):
@@ -124,7 +126,21 @@ class Preview:
                 else "Nothing to draw: each of the chosen samples is bad. task=check lists the reasons."
             )
 
-    def _heading(self, run: Run, epoch: int, place: str, batch: dict[str, Any]) -> tuple[str, list[str]]:
+    def _cards_of_row(
+        self, title: str, notes: list[str], snapshots: list[Snapshot], info: Info, heading: Heading
+    ) -> Iterator[_Card]:
+        before: list[str] = []
+        for snapshot in snapshots:
+            phrases = caption(snapshot.sample, info.get("classes") or (), self.each_step)
+            if self.each_step and snapshot.step:
+                changed = [phrase for phrase in phrases if phrase not in before]
+                stage = f"{snapshot.step.transform.stage} step"
+                yield _Card(f"After {snapshot.step.name}", [stage, *changed], snapshot, heading)
+            else:
+                yield _Card(title, [*notes, *["as read"] * self.each_step, *phrases], snapshot, heading)
+            before = phrases
+
+    def _heading(self, run: Run, epoch: int, place: str, batch: dict[str, Any]) -> Heading:
         name = printable(run.config["dataset"].get("name") or type(run.data).__name__, 40)
         title = f"{name}{' (demo data)' * run.data.demo}: {self.split}" + f", epoch {epoch}" * (self.split == "train")
         if self._names_a_step:
@@ -138,8 +154,7 @@ class Preview:
 
     def _draw(self, data: DataModule, card: _Card, sheet: Sheet) -> None:
         _, sample, colors = card.snapshot
-        classes = data.info.get("classes") or ()
-        with sheet.card(card.title, [*card.notes, *caption(sample, classes, self.each_step)]) as panel:
+        with sheet.card(card.title, card.caption) as panel:
             titles = []
 
             def counted(title: str, width: float, height: float) -> Any:
@@ -162,11 +177,6 @@ def _place(chosen: Chosen, ranks: int) -> str:
     if chosen.step is None:
         return "the chosen samples"
     return f"step {chosen.step}" + f", rank {chosen.rank}" * (ranks > 1)
-
-
-def _step_title(snapshot: Snapshot, sample_title: str) -> str:
-    step = snapshot.step
-    return f"After {step.name} ({step.transform.stage} step)" if step else f"{sample_title}, as read"
 
 
 def _list_values(lines: list[str], panel: Panel) -> None:
