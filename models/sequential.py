@@ -3,26 +3,27 @@
 import logging
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import h5py
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import nn
 from torchmetrics.functional.classification import binary_auroc
 
 import stoker
 
+from .options import ClassBalance, Config, Dropout, class_weights
+from .recurrent import StackedLSTM
+
 log = logging.getLogger(__name__)
 
-Config = Mapping[str, Any] | None
 _MOST_CLASSES_IN_CONFUSION = 1000
 
 
 class LSTM(stoker.Model):
-    """Scores `accuracy` and `auc`, or `mse` and `mae`, as `dataset.target` says. `weighted` favours rare classes."""
+    """Scores `accuracy` and `auc`, or `mse` and `mae`, as `dataset.target` says."""
 
     def __init__(
         self,
@@ -30,8 +31,8 @@ class LSTM(stoker.Model):
         steps: Literal["last", "every"] = "last",
         hidden_size: PositiveInt = 64,
         layers: PositiveInt = 1,
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1,
-        weighted: bool = False,
+        dropout: Dropout = 0.1,
+        class_balance: ClassBalance = 0,
         optimizer: Config = None,
         scheduler: Config = None,
     ) -> None:
@@ -39,16 +40,15 @@ class LSTM(stoker.Model):
         self.steps = steps
         self.head: _Classes | _Values
         if info.target == "classes":
-            weights = info.class_weights if steps == "last" else info.frame_class_weights
-            self.head = _Classes(hidden_size, info, weights if weighted else [1.0] * len(weights))
+            frequencies = info.class_frequencies if steps == "last" else info.frame_class_frequencies
+            self.head = _Classes(hidden_size, info, class_weights(frequencies, class_balance))
             self.monitor, self.monitor_mode = "val/accuracy", "max"
-        elif weighted:
-            raise stoker.ConfigError("model.weighted weights classes, and dataset.target=values has none.")
+        elif class_balance:
+            raise stoker.ConfigError("model.class_balance weighs classes, and dataset.target=values has none.")
         else:
             self.head = _Values(hidden_size, info)
             self.monitor, self.monitor_mode = "val/mse", "min"
-        between_layers = dropout if layers > 1 else 0.0
-        self.lstm = nn.LSTM(math.prod(info.frame_shape), hidden_size, layers, batch_first=True, dropout=between_layers)
+        self.lstm = StackedLSTM(math.prod(info.frame_shape), hidden_size, layers, dropout)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, data: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -59,9 +59,7 @@ class LSTM(stoker.Model):
         rows = torch.arange(len(mask), device=mask.device)[:, None]
         real = mask[rows, order]
         frames = data[rows, order].reshape(*order.shape, -1).to(self.dtype).masked_fill_(~real[..., None], 0)
-        # Many CPUs have no half-precision LSTM.
-        with torch.autocast("cpu", enabled=False) if data.device.type == "cpu" else nullcontext():
-            states, _ = self.lstm(frames)
+        states, _ = self.lstm(frames)
         outputs: torch.Tensor = self.head(self.dropout(states[self.scored(real)]))
         return outputs
 
@@ -93,12 +91,12 @@ class LSTM(stoker.Model):
             **self.head.predictions(torch.cat(rows["outputs"]), labels),
         }
         names = [source.name(index) for index in rows["index"].tolist()]
-        path, partial = folder / "predictions.h5", folder / ".predictions.partial"
-        with h5py.File(partial, "w", locking=False) as file:
+        path = folder / "predictions.h5"
+        with stoker.replacing(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
             file.create_dataset("id", data=[names[place] for place in owner.tolist()], dtype=h5py.string_dtype())
             for name, values in fields.items():
                 file[name] = values.numpy()
-        return partial.replace(path)
+        return path
 
     def _outputs_and_labels(self, batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
         """The labels are [N,L] as the file stores them, whatever a step has added."""
@@ -113,11 +111,11 @@ class LSTM(stoker.Model):
 class _Classes(nn.Module):
     """One classifier for each label column. Class k is the label `info.classes[k]`."""
 
-    def __init__(self, inputs: int, info: stoker.Info, weights: list[float]) -> None:
+    def __init__(self, inputs: int, info: stoker.Info, weights: torch.Tensor) -> None:
         super().__init__()
         self.linear = nn.Linear(inputs, info.label_size * len(info.classes))
         self.classes = nn.Buffer(torch.tensor(info.classes), persistent=False)
-        self.weights = nn.Buffer(torch.tensor(weights), persistent=False)
+        self.weights = nn.Buffer(weights, persistent=False)
         self._has_warned = False
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:

@@ -2,31 +2,26 @@
 
 import io
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import PIL.Image
 import torch
 import torchvision.models
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import PositiveInt
 from torch import nn
 
 import stoker
+
+from . import pretrained
+from .options import ClassBalance, Config, class_weights
 
 log = logging.getLogger(__name__)
 
 VOID = 255
 
-Config = Mapping[str, Any] | None
-Architecture = Literal[
-    "fcn_resnet50",
-    "fcn_resnet101",
-    "deeplabv3_resnet50",
-    "deeplabv3_resnet101",
-    "deeplabv3_mobilenet_v3_large",
-    "lraspp_mobilenet_v3_large",
-]
+_HEADS = ("classifier.", "aux_classifier.", "fc.")  # of torchvision's segmentation models and classifiers
 
 
 def count_pixels(prediction: torch.Tensor, label: torch.Tensor, classes: int) -> torch.Tensor:
@@ -49,16 +44,14 @@ def segmentation_scores(counts: torch.Tensor) -> dict[str, torch.Tensor]:
 
 
 class Segmenter(stoker.Model):
-    """`forward` gives logits [B, classes, H, W]. Training weighs each class by frequency ** -`class_balance`."""
+    """`forward` gives logits [B, classes, H, W]. `class_balance` weighs the classes in training only."""
 
     monitor = "val/miou"
     monitor_mode = "max"
-    class_weights: torch.Tensor
 
-    def __init__(self, info: stoker.Info, class_balance: float, optimizer: Config, scheduler: Config) -> None:
+    def __init__(self, info: stoker.Info, class_balance: ClassBalance, optimizer: Config, scheduler: Config) -> None:
         super().__init__(info, optimizer, scheduler)
-        frequencies = torch.tensor(info.class_frequencies)
-        self.register_buffer("class_weights", frequencies.where(frequencies > 0, 1) ** -class_balance, persistent=False)
+        self.class_weights = nn.Buffer(class_weights(info.class_frequencies, class_balance), persistent=False)
 
     def loss(self, batch: dict[str, Any]) -> torch.Tensor:
         label = batch["label"]
@@ -135,7 +128,7 @@ class Small(Segmenter):
         self,
         info: stoker.Info,
         width: PositiveInt = 16,
-        class_balance: NonNegativeFloat = 0,
+        class_balance: ClassBalance = 0,
         optimizer: Config = None,
         scheduler: Config = None,
     ) -> None:
@@ -174,43 +167,29 @@ class Torchvision(Segmenter):
     def __init__(
         self,
         info: stoker.Info,
-        architecture: Architecture = "fcn_resnet50",
+        head: Literal["fcn", "deeplabv3", "lraspp"] = "fcn",
+        backbone: Literal["resnet50", "resnet101", "mobilenet_v3_large"] = "resnet50",
         weights: str | None = None,
-        class_balance: NonNegativeFloat = 0,
+        class_balance: ClassBalance = 0,
         optimizer: Config = None,
         scheduler: Config = None,
     ) -> None:
         super().__init__(info, class_balance, optimizer, scheduler)
-        self.network = torchvision.models.get_model(architecture, weights_backbone=None, num_classes=len(info.classes))
-        if weights in ("imagenet", "coco"):
-            self._load(_downloaded(architecture if weights == "coco" else architecture.partition("_")[2]), weights)
-        elif weights:
-            self._load(stoker.read_weights(Path(weights).expanduser()), weights)
+        name, offered = f"{head}_{backbone}", torchvision.models.list_models(torchvision.models.segmentation)
+        if name not in offered:
+            suitable = " or ".join(other.partition("_")[2] for other in offered if other.startswith(head))
+            raise stoker.ConfigError(f"model.head={head} needs model.backbone={suitable}.")
+        self.network = torchvision.models.get_model(name, weights_backbone=None, num_classes=len(info.classes))
+        if weights:
+            state = pretrained.read(weights, {"imagenet": backbone, "coco": name})
+            state = {_in_segmenter(key): value for key, value in state.items()}
+            pretrained.load(self.network, state, _HEADS, chosen_by=f"model.backbone={backbone}")
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.network(image.float())["out"]
         return logits
 
-    def _load(self, state: Any, origin: str) -> None:
-        """Take a segmentation model's weights, or a classifier's for the backbone. The head may start afresh."""
-        own, fitting = self.network.state_dict(), {}
-        for stored, value in state.get("state_dict", state).items() if isinstance(state, Mapping) else ():
-            name = str(stored).removeprefix("network.")
-            name = name if name in own else f"backbone.{name.removeprefix('features.')}"
-            if name in own and getattr(value, "shape", None) == own[name].shape:
-                fitting[name] = value
-        fresh = [name for name in own if name not in fitting and not name.endswith("num_batches_tracked")]
-        if lacking := [name for name in fresh if name.startswith("backbone.")]:
-            raise stoker.ConfigError(f"model.weights: {origin} does not fit model.architecture: it lacks {lacking[0]}.")
-        if fresh:
-            log.info("%d tensors of the head are not in %s, and start afresh.", len(fresh), origin)
-        self.network.load_state_dict(own | fitting)
 
-
-def _downloaded(name: str) -> Any:
-    try:
-        return torchvision.models.get_model_weights(name).DEFAULT.get_state_dict(weights_only=True)
-    except OSError as error:
-        raise stoker.ConfigError(
-            f"model.weights: cannot download those of {name} ({error}). Give the file as model.weights=PATH, or null."
-        ) from error
+def _in_segmenter(name: str) -> str:
+    """A tensor's name in a segmentation model, of which a classifier's layers are the backbone."""
+    return name if name.startswith(("backbone.", *_HEADS)) else f"backbone.{name.removeprefix('features.')}"

@@ -1,7 +1,5 @@
 """Video classifiers built from (2+1)D convolutions: a spatial one, then a temporal one."""
 
-import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,9 +10,8 @@ from torchvision.models.video import resnet
 
 import stoker
 
-log = logging.getLogger(__name__)
-
-Config = Mapping[str, Any] | None
+from . import pretrained
+from .options import Config, Dropout
 
 
 class VideoClassifier(stoker.Model):
@@ -28,7 +25,7 @@ class VideoClassifier(stoker.Model):
         """Logits [B, clips, classes] for [B,3,T,H,W] or [B,clips,3,T,H,W]."""
         clips = video if video.ndim == 6 else video.unsqueeze(1)
         # One clip at a time, so that memory does not grow with their number.
-        return torch.stack([self.network(clip.float()) for clip in clips.unbind(1)], 1)
+        return torch.stack([self.network(clip.to(self.dtype)) for clip in clips.unbind(1)], 1)
 
     def loss(self, batch: dict[str, Any]) -> torch.Tensor:
         logits, label = self(batch["video"]), batch["label"]  # MixUp makes `label` a distribution
@@ -69,7 +66,7 @@ class Small(VideoClassifier):
         self,
         info: stoker.Info,
         width: PositiveInt = 16,
-        dropout: float = 0.1,
+        dropout: Dropout = 0.1,
         optimizer: Config = None,
         scheduler: Config = None,
     ) -> None:
@@ -126,41 +123,20 @@ class R2Plus1D(VideoClassifier):
             stem=resnet.R2Plus1dStem,
             num_classes=len(info.classes),
         )
-        if weights == "kinetics400":
-            self._load(_kinetics_weights(depth), weights)
-        elif weights:
-            self._load(stoker.read_weights(Path(weights).expanduser()), weights)
-
-    def _load(self, state: Mapping[str, Any], origin: str) -> None:
-        state = {name.removeprefix("network."): value for name, value in state.get("state_dict", state).items()}
-        self._match_caffe2_widths(state)
-        own = self.network.state_dict()
-        if "fc.weight" not in state or state["fc.weight"].shape != own["fc.weight"].shape:
-            log.info("The weights are for other classes, so the last layer starts afresh.")
-            state |= {name: own[name] for name in ("fc.weight", "fc.bias")}
-        try:
-            self.network.load_state_dict(state)
-        except RuntimeError as error:
-            first = str(error).splitlines()[1].strip()[:200]
-            raise stoker.ConfigError(f"model.weights: {origin} does not fit model.depth: {first}") from error
-
-    def _match_caffe2_widths(self, state: Mapping[str, Any]) -> None:
-        """Weights converted from Caffe2 have wider middles than torchvision's in three blocks."""
-        for stage in ("layer2", "layer3", "layer4"):
-            block = self.network.get_submodule(f"{stage}.0.conv2")
-            assert isinstance(block, nn.Sequential)
-            if (weight := state.get(f"{stage}.0.conv2.0.0.weight")) is not None:
-                middle, channels = weight.shape[:2]
-                block[0] = resnet.Conv2Plus1D(channels, channels, middle)
+        self.network.register_load_state_dict_pre_hook(_match_widths)
+        if weights:
+            if weights == "kinetics400" and depth != 18:
+                raise stoker.ConfigError("model.weights: kinetics400 exists for depth 18 only. Give a file, or null.")
+            state = pretrained.read(weights, {"kinetics400": "r2plus1d_18"} if depth == 18 else {})
+            _match_widths(self.network, state, "")
+            pretrained.load(self.network, state, head=("fc.",), chosen_by=f"model.depth={depth}")
 
 
-def _kinetics_weights(depth: int) -> Mapping[str, Any]:
-    if depth != 18:
-        raise stoker.ConfigError("model.weights: torchvision has kinetics400 for depth 18 only. Give a file, or null.")
-    try:
-        state: Mapping[str, Any] = resnet.R2Plus1D_18_Weights.KINETICS400_V1.get_state_dict(weights_only=True)
-    except OSError as error:
-        raise stoker.ConfigError(
-            f"model.weights: cannot download kinetics400 ({error}). Give the file as model.weights=PATH, or null."
-        ) from error
-    return state
+def _match_widths(network: nn.Module, state: pretrained.State, prefix: str, *_: object) -> None:
+    """Weights converted from Caffe2, and checkpoints trained from them, have wider middles in three blocks."""
+    for stage in ("layer2", "layer3", "layer4"):
+        name = f"{stage}.0.conv2.0"
+        own, stored = network.get_parameter(f"{name}.0.weight"), state.get(f"{prefix}{name}.0.weight")
+        if stored is not None and stored.shape[1:] == own.shape[1:] and len(stored) != len(own):
+            block = resnet.Conv2Plus1D(own.shape[1], own.shape[1], len(stored))
+            network.set_submodule(name, block.to(own).train(network.training))

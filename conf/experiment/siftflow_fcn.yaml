@@ -1,5 +1,5 @@
 # @package _global_
-# A fully convolutional ResNet with Nesterov SGD. Add model.weights=imagenet for a pretrained backbone.
+# A fully convolutional ResNet, pretrained on ImageNet, with Nesterov SGD.
 defaults:
   - override /dataset: siftflow
   - override /model: siftflow_fcn

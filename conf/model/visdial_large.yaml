@@ -3,8 +3,8 @@ defaults:
   - visdial
   - _self_
 
-embedding: 300
-hidden: 512
+embedding_size: 300
+hidden_size: 512
 layers: 2
 dropout: 0.5
 optimizer: {lr: 0.001}

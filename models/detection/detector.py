@@ -1,7 +1,6 @@
 """Training, scoring and predicting for any backbone and head."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,9 @@ from torch import nn
 
 import stoker
 
+from ..options import Config
 from .heads import Head
 from .metrics import Detections, Objects, average_precision, detect, judge, localized
-
-Config = Mapping[str, Any] | None
 
 
 class Detector(stoker.Model):
@@ -24,8 +22,6 @@ class Detector(stoker.Model):
     monitor_mode = "max"
     backbone: nn.Module
     head: Head
-    uses_outside_data = False
-    """Chooses the competition in the result files' names."""
 
     def __init__(
         self, info: stoker.Info, nms_iou: float, max_detections: int, optimizer: Config, scheduler: Config
@@ -33,6 +29,8 @@ class Detector(stoker.Model):
         super().__init__(info, optimizer, scheduler)
         self.nms_iou = nms_iou
         self.max_detections = max_detections
+        self.uses_outside_data = nn.Buffer(torch.tensor(False))
+        """Chooses the competition in the result files' names. It is a buffer so that checkpoints remember it."""
 
     def forward(self, batch: dict[str, Any]) -> torch.Tensor:
         """Scores [B,R,classes] for the batch's `rois`, zero for padding."""

@@ -1,8 +1,6 @@
 """The backbones: a small one for a CPU, and torchvision's."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import torch
 import torchvision
@@ -11,7 +9,9 @@ from torch import nn
 
 import stoker
 
-from .detector import Config, Detector
+from .. import pretrained
+from ..options import Config
+from .detector import Detector
 from .heads import HEADS, HeadName, Regions
 
 Overlap = Annotated[float, Field(ge=0, le=1)]
@@ -67,13 +67,14 @@ class Pretrained(Detector):
         scheduler: Config = None,
     ) -> None:
         super().__init__(info, nms_iou, max_detections, optimizer, scheduler)
-        self.uses_outside_data = weights is not None
         is_resnet = backbone.startswith("resnet")
         # Batch statistics of one image would be noise.
         options = {"norm_layer": torchvision.ops.FrozenBatchNorm2d} if is_resnet else {}
         network = torchvision.models.get_model(backbone, **options)
         if weights:
-            _load(network, backbone, weights)
+            state = pretrained.read(weights, {"imagenet": backbone})
+            pretrained.load(network, state, head=("fc.", "classifier.6."), chosen_by=f"model.backbone={backbone}")
+            self.uses_outside_data.fill_(True)
         if is_resnet:
             self.backbone = nn.Sequential(*list(network.children())[:-3])
             neck = nn.Sequential(network.layer4, network.avgpool, nn.Flatten())
@@ -83,23 +84,3 @@ class Pretrained(Detector):
             neck = nn.Sequential(nn.Flatten(), *network.classifier[:-1])
             width, bins = network.classifier[-1].in_features, network.avgpool.output_size[0]
         self.head = HEADS[head](Regions(neck, width, bins, stride=16, samples=2), len(info.classes))
-
-
-def _load(network: nn.Module, backbone: str, weights: str) -> None:
-    state = _imagenet_weights(backbone) if weights == "imagenet" else stoker.read_weights(Path(weights).expanduser())
-    try:
-        network.load_state_dict(state)
-    except (RuntimeError, TypeError) as error:
-        first = " ".join(str(error).split())[:240]
-        raise stoker.ConfigError(f"model.weights: {weights} does not fit torchvision's {backbone}: {first}") from error
-
-
-def _imagenet_weights(backbone: str) -> Mapping[str, Any]:
-    published = torchvision.models.get_model_weights(backbone).IMAGENET1K_V1
-    try:
-        state: Mapping[str, Any] = published.get_state_dict(weights_only=True)
-    except OSError as error:
-        raise stoker.ConfigError(
-            f"model.weights: cannot download {published.url} ({error}). Give the file as model.weights=PATH, or null."
-        ) from error
-    return state

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .text import TextEncoder, distinct_rows, stacked_lstm
+from ..recurrent import StackedLSTM
+from .text import TextEncoder, distinct_rows
 
 _ROUNDS_AT_ONCE = 10  # each word of each option has logits for the whole vocabulary
 
@@ -13,9 +14,9 @@ _ROUNDS_AT_ONCE = 10  # each word of each option has logits for the whole vocabu
 class Discriminative(nn.Module):
     """Scores an option by the dot product of its code with the context."""
 
-    def __init__(self, embedding: nn.Embedding, hidden: int, layers: int, dropout: float) -> None:
+    def __init__(self, embedding: nn.Embedding, hidden_size: int, layers: int, dropout: float) -> None:
         super().__init__()
-        self.options = TextEncoder(embedding, hidden, layers, dropout)
+        self.options = TextEncoder(embedding, hidden_size, layers, dropout)
 
     def scores(self, context: torch.Tensor, batch: dict[str, Any], rounds: torch.Tensor) -> torch.Tensor:
         """[N,100]. Popular answers recur all over a batch, so each distinct one is encoded once."""
@@ -29,16 +30,21 @@ class Discriminative(nn.Module):
     def loss(self, context: torch.Tensor, batch: dict[str, Any], rounds: torch.Tensor) -> torch.Tensor:
         return nn.functional.cross_entropy(self.scores(context, batch, rounds), batch["answer_ind"][rounds])
 
+    def loss_terms(self, scores: torch.Tensor, batch: dict[str, Any], rounds: torch.Tensor) -> torch.Tensor:
+        """[N,2]: each round's share of the sum and of the count whose ratio is `loss`."""
+        losses = nn.functional.cross_entropy(scores, batch["answer_ind"][rounds], reduction="none")
+        return torch.stack([losses, torch.ones_like(losses)], 1)
+
 
 class Generative(nn.Module):
     """A language model conditioned on the context. An option's score is its summed log-likelihood."""
 
-    def __init__(self, embedding: nn.Embedding, hidden: int, layers: int, dropout: float) -> None:
+    def __init__(self, embedding: nn.Embedding, hidden_size: int, layers: int, dropout: float) -> None:
         super().__init__()
         self.embedding = embedding
-        self.lstm = stacked_lstm(embedding.embedding_dim, hidden, layers, dropout)
-        self.cell = nn.Linear(hidden, hidden)
-        self.words = nn.Linear(hidden, embedding.num_embeddings)
+        self.lstm = StackedLSTM(embedding.embedding_dim, hidden_size, layers, dropout)
+        self.cell = nn.Linear(hidden_size, hidden_size)
+        self.words = nn.Linear(hidden_size, embedding.num_embeddings)
 
     def scores(self, context: torch.Tensor, batch: dict[str, Any], rounds: torch.Tensor) -> torch.Tensor:
         """[N,100]."""
@@ -50,6 +56,11 @@ class Generative(nn.Module):
         """The mean over the answers' tokens."""
         inputs, targets = batch["answer_in"][rounds], batch["answer_out"][rounds]
         return -self._log_likelihood(context, inputs[:, None], targets[:, None]).sum() / torch.count_nonzero(targets)
+
+    def loss_terms(self, scores: torch.Tensor, batch: dict[str, Any], rounds: torch.Tensor) -> torch.Tensor:
+        """[N,2]: each round's share of the sum and of the count whose ratio is `loss`."""
+        answers = torch.arange(len(scores), device=scores.device), batch["answer_ind"][rounds]
+        return torch.stack([-scores[answers], batch["option_out"][rounds][answers].count_nonzero(1)], 1)
 
     def _log_likelihood(self, context: torch.Tensor, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """[N,K] for K sentences [N,K,n] in each round."""

@@ -12,10 +12,10 @@ from .text import TextEncoder
 class ImageEncoder(nn.Module):
     """An image's code for each round: the mean of its regions, or with `attention` those that a query picks."""
 
-    def __init__(self, channels: int, hidden: int, attention: bool, dropout: float) -> None:
+    def __init__(self, channels: int, hidden_size: int, attention: bool, dropout: float) -> None:
         super().__init__()
-        self.project = nn.Sequential(nn.Dropout(dropout), nn.Linear(channels, hidden))
-        self.attention = RegionAttention(hidden) if attention else None
+        self.project = nn.Sequential(nn.Dropout(dropout), nn.Linear(channels, hidden_size))
+        self.attention = RegionAttention(hidden_size) if attention else None
 
     def forward(self, features: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
         """`features` is [B,D], [B,R,D] or [B,H,W,C]; `query` and the result are [B,rounds,hidden]."""
@@ -30,32 +30,37 @@ class ImageEncoder(nn.Module):
 class RegionAttention(nn.Module):
     """One hop of additive attention."""
 
-    def __init__(self, hidden: int) -> None:
+    def __init__(self, hidden_size: int) -> None:
         super().__init__()
-        self.key = nn.Linear(hidden, hidden, bias=False)
-        self.query = nn.Linear(hidden, hidden)
-        self.weight = nn.Linear(hidden, 1, bias=False)
+        self.key = nn.Linear(hidden_size, hidden_size, bias=False)
+        self.query = nn.Linear(hidden_size, hidden_size)
+        self.weight = nn.Linear(hidden_size, 1, bias=False)
 
     def forward(self, regions: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.weight((self.key(regions)[:, None] + self.query(query)[:, :, None]).tanh())
         return logits.squeeze(-1).softmax(-1) @ regions
 
 
-def _fusion(parts: int, hidden: int, dropout: float) -> nn.Module:
-    return nn.Sequential(nn.Dropout(dropout), nn.Linear(parts * hidden, hidden), nn.Tanh())
+def _fusion(parts: int, hidden_size: int, dropout: float) -> nn.Module:
+    return nn.Sequential(nn.Dropout(dropout), nn.Linear(parts * hidden_size, hidden_size), nn.Tanh())
 
 
 class LateFusion(nn.Module):
     """Question, history and image are encoded apart, and joined by one layer."""
 
     def __init__(
-        self, text: Callable[[], TextEncoder], history: bool, image: ImageEncoder | None, hidden: int, dropout: float
+        self,
+        text: Callable[[], TextEncoder],
+        history: bool,
+        image: ImageEncoder | None,
+        hidden_size: int,
+        dropout: float,
     ) -> None:
         super().__init__()
         self.question = text()
         self.history = text() if history else None
         self.image = image
-        self.fuse = _fusion(1 + history + (image is not None), hidden, dropout)
+        self.fuse = _fusion(1 + history + (image is not None), hidden_size, dropout)
 
     def forward(self, batch: dict[str, Any]) -> torch.Tensor:
         codes = [self.question(batch["ques_fwd"])]
@@ -71,15 +76,15 @@ class MemoryNetwork(nn.Module):
     """Each round's history is a fact. Question and image form a query, which attends to the facts so far."""
 
     def __init__(
-        self, text: Callable[[], TextEncoder], image: ImageEncoder | None, hidden: int, dropout: float
+        self, text: Callable[[], TextEncoder], image: ImageEncoder | None, hidden_size: int, dropout: float
     ) -> None:
         super().__init__()
         self.question = text()
         self.facts = text()
         self.image = image
-        self.fuse = _fusion(1 + (image is not None), hidden, dropout)
-        self.recall = _fusion(1, hidden, dropout)
-        self.output = _fusion(1, hidden, 0.0)
+        self.fuse = _fusion(1 + (image is not None), hidden_size, dropout)
+        self.recall = _fusion(1, hidden_size, dropout)
+        self.output = _fusion(1, hidden_size, 0.0)
 
     def forward(self, batch: dict[str, Any]) -> torch.Tensor:
         codes = [self.question(batch["ques_fwd"])]

@@ -4,14 +4,15 @@ import json
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import nn
 
 import stoker
 
+from ..options import Config, Dropout
 from . import metrics
 from .decoders import Discriminative, Generative
 from .encoders import ImageEncoder, LateFusion, MemoryNetwork
@@ -31,12 +32,12 @@ class DialogModel(stoker.Model):
         decoder: Literal["disc", "gen"] = "disc",
         history: Literal["concat", "previous", "none"] = "concat",
         attention: bool = False,
-        embedding: PositiveInt = 32,
-        hidden: PositiveInt = 64,
+        embedding_size: PositiveInt = 32,
+        hidden_size: PositiveInt = 64,
         layers: PositiveInt = 1,
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
-        optimizer: Mapping[str, Any] | None = None,
-        scheduler: Mapping[str, Any] | None = None,
+        dropout: Dropout = 0.0,
+        optimizer: Config = None,
+        scheduler: Config = None,
     ) -> None:
         super().__init__(info, optimizer, scheduler)
         shape, has_history = info.feature_shape, history != "none"
@@ -47,15 +48,15 @@ class DialogModel(stoker.Model):
             )
         if encoder == "memory" and not has_history:
             raise stoker.ConfigError("model.encoder=memory needs a history. Set dataset.history=previous.")
-        words = nn.Embedding(len(info.vocabulary), embedding, padding_idx=0)
-        text = partial(TextEncoder, words, hidden, layers, dropout)
-        image = ImageEncoder(shape[-1], hidden, attention, dropout) if shape else None
+        words = nn.Embedding(len(info.vocabulary), embedding_size, padding_idx=0)
+        text = partial(TextEncoder, words, hidden_size, layers, dropout)
+        image = ImageEncoder(shape[-1], hidden_size, attention, dropout) if shape else None
         self.encoder = (
-            MemoryNetwork(text, image, hidden, dropout)
+            MemoryNetwork(text, image, hidden_size, dropout)
             if encoder == "memory"
-            else LateFusion(text, has_history, image, hidden, dropout)
+            else LateFusion(text, has_history, image, hidden_size, dropout)
         )
-        self.decoder = (Discriminative if decoder == "disc" else Generative)(words, hidden, layers, dropout)
+        self.decoder = (Discriminative if decoder == "disc" else Generative)(words, hidden_size, layers, dropout)
         self._needs = {"ques_fwd"} | ({"hist"} if has_history else set()) | ({"img_feat"} if shape else set())
         self._needs |= {"options"} if decoder == "disc" else {"answer_in", "answer_out"}
         self._needs_to_rank = set() if decoder == "disc" else {"option_in", "option_out"}
@@ -79,7 +80,10 @@ class DialogModel(stoker.Model):
             )
         rounds = _real_rounds(batch)
         scores = self(batch, rounds)
-        rows = {"ranks": _by_dialog(metrics.answer_ranks(scores, batch["answer_ind"][rounds]), rounds)}
+        rows = {
+            "ranks": _by_dialog(metrics.answer_ranks(scores, batch["answer_ind"][rounds]), rounds),
+            "loss_terms": _by_dialog(self.decoder.loss_terms(scores, batch, rounds), rounds),
+        }
         if "relevance" in batch:
             # A dialog without annotations has no relevant option, so its NDCG is NaN whichever round is read.
             dialogs = torch.arange(len(rounds), device=rounds.device)
@@ -87,7 +91,8 @@ class DialogModel(stoker.Model):
         return rows
 
     def score(self, rows: stoker.Rows) -> Mapping[str, torch.Tensor]:
-        scores = metrics.rank_metrics(rows["ranks"][rows["ranks"] > 0])
+        total, count = rows["loss_terms"].double().sum((0, 1))
+        scores = {"loss": total / count.clamp(min=1), **metrics.rank_metrics(rows["ranks"][rows["ranks"] > 0])}
         if "ndcg" in rows and not rows["ndcg"].isnan().all():
             scores["ndcg"] = rows["ndcg"].double().nanmean()
         return scores
@@ -105,7 +110,8 @@ class DialogModel(stoker.Model):
             json.dumps({"image_id": image_ids[dialog], "round_id": turn + 1, "ranks": ranks[dialog, turn].tolist()})
             for dialog, turn in rows["ranks"][..., 0].nonzero().tolist()
         )
-        path.write_text("[\n" + ",\n".join(entries) + "\n]\n")
+        with stoker.replacing(path) as temporary:
+            temporary.write_text("[\n" + ",\n".join(entries) + "\n]\n")
         return path
 
 

@@ -3,18 +3,16 @@
 import torch
 from torch import nn
 
-
-def stacked_lstm(inputs: int, hidden: int, layers: int, dropout: float) -> nn.LSTM:
-    return nn.LSTM(inputs, hidden, layers, batch_first=True, dropout=dropout if layers > 1 else 0.0)
+from ..recurrent import StackedLSTM
 
 
 class TextEncoder(nn.Module):
     """An LSTM's output at each row's last word. Padding is never part of it, and an empty row gives zeros."""
 
-    def __init__(self, embedding: nn.Embedding, hidden: int, layers: int, dropout: float) -> None:
+    def __init__(self, embedding: nn.Embedding, hidden_size: int, layers: int, dropout: float) -> None:
         super().__init__()
         self.embedding = embedding
-        self.lstm = stacked_lstm(embedding.embedding_dim, hidden, layers, dropout)
+        self.lstm = StackedLSTM(embedding.embedding_dim, hidden_size, layers, dropout)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         """[..., hidden] for [..., n]."""

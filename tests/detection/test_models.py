@@ -75,15 +75,18 @@ def test_torchvision_backbones_score_each_box(root, backbone):
     assert scores.shape == (1, 4, 20) and scores.isfinite().all()
 
 
-def test_weights_come_from_a_torchvision_state_dict(tmp_path):
-    info, state = stoker.Info(classes=["thing"]), torchvision.models.resnet18().state_dict()
-    torch.save(state, path := tmp_path / "weights.pt")
-    assert torch.equal(
-        Pretrained(info, backbone="resnet18", weights=str(path)).backbone[0].weight, state["conv1.weight"]
-    )
-    torch.save({"other": torch.ones(1)}, path)
-    with pytest.raises(stoker.ConfigError, match="does not fit torchvision's resnet18"):
-        Pretrained(info, backbone="resnet18", weights=str(path))
+def test_a_checkpoint_trained_from_a_classifier_needs_no_starting_weights(root, tmp_path):
+    data = load(root, {"fit": {"size": [96, 96]}, "normalize": {"mean": 128, "std": 64}})
+    batch, state = data.batch("test", [0]), torchvision.models.resnet18(num_classes=3).state_dict()
+    torch.save({"state_dict": state}, path := tmp_path / "weights.pt")
+    trained, restored = (Pretrained(data.info, backbone="resnet18", weights=given) for given in (str(path), None))
+    assert torch.equal(trained.backbone[0].weight, state["conv1.weight"])
+    assert not restored.uses_outside_data
+    restored.load_state_dict(trained.state_dict())
+    assert torch.equal(restored(batch), trained(batch))
+    rows = {**restored.predict(batch), "index": batch["index"]}
+    results = restored.write_predictions(rows, data.source("test"), tmp_path)
+    assert {file.name[:5] for file in results.iterdir()} == {"comp2", "comp4"}
 
 
 def test_the_default_model_learns_to_localise_from_image_labels(cli):

@@ -48,11 +48,13 @@ def test_shifted_labels_give_the_same_loss(root, target):
 
 
 @pytest.mark.parametrize(("steps", "counts"), [("last", [2, 2, 1]), ("every", [5, 6, 6])])
-def test_the_weighted_loss_uses_the_frequencies_of_the_steps_it_sees(root, steps, counts):
+@pytest.mark.parametrize("balance", ["complement", 1])
+def test_the_weighted_loss_uses_the_frequencies_of_the_steps_it_sees(root, steps, counts, balance):
     data = module(root)
-    model, batch = model_of(data, steps=steps, weighted=True), whole(data)
+    model, batch = model_of(data, steps=steps, class_balance=balance), whole(data)
     labels = batch["labels"][:, -1] if steps == "last" else batch["labels"][batch["mask"]]
-    weights = 1 - torch.tensor(counts) / sum(counts)
+    shares = torch.tensor(counts) / sum(counts)
+    weights = 1 - shares if balance == "complement" else 1 / shares
     logits = model(batch["data"], batch["mask"])[:, 0]
     expected = torch.nn.functional.cross_entropy(logits, labels[:, 0].long() - 1, weights)
     torch.testing.assert_close(model.loss(batch), expected)

@@ -82,16 +82,24 @@ def test_torchvision_models_take_a_backbone_or_a_whole_model_and_refuse_another(
     classifier, file = torchvision.models.mobilenet_v3_large(), str(tmp_path / "weights.pt")
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))  # where the weights count as downloaded already
     (downloads := tmp_path / "hub" / "checkpoints").mkdir(parents=True)
-    url = torchvision.models.MobileNet_V3_Large_Weights.DEFAULT.url
+    url = torchvision.models.MobileNet_V3_Large_Weights.IMAGENET1K_V1.url
     torch.save(classifier.state_dict(), downloads / url.rpartition("/")[2])
-    model = Torchvision(INFO, "lraspp_mobilenet_v3_large", "imagenet")
+    model = Torchvision(INFO, "lraspp", "mobilenet_v3_large", "imagenet")
     assert torch.equal(model.network.backbone["0"][0].weight, classifier.features[0][0].weight)
+    restored, image = Torchvision(INFO, "lraspp", "mobilenet_v3_large"), random_batch()["image"]
+    restored.load_state_dict(model.state_dict())
+    assert torch.equal(restored(image), model(image))
     torch.save({"state_dict": model.state_dict()}, file)
-    other = Torchvision(stoker.Info(classes=["x"], class_frequencies=[1.0]), "lraspp_mobilenet_v3_large", file)
+    other = Torchvision(stoker.Info(classes=["x"], class_frequencies=[1.0]), "lraspp", "mobilenet_v3_large", file)
     assert torch.equal(other.network.classifier.cbr[0].weight, model.network.classifier.cbr[0].weight)
     torch.save(Small(INFO).state_dict(), file)
-    with pytest.raises(stoker.ConfigError, match=r"does not fit model\.architecture"):
-        Torchvision(INFO, "lraspp_mobilenet_v3_large", file)
+    with pytest.raises(stoker.ConfigError, match=r"does not fit model\.backbone"):
+        Torchvision(INFO, "lraspp", "mobilenet_v3_large", file)
+
+
+def test_a_head_names_the_backbones_that_it_has():
+    with pytest.raises(stoker.ConfigError, match=r"needs model\.backbone=mobilenet_v3_large"):
+        Torchvision(INFO, "lraspp", "resnet50")
 
 
 def test_the_default_model_learns_the_demo_data(cli):
@@ -125,6 +133,7 @@ def test_own_images_of_differing_sizes_train_in_bf16_and_predictions_give_the_te
 def test_the_fcn_experiment_trains_on_one_labelled_pixel(cli, tmp_path):
     run = cli(
         "experiment=siftflow_fcn",
+        "model.weights=null",
         f"dataset.root={write_plain(tmp_path / 'data', [(32, 32)] * 3)}",
         "dataset.transforms.train.random_crop.size=32",
         "+dataset.transforms.train.one_labelled_pixel={}",

@@ -1,5 +1,7 @@
 """The encoders and decoders."""
 
+from contextlib import ExitStack
+
 import pytest
 import torch
 from torch.nn.functional import pad
@@ -23,7 +25,7 @@ def build(encoder, decoder, history, features):
     data = visdial(REFERENCE, decoder=decoder, history=history, features=features, max_history=40)
     torch.manual_seed(0)
     attention = features == "data_img_pool5.h5"
-    return data, DialogModel(data.info, encoder, decoder, history, attention, embedding=4, hidden=8, layers=2)
+    return data, DialogModel(data.info, encoder, decoder, history, attention, embedding_size=4, hidden_size=8, layers=2)
 
 
 @pytest.fixture(scope="module", params=KINDS, ids=lambda kind: "-".join(map(str, kind)))
@@ -52,6 +54,25 @@ def test_neither_padding_nor_the_rest_of_the_batch_changes_a_score(pair):
     for key in batch.keys() & {"ques_fwd", "hist", "options", "option_in", "option_out"}:
         batch[key] = pad(batch[key], (3, 0) if key in ("ques_fwd", "hist") else (0, 3))
     torch.testing.assert_close(model(batch)[:10], model(data.batch("val", [0])))
+
+
+@torch.no_grad()
+def test_no_lstm_runs_in_half_precision_on_the_cpu(pair):
+    data, model = pair
+    types = set()
+    with ExitStack() as hooks, torch.autocast("cpu", torch.bfloat16):
+        for lstm in (module for module in model.modules() if isinstance(module, torch.nn.LSTM)):
+            hooks.enter_context(lstm.register_forward_hook(lambda module, inputs, output: types.add(output[0].dtype)))
+        model(data.batch("val", [0]))
+    assert types == {torch.float32}
+
+
+@torch.no_grad()
+def test_the_reported_loss_is_the_training_loss_of_the_whole_split(pair):
+    data, model = pair
+    parts = [model.evaluate(data.batch("val", indices)) for indices in ([1], [2, 3])]
+    rows = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    torch.testing.assert_close(model.score(rows)["loss"].float(), model.loss(data.batch("val", [1, 2, 3])))
 
 
 @torch.no_grad()

@@ -40,7 +40,7 @@ def test_a_run_on_raw_json_scores_val_and_predicts_the_last_test_rounds_without_
 
 
 def test_a_preset_trains(cli):
-    small = ("model.hidden=8", "model.embedding=4", "trainer.max_steps=1")
+    small = ("model.hidden_size=8", "model.embedding_size=4", "trainer.max_steps=1")
     run = cli("experiment=visdial_mn_att", f"dataset.root={REFERENCE}", "dataset.features=data_img_pool5.h5", *small)
     assert run.result["samples"] == {"val": 12}
 
