@@ -1,5 +1,6 @@
 """The SIFT Flow datamodule."""
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +10,14 @@ import numpy as np
 
 import stoker
 
+from ..paths import locate
 from .demo import write_demo
 from .labels import Numbering
 from .layout import Folders, find_layout
 from .source import Scenes
 from .torch_file import TorchFile
+
+log = logging.getLogger(__name__)
 
 
 class SiftFlow(stoker.DataModule):
@@ -32,11 +36,14 @@ class SiftFlow(stoker.DataModule):
         if labels not in ("semantic", "geometric"):
             raise stoker.ConfigError(f"dataset.labels: got {labels!r}; expected 'semantic' or 'geometric'.")
         self.labels = labels
-        self.lists = Path(lists).expanduser().absolute() if lists else None
+        self.lists = lists
 
     @cached_property
     def _layout(self) -> Folders | TorchFile:
-        return find_layout(self.root, self.labels, self.lists)
+        lists = locate(self.lists, self.root, Path.is_dir) if self.lists else None
+        if self.lists and lists is None:
+            raise stoker.ConfigError(f"dataset.lists: there is no folder {self.lists}, in {self.root} or here.")
+        return find_layout(self.root, self.labels, lists)
 
     def splits(self) -> Sequence[str]:
         return self._layout.splits()
@@ -52,10 +59,24 @@ class SiftFlow(stoker.DataModule):
         return {"classes": classes, "class_frequencies": (counts / max(counts.sum(), 1)).tolist()}
 
     def open(self, split: str) -> stoker.Source:
-        return self._scenes(split, self.info.classes)
+        scenes = self._scenes(split, self.info.classes)
+        if (file := self._layout.legend.assumed_in) and scenes.is_one_class_and_void():
+            self._doubt_void(split, file)
+        return scenes
 
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)
 
     def _scenes(self, split: str, classes: Sequence[str]) -> Scenes:
         return Scenes(self._layout.pairs(split), Numbering(self._layout.legend, classes, self.root), self.cache)
+
+    def _doubt_void(self, split: str, file: Path) -> None:
+        """Masks of 0 and 255 would lose their foreground, and any model would then score perfectly."""
+        reason = (
+            f"the {split} masks hold one class and void, and nothing else. If 255 is a class, give each row its "
+            "value, as in '0 background' and '255 thing'. If it is void, do the same and add '255 void'"
+        )
+        other = split != "train" and "train" in self.splits() and self._scenes("train", self.info.classes)
+        if not other or other.is_one_class_and_void():
+            raise stoker.DataError(file, reason)
+        log.warning("%s: %s.", file, reason)  # train is sound, and a small split can be so by chance

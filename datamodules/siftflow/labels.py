@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 import stoker
 
+from ..lists import ClassRow, read_classes
+
 VOID = 255
 
 SEMANTIC = (
@@ -21,7 +23,6 @@ SEMANTIC = (
 )
 GEOMETRIC = ("sky", "horizontal", "vertical")
 
-_NUMBERED_ROW = re.compile(r'(-?\d{1,9}(?:\.\d*)?(?:[eE][+-]?\d\d?)?)"?[\s,;:]+"?(.+)')
 _LAST_NUMBER = re.compile(r'(?:^|[\s,;:="])(\d{1,9})$')
 _UNKNOWN = 254
 
@@ -33,6 +34,8 @@ class Legend:
     names: Mapping[int, str]
     void: tuple[int, ...] | None
     """The values of unlabelled pixels. None: every value without a name."""
+    assumed_in: Path | None = None
+    """The class list that is silent on 255, which is then taken for void."""
 
     @classmethod
     def from_one(cls, names: Sequence[str], void: tuple[int, ...] | None) -> Self:
@@ -41,55 +44,31 @@ class Legend:
     @classmethod
     def read(cls, file: Path) -> Self:
         """A class list: a name on each row, for the values from 0 on, or a value and a name on each row."""
-        rows = list_rows(file)
-        matches = [_NUMBERED_ROW.fullmatch(row) for _, row in rows]
-        if not any(matches):
-            _check_unnumbered(rows, file)
-        names: dict[int, str] = {}
-        void, taken = [VOID], set()
-        for position, ((line, row), match) in enumerate(zip(rows, matches, strict=True)):
-            if bool(match) != bool(matches[0]):
+        rows = read_classes(file, may_repeat=["void"])
+        _check_unnumbered(rows, file)
+        for row in rows:
+            if not 0 <= row.value <= VOID:
                 raise stoker.DataError(
-                    file, f"of lines {rows[0][0]} and {line}, only one starts with a value. Give all rows one, or none"
+                    file, f"line {row.line}: {row.name[:80]!r} has the value {row.value}. Values go from 0 to 255"
                 )
-            if match and not float(match[1]).is_integer():
-                raise stoker.DataError(file, f"line {line}: the value {match[1]} is not a whole number")
-            value, name = (int(float(match[1])), match[2]) if match else (position, row)
-            if name.casefold() == "void" and 0 <= value <= VOID and value not in names:
-                void.append(value)
-                continue
-            if not 0 <= value < _UNKNOWN:
-                raise stoker.DataError(
-                    file, f"line {line}: {name[:80]!r} has the value {value}. Classes go from 0 to 253; 255 is void"
-                )
-            if value in names or value in void or name.casefold() in taken:
-                raise stoker.DataError(file, f"line {line}: {row[:80]!r} repeats an earlier value or name")
-            names[value] = name
-            taken.add(name.casefold())
-        if not names:
-            raise stoker.DataError(file, "names no class")
-        return cls(dict(sorted(names.items())), tuple(void))
+        names = {row.value: row.name for row in rows if row.name.casefold() != "void"}
+        if not 0 < len(names) <= _UNKNOWN:
+            raise stoker.DataError(file, f"names {len(names)} classes; expected 1 to {_UNKNOWN}")
+        void = tuple(row.value for row in rows if row.value not in names)
+        return cls(names, void) if rows[-1].value == VOID else cls(names, (VOID, *void), file)
 
     @property
     def classes(self) -> list[str]:
         return list(self.names.values())
 
 
-def _check_unnumbered(rows: list[tuple[int, str]], file: Path) -> None:
+def _check_unnumbered(rows: list[ClassRow], file: Path) -> None:
     """Refuse rows that would pass for names, but were surely meant otherwise."""
-    if len(rows) == 1 and re.search(r"[,;\t]", rows[0][1]):
-        raise stoker.DataError(file, f"line {rows[0][0]} is {rows[0][1][:80]!r}; expected one class on each row")
-    ends = [int(match[1]) for _, row in rows if (match := _LAST_NUMBER.search(row))]
+    ends = [int(match[1]) for row in rows if not row.numbered and (match := _LAST_NUMBER.search(row.name))]
     if len(ends) == len(rows) and ends != list(range(len(rows))):
         raise stoker.DataError(
             file, "has a number at the end of each row. Put each class's mask value first, as in '7 road'"
         )
-
-
-def list_rows(file: Path) -> list[tuple[int, str]]:
-    """Each row with its line number, without the quotes and empty cells that a spreadsheet leaves around it."""
-    rows = ((line, row.strip('",; \t')) for line, row in stoker.read_lines(file))
-    return [(line, row) for line, row in rows if row]
 
 
 class Numbering:
@@ -115,10 +94,11 @@ class Numbering:
             labels = self._from_wide(values, file)
         if self._other == _UNKNOWN and (unknown := labels == _UNKNOWN).any():
             names, void = self._legend.names, " or ".join(map(str, self._legend.void or ()))
+            known = ", ".join(map(str, names)) if len(names) <= 5 else f"from {min(names)} to {max(names)}"
             raise stoker.DataError(
                 file,
                 f"has the value {values[unknown][0]:g}, which is an unknown class. "
-                f"The {len(names)} classes go from {min(names)} to {max(names)}, and void is {void}",
+                f"The {len(names)} classes have the values {known}" + (f", and void is {void}" if void else ""),
             )
         return labels
 

@@ -1,6 +1,7 @@
 """Recognising `dataset.root`, and pairing a folder's images with their masks."""
 
 import logging
+import os
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,18 +56,17 @@ def _official(finder: stoker.FileFinder, labels: str, lists: Path | None) -> "Fo
 def _plain(finder: stoker.FileFinder, lists: Path | None) -> "Folders":
     root = finder.root
 
-    def part(pattern: str) -> Part | None:
-        if not (images := finder.find(pattern.format("images"))):
+    def part(above: str = ".", below: str = ".") -> Part | None:
+        if not (images := finder.find(f"{above}/images/{below}")):
             return None
-        masks = next(filter(None, (finder.find(pattern.format(name)) for name in _MASK_FOLDERS)), None)
-        return Part(images, masks or root / pattern.format("masks"), ".png")
+        masks = next(filter(None, (finder.find(f"{above}/{name}/{below}") for name in _MASK_FOLDERS)), None)
+        return Part(images, masks or root / above / "masks" / below, ".png")
 
     parts = {}
     for split, names in _SPLIT_FOLDERS.items():
-        patterns = [pattern for name in names for pattern in (f"{name}/{{}}", f"{{}}/{name}")]
-        if found := next(filter(None, map(part, patterns)), None):
+        if found := next(filter(None, (part(above=name) or part(below=name) for name in names)), None):
             parts[split] = found
-    whole, classes = part("{}"), finder.find("classes.txt")
+    whole, classes = part(), finder.find("classes.txt")
     if not (parts or whole):
         raise stoker.ConfigError(
             f"dataset.root: {root} has no images folder. Give SIFT Flow's folder (with Images/ and SemanticLabels/), "
@@ -83,7 +83,25 @@ def _plain(finder: stoker.FileFinder, lists: Path | None) -> "Folders":
         return Folders(Legend.read(classes), {"train": whole}, listed)
     if lists:
         raise stoker.ConfigError(f"dataset.lists does not apply to {root}, which has a folder for each split.")
+    beside = [part(above=entry.name) for entry in stoker.visible_entries(root) if os.access(entry, os.R_OK)]
+    others = [other.images for other in beside if other and other.masks.is_dir()]
+    _check_covered(root, parts, [whole.images, *others] if whole else others)
     return Folders(Legend.read(classes), parts, {})
+
+
+def _check_covered(root: Path, parts: dict[str, "Part"], folders: list[Path]) -> None:
+    """A folder called `train` or `test` may be one category among others, and no split."""
+    used = {part.images.resolve() for part in parts.values()}
+    left = [path for folder in folders if folder.resolve() not in used for _, path in _walk(folder, "", used)]
+    if left:
+        splits = ", ".join(str(part.images.relative_to(root)) for part in parts.values())
+        first = ", ".join(str(path.relative_to(root)) for path in left[:3]) + ", ..." * (len(left) > 3)
+        raise stoker.DataError(
+            root,
+            f"has split folders ({splits}) that leave out {len(left)} images: {first}\n"
+            "Move those into a split or away. If the folders are not splits, rename them, "
+            "or keep everything below images/ and list the test images in test.txt.",
+        )
 
 
 def _lists_in(chosen: Path | None, root: Path) -> dict[str, Path]:

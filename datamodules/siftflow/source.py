@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 import stoker
 
-from .labels import Numbering
+from ..paths import identity_of
+from .labels import VOID, Numbering
 from .pixels import Files, Tensors
 
 _COUNTED_MASKS = 3000  # all of SIFT Flow, and a bounded start for larger data
@@ -55,31 +56,34 @@ class Scenes(stoker.Source):
     def fingerprint(self) -> object:
         """Masks count by content, since relabelling need not change a file's size."""
         masks = self._masks.files()
-        key = 1, [_identity(file) for file in masks]
+        key = 1, [identity_of(file) for file in masks]
         digests = self._cache.arrays("mask-digests", key, lambda: {"all": np.array(list(map(_digest, masks)))})
-        sizes = [identity and identity[1] for identity in map(_identity, self._images.files())]
+        sizes = [identity_of(file)[1] for file in self._images.files()]
         return self._names.tolist(), sizes, digests["all"].tobytes(), self._numbering.key
 
     def pixel_counts(self) -> NDArray[np.int64]:
         """How many pixels have each label [256], in evenly spaced masks."""
 
         def count() -> dict[str, NDArray[np.int64]]:
-            counts = np.zeros(256, np.int64)
-            for index in range(0, len(self), math.ceil(len(self) / _COUNTED_MASKS) or 1):
-                with suppress(stoker.DataError):  # it is reported, or skipped, when its sample is read
-                    labels = self._masks.mask(index, self._cache, self._numbering).read()
-                    counts += labels.flatten().bincount(minlength=256).numpy()
-            return {"counts": counts}
+            return {"counts": sum(self._counts_by_mask(), np.zeros(256, np.int64))}
 
-        key = 1, [_identity(file) for file in self._masks.files()], self._numbering.key
+        key = 1, [identity_of(file) for file in self._masks.files()], self._numbering.key
         return self._cache.arrays("pixel-counts", key, count)["counts"]
 
+    def is_one_class_and_void(self) -> bool:
+        """Whether those masks hold nothing else. In sound data the first few settle it."""
+        seen = np.zeros(256, bool)
+        for counts in self._counts_by_mask():
+            seen |= counts > 0
+            if seen[:VOID].sum() > 1:
+                return False
+        return bool(seen[VOID] and seen[:VOID].any())
 
-def _identity(file: str) -> tuple[str, int, int, int] | None:
-    try:
-        return stoker.file_identity(file)
-    except stoker.DataError:
-        return None
+    def _counts_by_mask(self) -> Iterator[NDArray[np.int64]]:
+        for index in range(0, len(self), math.ceil(len(self) / _COUNTED_MASKS) or 1):
+            with suppress(stoker.DataError):  # it is reported, or skipped, when its sample is read
+                labels = self._masks.mask(index, self._cache, self._numbering).read()
+                yield labels.flatten().bincount(minlength=256).numpy()
 
 
 def _digest(file: str) -> bytes:

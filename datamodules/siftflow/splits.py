@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import stoker
 
-from .labels import list_rows
+from ..lists import list_rows, warn_of_overlap, without_repeats
 
 log = logging.getLogger(__name__)
 
@@ -36,15 +38,23 @@ class ListedSplits:
         return list(dict.fromkeys(["train", *self._lists]))
 
     def names(self, split: str) -> list[str]:
-        if split != "train":
-            return self._read(split)
+        return self._train if split == "train" else self._read(split)
+
+    @cached_property
+    def _train(self) -> list[str]:
         if "train" not in self._lists:
             taken = {name for other in self._lists for name in self._read(other)}
         elif "val" in self._lists and self._lists["train"].stem.casefold() == "trainval":
             taken = set(self._read("val"))
         else:
             taken = set()
-        return [name for name in (self._read("train") if "train" in self._lists else self._names) if name not in taken]
+        listed = self._read("train") if "train" in self._lists else self._names
+        names = [name for name in listed if name not in taken]
+        for split, file in self._lists.items():
+            if split != "train":
+                with suppress(stoker.DataError):  # raised if that split is asked for
+                    warn_of_overlap(names, self._read(split), file)
+        return names
 
     def _read(self, split: str) -> list[str]:
         if split not in self._listed:
@@ -59,10 +69,8 @@ class ListedSplits:
                 )
             if not rows:
                 raise stoker.DataError(file, "lists no image")
-            names = self._listed[split] = list(dict.fromkeys(name for _, _, name in rows if name))
-            if len(names) < len(rows):
-                log.warning("%s repeats %d rows. Each image counts once.", file, len(rows) - len(names))
-            log.info("The %s split is the %d images of %s.", split, len(names), file)
+            self._listed[split] = without_repeats([name for _, _, name in rows if name], file)
+            log.info("The %s split is from %s, which lists %d images.", split, file, len(self._listed[split]))
         return self._listed[split]
 
     def _match(self, file: Path, line: int, row: str) -> str | None:

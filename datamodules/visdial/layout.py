@@ -5,6 +5,8 @@ from pathlib import Path
 
 import stoker
 
+from ..paths import locate
+
 Name = str | Path
 
 SPLITS = ("train", "val", "test")
@@ -62,11 +64,9 @@ class Layout:
         return self._named.get(role) or self._finder.find(default)
 
     def _required(self, name: Name, option: str) -> Path:
-        """Below the root, or else from the working folder."""
+        if found := locate(name, self._finder.root, Path.is_file):
+            return found
         path = Path(name).expanduser()
-        for place in (self._finder.root / path, not path.is_absolute() and self._finder.find(str(name)), path):
-            if place and place.is_file():
-                return place.absolute()
         raise stoker.ConfigError(
             f"{option}: there is no file {self._finder.root / path}. {_contents(self._finder.root)}"
         )

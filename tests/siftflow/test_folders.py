@@ -156,6 +156,7 @@ def test_splits_may_be_folders(tmp_path, images, masks):
 def test_subfolders_keep_equal_names_apart_and_links_do_not_loop(tmp_path):
     for city in ("bonn", "ulm"):
         write_plain(tmp_path, [(6, 8)], f"images/{city}", f"masks/{city}")
+    (tmp_path / "classes.txt").write_text("0 sky\n255 void")
     (tmp_path / "images" / "ulm" / "up").symlink_to(tmp_path / "images")
     (tmp_path / "test.txt").write_text("ulm/p0.png")
     assert (names(opened(tmp_path), "train"), names(opened(tmp_path), "test")) == (["bonn/p0"], ["ulm/p0"])
@@ -187,7 +188,7 @@ def test_a_class_list_has_names_or_values_and_names(plain, text, classes, number
         ("id,name\n0,sky\n1,road", "of lines 1 and 2, only one starts with a value"),
         ("sky\nroad\nSky", "line 3: 'Sky' repeats"),
         ("0 sky\n0 road", "line 2: '0 road' repeats"),
-        ("0 sky\n255 road", "255 is void"),
+        ("0 sky\n256 road", "Values go from 0 to 255"),
         ("sky, traffic light, road", "one class on each row"),
         ("sky,2\nsea,0\nroad,1", "mask value first"),
         ("0 sky\n1.5 sea", "not a whole number"),
@@ -215,6 +216,62 @@ def test_a_fault_in_a_plain_folder_is_named(plain, damage, cause):
     damage(plain)
     with pytest.raises(stoker.DataError, match=cause):
         labels_of(opened(plain, val_fraction=0), "train")
+
+
+def write_binary(root, images="images", masks="masks"):
+    write_plain(root, images=images, masks=masks)
+    for mask in (root / masks).iterdir():
+        save(mask, np.eye(6, 8) * 255)
+    (root / "classes.txt").write_text("background\nthing")
+    return root
+
+
+def test_masks_of_0_and_255_are_refused_until_the_class_list_says_what_255_is(tmp_path):
+    with pytest.raises(stoker.DataError, match=r"classes\.txt: .*'255 thing'"):
+        opened(write_binary(tmp_path)).source("train")
+    for text, number in (("0 background\n255 thing", 1), ("0 background\n1 thing\n255 void", 255)):
+        (tmp_path / "classes.txt").write_text(text)
+        assert labels_of(opened(tmp_path), "val")[0].tolist() == (np.eye(6, 8) * number).tolist()
+
+
+def test_test_masks_of_0_and_255_are_refused_alone_and_doubted_beside_sound_ones(tmp_path, caplog):
+    data = opened(write_binary(tmp_path, "test/images", "test/masks"))
+    data.use_info({"classes": ["background", "thing"]})
+    with pytest.raises(stoker.DataError, match="the test masks hold one class and void"):
+        data.source("test")
+    assert len(opened(write_plain(tmp_path, images="train/images", masks="train/masks")).source("test")) == 5
+    assert "the test masks hold one class and void" in caplog.text
+
+
+@pytest.mark.parametrize(("images", "masks"), [("{}/images", "{}/masks"), ("images/{}", "masks/{}")])
+def test_a_folder_called_train_does_not_hide_the_others(tmp_path, images, masks):
+    for kind in ("bus", "car {0}", "train"):
+        write_plain(tmp_path, images=images.format(kind), masks=masks.format(kind))
+    with pytest.raises(stoker.DataError, match=rf"leave out 10 images: {images.format('bus')}/p0\.png"):
+        opened(tmp_path).source("train")
+
+
+def test_a_list_overrules_a_folder_called_train(tmp_path):
+    for kind in ("bus", "train"):
+        write_plain(tmp_path, images=f"images/{kind}", masks=f"masks/{kind}")
+    (tmp_path / "test.txt").write_text("bus/p1\ntrain/p2")
+    assert len(names(opened(tmp_path), "train")) == 8
+
+
+def test_lists_that_overlap_or_repeat_get_one_warning_each(plain, caplog):
+    (plain / "train.txt").write_text("p0\np1\np2\nP0.png")
+    (plain / "test.txt").write_text("p2\np3")
+    assert names(opened(plain), "train") == ["p0", "p1", "p2"]
+    assert caplog.text.count("train.txt repeats 1 of its 4 rows") == 1
+    assert caplog.text.count("test.txt lists 1 of the training samples, such as p2") == 1
+
+
+def test_a_relative_folder_of_lists_starts_at_the_root_and_then_here(plain, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for start, name in ((tmp_path, "p1"), (plain, "p2")):
+        (start / "fold").mkdir()
+        (start / "fold/test.txt").write_text(name)
+        assert names(opened(plain, lists="fold"), "test") == [name]
 
 
 def test_testing_numbers_classes_as_the_checkpoint_does_and_needs_no_train_split(tmp_path):
