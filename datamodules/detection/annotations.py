@@ -11,9 +11,13 @@ from numpy.typing import NDArray
 
 import stoker
 
+from ..paths import identity_of
+from .bounds import far_outside
+
 MAX_XML_BYTES = 4 << 20  # VOC's largest have about 20 KB
 
 _INDEX_VERSION = 1
+_CLASS_REMEDY = "List every class in classes.txt in the root, or in dataset.classes"
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
@@ -103,18 +107,11 @@ def _index(paths: Sequence[Path]) -> dict[str, NDArray[Any]]:
     }
 
 
-def _identity(path: Path) -> object:
-    try:
-        return stoker.file_identity(path)
-    except stoker.DataError:
-        return str(path)
-
-
 class Annotations:
     """The objects of a list of images. What is wrong with a file is raised when its image is read."""
 
     def __init__(self, paths: Sequence[Path], classes: Sequence[str], cache: stoker.Cache) -> None:
-        key = _INDEX_VERSION, [_identity(path) for path in paths]
+        key = _INDEX_VERSION, [identity_of(path) for path in paths]
         index = {
             name: np.array(array) for name, array in cache.arrays("annotations", key, lambda: _index(paths)).items()
         }
@@ -130,7 +127,11 @@ class Annotations:
         image_of = np.repeat(np.arange(len(paths)), np.diff(self._offsets))
         known = self._classes >= 0
         for row, name in zip(image_of[~known].tolist(), index["name_of"][~known].tolist(), strict=True):
-            self._faults.setdefault(row, f"has the unknown class {names[name]!r}. List every class in dataset.classes")
+            self._faults.setdefault(row, f"has the unknown class {names[name]!r}. {_CLASS_REMEDY}")
+
+        self._extents = np.tile(np.array([np.inf, np.inf, -np.inf, -np.inf], np.float32), (len(paths), 1))
+        np.minimum.at(self._extents[:, :2], image_of, self._boxes[:, :2])
+        np.maximum.at(self._extents[:, 2:], image_of, self._boxes[:, 2:])
 
         self.labels = np.full((len(paths), len(classes)), -1, np.int8)
         """For each image and class: 1 present, -1 absent, 0 present only as difficult objects."""
@@ -148,6 +149,8 @@ class Annotations:
                 f"is for an image of {width}x{height}, but the image is stored as {size[1]}x{size[0]}. "
                 f"Was it {'rotated' if (width, height) == size else 'resized'} after it was annotated?",
             )
+        if fault := far_outside(self._extents[row].tolist(), size):
+            raise stoker.DataError(str(self._paths[row]), f"{fault}. Was the image resized after it was annotated?")
         own = slice(self._offsets[row], self._offsets[row + 1])
         return {
             "labels": self.labels[row].astype(np.float32),

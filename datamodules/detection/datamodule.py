@@ -11,9 +11,11 @@ import numpy as np
 
 import stoker
 
+from ..lists import read_classes, warn_of_overlap
+from ..paths import identity_of, locate
 from .annotations import Annotations, no_annotation
 from .demo import write_demo
-from .layout import VOC_CLASSES, Layout, Listing, read_classes
+from .layout import VOC_CLASSES, Layout, Listing
 from .preview import add_objects
 from .proposals import Grid, Index, open_proposals
 
@@ -26,8 +28,9 @@ _SUBSETS: Mapping[Split, str | None] = {"train": "trainval", "val": None, "test"
 class Detection(stoker.DataModule):
     """Images with box proposals and image labels; objects' boxes are there for scoring.
 
-    `subsets` names each split's list in `ImageSets/Main`. `classes` is a list or a file of names. `proposals` is
-    one or more files, folders or patterns, or `grid`; by default they are looked for near the root.
+    `subsets` names each split's list in `ImageSets/Main`. `classes` is a list or a file of names: by default the
+    root's `classes.txt`, or else VOC's. `proposals` is one or more files, folders or patterns, or `grid`; by default
+    they are looked for near the root.
     """
 
     name = "detection"
@@ -83,18 +86,39 @@ class Detection(stoker.DataModule):
 
     def _listing(self, split: str) -> Listing:
         if split not in self._listings:
-            listing = self._layout.listing(self.subsets[split], needs_annotations=split == "train")
+            listing = self._train_listing() if split == "train" else self._layout.listing(self.subsets[split])
             if listing.annotations is None:
                 log.warning("Most images of %s have no annotation: it can be predicted, not scored.", listing.subset)
             self._listings[split] = listing
         return self._listings[split]
 
+    def _train_listing(self) -> Listing:
+        """Without val's images if it is `trainval`. Scoring the training list itself, for CorLoc, is deliberate."""
+        layout, subset = self._layout, self.subsets["train"]
+        scored: dict[str, tuple[list[str], Path]] = {}
+        for split, other in self.subsets.items():
+            if (file := layout.list_file(other)) and file != layout.list_file(subset):
+                with suppress(stoker.DataError):  # raised if that split is asked for
+                    scored[split] = layout.folded_ids(other), file
+        held = set(scored["val"][0]) if "val" in scored and subset.casefold() == "trainval" else set()
+        trained = set(layout.folded_ids(subset))
+        if trained & held:
+            log.info("train is %s without the %d images of %s.", subset, len(trained & held), self.subsets["val"])
+        for ids, file in scored.values():
+            warn_of_overlap(trained - held, ids, file)
+        return layout.listing(subset, needs_annotations=True, without=held)
+
     def _class_names(self) -> list[str]:
-        if isinstance(self.classes, str | Path):
-            path = Path(self.classes).expanduser()
-            names = read_classes(self.root / path if (self.root / path).exists() else path)
-        else:
-            names = list(VOC_CLASSES if self.classes is None else self.classes)
+        if self.classes is None or isinstance(self.classes, str | Path):
+            if self.classes is None:
+                file = stoker.FileFinder(self.root).find("classes.txt")
+            elif not (file := locate(self.classes, self.root, Path.is_file)):
+                raise stoker.ConfigError(
+                    f"dataset.classes: there is no file {self.classes}, in {self.root} or here. "
+                    "Give a file of names, or a list: [a,b]."
+                )
+            return [row.name for row in read_classes(file)] if file else list(VOC_CLASSES)
+        names = list(self.classes)
         if not 0 < len(names) == len(set(map(stoker.FileFinder.fold, names))):
             raise stoker.ConfigError(f"dataset.classes: expected one or more names, each once; got {names[:30]}.")
         return names
@@ -144,10 +168,7 @@ class Photographs(stoker.Source):
         return str(self._files[index])
 
     def fingerprint(self) -> object:
-        sizes = np.zeros(len(self), np.int64)
-        for index in range(len(self)):
-            with suppress(stoker.DataError):  # raised when the sample is read
-                sizes[index] = stoker.file_identity(self.file(index))[1]
+        sizes = np.array([identity_of(file)[1] for file in self._files.tolist()], np.int64)
         truth = self._annotations.fingerprint() if self._annotations else None
         return self._ids.tolist(), sizes.tobytes(), truth, self._proposals.fingerprint()
 

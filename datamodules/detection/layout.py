@@ -1,13 +1,14 @@
 """Where a VOC folder keeps its lists, images and annotations."""
 
-import logging
+import posixpath
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import stoker
 
-log = logging.getLogger(__name__)
+from ..lists import list_rows, without_repeats
 
 VOC_CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
@@ -50,12 +51,17 @@ class Layout:
         return [name for name in names if "_" not in name or name.rpartition("_")[2] not in names]
 
     def ids(self, subset: str) -> list[str]:
-        """The rows of a list, which may also be file names or paths. Empty if there is no such list."""
+        """The rows of a list, repeats included. They may be file names or paths. Empty if there is no such list."""
         path = self.list_file(subset)
-        return [_AROUND_ID.sub("", row.replace("\\", "/")) for _, row in stoker.read_lines(path)] if path else []
+        return [_AROUND_ID.sub("", row.replace("\\", "/")) for _, row in list_rows(path)] if path else []
 
-    def listing(self, subset: str, needs_annotations: bool) -> Listing:
-        listed = self.ids(subset)
+    def folded_ids(self, subset: str) -> list[str]:
+        return list(map(_same_image, self.ids(subset)))
+
+    def listing(self, subset: str, needs_annotations: bool = False, without: Collection[str] = ()) -> Listing:
+        """`without` has the ids to leave out, as `folded_ids` gives them."""
+        rows = without_repeats(self.ids(subset), self.list_file(subset) or self.root, _same_image)
+        listed = [name for name in rows if _same_image(name) not in without]
         found = [self._image(name) for name in listed]
         if _mostly_missing(found):
             missing = [name for name, path in zip(listed, found, strict=True) if path is None]
@@ -70,8 +76,6 @@ class Layout:
             "/".join((*path.parts[len(self._images.root.parts) : -1], path.stem)) if path else name
             for name, path in zip(listed, found, strict=True)
         ]
-        if repeats := len(ids) - len(set(ids)):
-            log.warning("%s repeats %d rows. Each counts as a sample.", self.list_file(subset), repeats)
         return Listing(subset, ids, images, self._annotations(ids, needs_annotations))
 
     def _image(self, name: str) -> Path | None:
@@ -91,13 +95,11 @@ class Layout:
         return None
 
 
+def _same_image(name: str) -> str:
+    """Equal for all spellings of one id."""
+    return posixpath.normpath(stoker.FileFinder.fold(name))
+
+
 def _mostly_missing(found: list[Path | None]) -> bool:
     """A few missing files are faults of their samples, which can be skipped. Most is another kind of fault."""
     return 2 * sum(path is None for path in found) > len(found)
-
-
-def read_classes(path: Path) -> list[str]:
-    """One name in each row."""
-    if not path.is_file():
-        raise stoker.ConfigError(f"dataset.classes: there is no file {path}. Give a file of names, or a list: [a,b].")
-    return [row for _, row in stoker.read_lines(path)]

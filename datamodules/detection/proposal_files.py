@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 import stoker
 
 from ..matlab import mat_variables, read_mat
+from ..paths import locate
 from .layout import Layout, Listing
 
 MAX_PROPOSALS = 1_000_000
@@ -20,6 +21,7 @@ MAX_PROPOSALS = 1_000_000
 
 _fold = stoker.FileFinder.fold
 _METHODS = (r"selective.?search", r"edge.?box", r"voc.?\d{4}")  # in order of preference
+_YEAR = re.compile(r"(?<!\d)20\d\d(?!\d)")
 _VARIABLES = ("boxes", "boxScores", "scores")
 _REMEDY = "Choose the proposals with dataset.proposals=PATH, or dataset.proposals=grid for none"
 
@@ -36,17 +38,22 @@ class OtherImages(stoker.DataError):
     """A sound proposal file of another subset or year."""
 
 
+class OtherCount(stoker.DataError):
+    """A file without ids that is too long or too short: of another year, or cut short."""
+
+
 def nearby(layout: Layout, subset: str) -> list[Path]:
     """What may hold the proposals of `subset`, in the root or up to two folders above it; the likeliest first."""
     root = layout.root
     folders = dict.fromkeys(folder for start in (root, root.resolve()) for folder in (start, *start.parents[:2]))
-    found = []
+    found, per_image = [], root / "proposals"
     for folder in folders:
         for place in (folder, folder / "selective_search_data", folder / "proposals"):
             with suppress(stoker.DataError):  # absent, or somebody else's
                 found += _named_for(subset, stoker.visible_entries(place))
-    per_image = root / "proposals"
-    return found or ([per_image] if per_image.is_dir() and _has_single_images(per_image, layout.ids(subset)) else [])
+        if folder == root and _has_single_images(per_image, layout.ids(subset)):
+            return [*found, per_image]
+    return found
 
 
 def chosen(layout: Layout, subset: str, choices: Sequence[str]) -> list[Path]:
@@ -54,7 +61,7 @@ def chosen(layout: Layout, subset: str, choices: Sequence[str]) -> list[Path]:
     files: list[Path] = []
     for choice in choices:
         path = Path(choice).expanduser()
-        exact = [place.absolute() for place in (layout.root / path, path) if choice and place.exists()][:1]
+        exact = [place] if (place := locate(choice, layout.root)) else []
         matches = exact or [
             (start / match).absolute()
             for start in (layout.root, Path())
@@ -118,7 +125,7 @@ def uncovered(path: Path, listing: Listing, missing: Sequence[str]) -> stoker.Da
     )
 
 
-def read_collection(path: Path, listing: Listing, order: Sequence[str]) -> Iterator[Entry]:
+def read_collection(path: Path, listing: Listing, order: Sequence[str], root: Path) -> Iterator[Entry]:
     """A cell of matrices of 1-based y1, x1, y2, x2. They belong to the ids in `images`, or else to `order`."""
     stored = read_mat(path, ["images"]).get("images")
     ids = order if stored is None else _ids(path, stored)
@@ -131,7 +138,8 @@ def read_collection(path: Path, listing: Listing, order: Sequence[str]) -> Itera
     if len(boxes) != len(ids):
         if stored is not None:
             raise stoker.DataError(path, f"has {len(boxes)} cells of boxes for {len(ids)} ids in 'images'")
-        raise OtherImages(
+        kind = OtherImages if _years_differ(path, root) else OtherCount
+        raise kind(
             path,
             f"does not cover the images: it has no ids, and boxes for {len(boxes)} images where the list "
             f"has {len(ids)}. {_REMEDY}",
@@ -140,6 +148,11 @@ def read_collection(path: Path, listing: Listing, order: Sequence[str]) -> Itera
         raise stoker.DataError(path, f"needs a cell of scores for each of its {len(boxes)} cells of boxes")
     for row in (row_of[_fold(name)] for name in listing.ids):
         yield _entry(boxes[row], scores[row] if scores else None, columns=[1, 0, 3, 2], base=1)
+
+
+def _years_differ(path: Path, root: Path) -> bool:
+    ours, theirs = (set(_YEAR.findall(name)) for name in (f"{root.name} {root.resolve().name}", path.name))
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
 
 
 def read_single_image(path: Path) -> Entry:

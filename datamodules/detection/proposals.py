@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 import stoker
 
 from . import proposal_files as files
+from .bounds import far_outside, overhang
 from .layout import Layout, Listing
 
 log = logging.getLogger(__name__)
@@ -78,16 +79,14 @@ class Index:
             raise self._error(row, self._faults[row])
         own = slice(self._offsets[row], self._offsets[row + 1])
         boxes, scores = self._mapped[0][own], self._mapped[1][own]
-        (height, width), (left, top, right, bottom) = size, self._extents[row].tolist()
-        if (outside := max(-left, -top, right - width, bottom - height)) > 0:
-            if outside > 2 + max(size) / 100:
+        if overhang(extent := self._extents[row].tolist(), size) > 0:
+            if fault := far_outside(extent, size):
                 raise self._error(
                     row,
-                    f"has boxes far outside the {width}x{height} image: x is {left:g} to {right:g}, y {top:g} to "
-                    f"{bottom:g}. Are the axes swapped? A file for many images holds y1, x1, y2, x2, and a file for "
+                    f"{fault}. Are the axes swapped? A file for many images holds y1, x1, y2, x2, and a file for "
                     "one x1, y1, x2, y2",
                 )
-            boxes = np.clip(boxes, 0, np.array([width, height] * 2, np.float32))
+            boxes = np.clip(boxes, 0, np.array(size[::-1] * 2, np.float32))
         return boxes, scores
 
     def _error(self, row: int, reason: str) -> stoker.DataError:
@@ -133,20 +132,27 @@ def open_proposals(layout: Layout, listing: Listing, choices: Sequence[str], cac
         log.info("The proposals for %s are a dense multi-scale grid of boxes.", subset)
         return Grid()
     candidates = files.chosen(layout, subset, choices) if choices else files.nearby(layout, subset)
-    if not candidates:
-        log.warning(
-            "Found no proposal file such as SelectiveSearch*%s.mat in %s or two folders above it, so %s uses a dense "
-            "multi-scale grid of boxes. For published scores, set dataset.proposals=PATH.",
-            *(subset, layout.root, subset),
-        )
-        return Grid()
-    if candidates[0].is_dir():
-        index, origin = _index_folder(candidates[0], listing, cache), str(candidates[0])
-    else:
-        index = _index_collection([path for path in candidates if not path.is_dir()], layout, listing, cache)
-        origin = index.origin(0)
-    log.info("The proposals for %s are from %s.", subset, origin)
-    return index
+    collections = [path for path in candidates if not path.is_dir()]
+    folder = next(filter(Path.is_dir, candidates), None)
+    if candidates and candidates[0] != folder:
+        try:
+            index = _index_collection(collections, layout, listing, cache)
+        except (files.OtherImages, files.OtherCount) as error:
+            if choices or (folder is None and isinstance(error, files.OtherCount)):
+                raise
+            log.info("Passed over %s, as being for other images than %s.", ", ".join(map(str, collections)), subset)
+        else:
+            log.info("The proposals for %s are from %s.", subset, index.origin(0))
+            return index
+    if folder:
+        log.info("The proposals for %s are from %s.", subset, folder)
+        return _index_folder(folder, listing, cache)
+    log.warning(
+        "Found no proposal file for these images, such as SelectiveSearch*%s.mat, in %s or two folders above it, so "
+        "%s uses a dense multi-scale grid of boxes. For published scores, set dataset.proposals=PATH.",
+        *(subset, layout.root, subset),
+    )
+    return Grid()
 
 
 def _index_folder(folder: Path, listing: Listing, cache: stoker.Cache) -> Index:
@@ -166,14 +172,14 @@ def _index_collection(candidates: Sequence[Path], layout: Layout, listing: Listi
     orders = [files.order_of(path, layout, listing) for path in candidates]
 
     def fill(into: Path) -> None:
-        refusals = []
+        refusals: list[stoker.DataError] = []
         for path, order in zip(candidates, orders, strict=True):
             try:
-                _write_index(into, listing.ids, [path], files.read_collection(path, listing, order))
+                _write_index(into, listing.ids, [path], files.read_collection(path, listing, order, layout.root))
                 return
-            except files.OtherImages as error:
+            except (files.OtherImages, files.OtherCount) as error:
                 refusals.append(error)
-        raise refusals[0]
+        raise next((error for error in refusals if isinstance(error, files.OtherCount)), refusals[0])
 
     key = _INDEX_VERSION, [stoker.file_identity(path) for path in candidates], listing.ids, orders
     return Index(cache.folder("proposals", key, fill))

@@ -30,7 +30,7 @@ def test_a_file_without_ids_follows_the_list_that_it_is_named_after(bare):
     save_v5(bare.parent / "selective_search_data/voc_2007_trainval.mat", {"boxes": collection()["boxes"]})
     (bare / "ImageSets/Main/val.txt").write_text("c\nb")
     data = load(bare, subsets={"val": "val"})
-    assert proposals(data, "train") == BOXES
+    assert proposals(data, "train") == {"a": BOXES["a"]}
     assert proposals(data, "val") == {name: BOXES[name] for name in "cb"}
 
 
@@ -38,6 +38,27 @@ def test_the_search_goes_two_folders_up_and_passes_over_other_years(bare):
     save_v5(bare.parents[1] / NAME, {**collection(), "images": cell(["x", "y", "z"])})
     save_v5(bare.parents[1] / "SelectiveSearchVOC2012test.mat", collection())
     save_v5(bare / "scores_test.mat", {"unrelated": np.ones(3)})
+    assert proposals(load(bare)) == BOXES
+
+
+@pytest.mark.parametrize(
+    "other_year", [{**collection(), "images": cell(["x", "y", "z"])}, {"boxes": collection("ab")["boxes"]}]
+)
+def test_another_year_s_file_gives_way_to_the_grid_unless_it_was_chosen(bare, caplog, other_year):
+    root = bare.rename(bare.with_name("VOC2012"))
+    save_v5(root.parents[1] / NAME, other_year)
+    assert proposals(load(root)) == proposals(load(root, proposals="grid"))
+    assert "Found no proposal file for these images" in caplog.text
+    with pytest.raises(stoker.DataError, match="does not cover the images"):
+        proposals(load(root, proposals=root.parents[1] / NAME))
+
+
+def test_the_root_s_own_folder_comes_before_files_above_it_and_other_years_in_it(bare):
+    save_v5(bare.parent / NAME, {**collection(), "boxes": cell([stored([0, 0, 30, 30])] * 3)})
+    save_v5(bare / NAME, {**collection(), "images": cell(["x", "y", "z"])})
+    (bare / "proposals").mkdir()
+    for name, boxes in BOXES.items():
+        save_v5(bare / f"proposals/{name}.mat", {"boxes": np.array(boxes) - [0, 0, 1, 1]})
     assert proposals(load(bare)) == BOXES
 
 

@@ -52,6 +52,37 @@ def test_other_classes_come_from_a_list_or_a_file(root):
         assert whole(load(root, classes=classes))["labels"].argmax(1).tolist() == [2, 1, 0]
 
 
+@pytest.mark.parametrize("text", ['"person",\n"dog",\n"cat",', "3 cat\n1,person\n2\tdog"])
+def test_a_class_list_in_the_root_is_found_and_may_be_quoted_or_numbered(root, text):
+    (root / "Classes.txt").write_text(text)
+    assert load(root).info.classes == ["person", "dog", "cat"]
+    assert load(root, classes=["cat", "dog", "person"]).info.classes == ["cat", "dog", "person"]
+
+
+def test_an_object_a_pixel_outside_its_image_is_kept_as_it_is(root):
+    annotate(root, "b", object_xml("cat", [-1, -1, 51, 81]))
+    assert load(root).batch("test", [1])["gt_boxes"].tolist() == [[[-1, -1, 51, 81]]]
+
+
+def test_a_repeated_row_is_scored_once(root, caplog):
+    (root / "ImageSets/Main/test.txt").write_text("b\na\nB.jpg\n./b\nc")
+    source = load(root).source("test")
+    assert [source.name(index) for index in range(len(source))] == ["b", "a", "c"]
+    assert caplog.text.count("test.txt repeats 2 of its 5 rows") == 1
+
+
+def test_val_is_taken_out_of_trainval_and_other_overlaps_get_a_warning(root, caplog):
+    for subset, rows in {"val": "B", "train": "a\nb", "test": "c"}.items():
+        (root / f"ImageSets/Main/{subset}.txt").write_text(rows)
+    assert list(proposals(load(root, subsets={"val": "val"}), "train")) == ["a", "c"]
+    assert "test.txt lists 1 of the training samples, such as c" in caplog.text and "val.txt" not in caplog.text
+    assert list(proposals(load(root, subsets={"train": "train", "val": "val"}), "train")) == ["a", "b"]
+    assert "val.txt lists 1 of the training samples, such as b" in caplog.text
+    caplog.clear()
+    assert list(proposals(load(root, subsets={"val": "trainval", "test": "trainval"}), "train")) == ["a", "b", "c"]
+    assert "flatters" not in caplog.text
+
+
 def test_a_checkpoint_s_classes_number_the_test_split_without_a_train_split(root):
     (root / "ImageSets/Main/trainval.txt").unlink()
     data = load(root)
@@ -83,6 +114,8 @@ def test_lists_as_people_save_them_give_the_same_batches(root):
         ("<annotation><object><name>cat</name></object></annotation>", "<xmin> of object 1 is missing"),
         ("<annotation><size><width>80</width><height>50</height></size></annotation>", "rotated"),
         pytest.param("<annotation>" + " " * (5 << 20), "the limit", id="huge"),
+        (f"<annotation>{object_xml('cat', [300, 200, 500, 400])}</annotation>", "far outside the 50x80 image"),
+        (f"<annotation>{object_xml('cat', BOX)}{object_xml('cat', [-9, 2, 5, 9])}</annotation>", "x is -9 to 30"),
         (None, "cannot be read"),
     ],
 )
