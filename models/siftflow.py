@@ -143,12 +143,12 @@ class Small(Segmenter):
         )
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        logits = nn.functional.interpolate(self.network(image.float()), scale_factor=8, mode="bilinear")
+        logits = nn.functional.interpolate(self.network(image.to(self.dtype)), scale_factor=8, mode="bilinear")
         return logits[..., : image.shape[-2], : image.shape[-1]]
 
     def loss(self, batch: dict[str, Any]) -> torch.Tensor:
         """Each pixel's cross-entropy with the logits of its cell. Enlarging them would cost more than the network."""
-        logits, label = self.network(batch["image"].float()).float(), batch["label"]
+        logits, label = self.network(batch["image"].to(self.dtype)).float(), batch["label"]
         count, classes, height, width = logits.shape
         rows, columns = (torch.arange(side, device=label.device) // 8 for side in label.shape[-2:])
         cells = torch.arange(count * height * width, device=label.device).view(count, height, width)
@@ -186,7 +186,7 @@ class Torchvision(Segmenter):
             pretrained.load(self.network, state, _HEADS, chosen_by=f"model.backbone={backbone}")
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.network(image.float())["out"]
+        logits: torch.Tensor = self.network(image.to(self.dtype))["out"]
         return logits
 
 

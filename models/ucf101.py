@@ -72,7 +72,7 @@ class Small(VideoClassifier):
     ) -> None:
         super().__init__(info, optimizer, scheduler)
         self.network = nn.Sequential(
-            nn.AvgPool3d((1, 4, 4)),
+            _Shrink(),
             _WithChanges(),
             *_block(6, width),
             *_block(width, 2 * width),
@@ -82,6 +82,13 @@ class Small(VideoClassifier):
             nn.Dropout(dropout),
             nn.Linear(4 * width, len(info.classes)),
         )
+
+
+class _Shrink(nn.Module):
+    """The mean of each 4x4 pixels. `AvgPool3d` would do, but has no half precision on the CPU."""
+
+    def forward(self, video: torch.Tensor) -> torch.Tensor:
+        return nn.functional.avg_pool2d(video.flatten(1, 2), 4).unflatten(1, video.shape[1:3])
 
 
 class _WithChanges(nn.Module):

@@ -35,7 +35,9 @@ class Detector(stoker.Model):
     def forward(self, batch: dict[str, Any]) -> torch.Tensor:
         """Scores [B,R,classes] for the batch's `rois`, zero for padding."""
         views = batch["views"]
-        scores = [self.head(self.backbone(view["image"].float()), view["rois"], batch["roi_mask"]) for view in views]
+        scores = [
+            self.head(self.backbone(view["image"].to(self.dtype)), view["rois"], batch["roi_mask"]) for view in views
+        ]
         return torch.stack(scores).mean(0)
 
     def _losses(self, scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

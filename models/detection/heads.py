@@ -28,7 +28,7 @@ class Regions(nn.Module):
         pooled: torch.Tensor = roi_align(
             features.float(), boxes, self._bins, 1 / self._stride, self._samples, aligned=True
         )
-        return pooled
+        return pooled.to(features.dtype)
 
     def forward(self, pooled: torch.Tensor, frame: bool = False) -> torch.Tensor:
         """[N,width]. A `frame` leaves out the bins of the box shrunk by the context factor."""

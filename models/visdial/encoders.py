@@ -19,7 +19,7 @@ class ImageEncoder(nn.Module):
 
     def forward(self, features: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
         """`features` is [B,D], [B,R,D] or [B,H,W,C]; `query` and the result are [B,rounds,hidden]."""
-        regions = features.reshape(len(features), -1, features.shape[-1])
+        regions = features.reshape(len(features), -1, features.shape[-1]).to(next(self.parameters()).dtype)
         if self.attention is None:
             code: torch.Tensor = self.project(regions.mean(1, keepdim=True)).expand_as(query)
         else:

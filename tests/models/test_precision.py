@@ -1,0 +1,26 @@
+"""Every default model, in half precision."""
+
+import pytest
+import torch
+
+import stoker
+from stoker.models import detection, sequential, siftflow, ucf101, visdial
+
+MODELS = {
+    "detection": detection.Small,
+    "sequential": sequential.LSTM,
+    "siftflow": siftflow.Small,
+    "ucf101": ucf101.Small,
+    "visdial": visdial.DialogModel,
+}
+
+
+@pytest.mark.parametrize("dataset", MODELS)
+@pytest.mark.parametrize("mixed", [True, False])
+def test_each_model_trains_in_bfloat16(dataset, mixed):
+    data = stoker.load(dataset)
+    model = MODELS[dataset](data.info).to(torch.float32 if mixed else torch.bfloat16)
+    with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+        loss = model.loss(data.batch("train", [0, 1]))
+    loss.backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
