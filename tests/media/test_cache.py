@@ -50,6 +50,12 @@ def test_a_warm_cache_decodes_nothing(videos, monkeypatch):
     assert_identical(epoch(videos, cache=True), cold)
 
 
+def test_the_log_gives_the_expected_size(videos, caplog):
+    with caplog.at_level("INFO"):
+        epoch(videos, cache=True)
+    assert f"takes about {4 * ENTRY_BYTES / 1e9:.3g} GB" in caplog.text
+
+
 def test_a_changed_file_replaces_its_entry_even_with_its_old_time(videos):
     epoch(videos, cache=True)
     changed = videos / "0/0.avi"

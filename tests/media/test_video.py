@@ -142,16 +142,19 @@ def test_a_seek_that_goes_wrong_falls_back_to_a_plain_decode(tmp_path):
     assert [luma(frame) for frame in decode(path, lying, [30, 31])] == [luma(f) for f in plain_frames(path)[30:32]]
 
 
-@pytest.mark.parametrize("turns", [1, 2, 3])
-def test_rotation_metadata_is_applied(tmp_path, turns):
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", [0, 1, 2, 3])
+def test_rotation_and_mirroring_metadata_are_applied(tmp_path, turns, mirrored):
     path = write_video(tmp_path / "upright.mp4", 3, "libx264")
     upright = stoker.Video.open(path).read().numpy()
     content = bytearray(path.read_bytes())
-    cos, sin = [(0, 1), (-1, 0), (0, -1)][turns - 1]  # the track's matrix turns clockwise
-    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, cos << 16, sin << 16, 0, -sin << 16, cos << 16)
+    cos, sin = [(1, 0), (0, 1), (-1, 0), (0, -1)][turns]  # the track's matrix turns clockwise
+    side = -1 if mirrored else 1
+    matrix = [value << 16 for value in (side * cos, side * sin, 0, -sin, cos)]
+    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, *matrix)
     (tmp_path / "turned.mp4").write_bytes(content)
     turned = stoker.Video.open(tmp_path / "turned.mp4")
-    np.testing.assert_array_equal(turned.read(), np.rot90(upright, -turns, (2, 3)))
+    np.testing.assert_array_equal(turned.read(), np.rot90(upright[..., ::side], -turns, (2, 3)))
     assert turned.warp(stoker.Window.resize(turned.size, (20, 30), fixed=True)).read().shape == (3, 3, 20, 30)
 
 
@@ -175,6 +178,20 @@ def test_a_video_that_was_cut_off_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(stoker.DataError, match="is truncated"):
         stoker.Video.open(path)
+
+
+def test_a_video_far_shorter_than_it_declares_gets_a_warning(tmp_path, caplog):
+    path = write_video(tmp_path / "cut.mkv", COUNT, "mjpeg", pix_fmt="yuvj420p")
+    assert (stoker.Video.open(path).length, caplog.text) == (COUNT, "")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert stoker.Video.open(path).length < COUNT
+    assert "may have been cut off" in caplog.text
+
+
+def test_joined_transport_streams_are_one_video(tmp_path):
+    path = write_video(tmp_path / "joined.ts", 20, "libx264", {"g": "5"})
+    path.write_bytes(path.read_bytes() * 2)
+    assert numbers_shown(stoker.Video.open(path).select(np.array([18, 21, 38])).read()) == [18, 1, 18]
 
 
 def test_the_index_is_kept_and_rebuilt_when_damaged_or_stale(tmp_path):

@@ -1,6 +1,5 @@
 """Pixels with a pending window: what images, videos and masks have in common."""
 
-from abc import abstractmethod
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -80,8 +79,8 @@ class Raster(Spatial):
             out[...] = self._padding(self._window)
         render(self._array(), self._window, out, self.nearest)
 
-    @abstractmethod
-    def _padding(self, window: Window) -> NDArray[Any] | int: ...
+    def _padding(self, window: Window) -> NDArray[Any] | int:
+        return 0
 
     def _array(self) -> NDArray[Any]:
         if isinstance(self._pixels, torch.Tensor):

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import av
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stoker import buffers
 from stoker.media.render import Resampler
-from stoker.media.video_index import plane_bytes
+from stoker.media.video_index import Orientation, plane_bytes
 from stoker.media.window import Size, Window
 
 _PLANAR_YUV = {f"yuv{full}{sampling}p" for full in ("", "j") for sampling in (420, 422, 444)}
@@ -23,11 +23,12 @@ _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10
 _BT601 = (0.299, 0.114)
 
 
-def write_rgb(frames: Iterable[av.VideoFrame], quarter_turns: int, out: NDArray[np.uint8]) -> None:
-    """Fill `out` [T,3,H,W] with the frames, turned anticlockwise and resized.
+def write_rgb(frames: Iterable[av.VideoFrame], orientation: Orientation, out: NDArray[np.uint8]) -> None:
+    """Fill `out` [T,3,H,W] with the frames, upright and resized.
 
     Colours are converted a few frames at a time, which takes the GIL less often.
     """
+    mirrored, quarter_turns = orientation
     height, width = stored = (out.shape[3], out.shape[2]) if quarter_turns % 2 else (out.shape[2], out.shape[3])
     targets = iter(out)
     count = max(_PIXELS_AT_ONCE // (height * width), 1)
@@ -46,7 +47,9 @@ def write_rgb(frames: Iterable[av.VideoFrame], quarter_turns: int, out: NDArray[
             if colours:
                 pixels = cv2.transform(pixels, _yuv_to_rgb(*colours), rgb[:rows])
             for picture, target in zip(pixels.reshape(filled, height, width, 3), targets, strict=False):
-                cv2.split(np.rot90(picture, quarter_turns) if quarter_turns else picture, list(target))
+                if mirrored or quarter_turns:
+                    picture = np.rot90(picture[:, ::-1] if mirrored else picture, quarter_turns)
+                cv2.split(picture, list(target))
 
 
 def _colours(frame: av.VideoFrame) -> tuple[int, bool] | None:

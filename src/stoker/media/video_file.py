@@ -73,7 +73,7 @@ class VideoFile:
 
     def _decoded(self, numbers: Sequence[int]) -> NDArray[np.uint8]:
         frames = buffers.empty((len(numbers), 3, *self.size), np.uint8)
-        write_rgb(decode(self.identity[0], self.index, numbers), self.index.quarter_turns, frames)
+        write_rgb(decode(self.identity[0], self.index, numbers), self.index.orientation, frames)
         return frames
 
     def _every_frame(self) -> Iterator[NDArray[np.uint8]]:
@@ -81,6 +81,6 @@ class VideoFile:
         decoded = decode(self.identity[0], self.index, range(count))
         for start in range(0, count, _FRAMES_AT_ONCE):
             frames = buffers.empty((min(_FRAMES_AT_ONCE, count - start), 3, *self.size), np.uint8)
-            write_rgb(itertools.islice(decoded, len(frames)), self.index.quarter_turns, frames)
+            write_rgb(itertools.islice(decoded, len(frames)), self.index.orientation, frames)
             activity.begin("decode", activity.current().index)  # a long video is progress, not a hang
             yield from frames

@@ -5,12 +5,14 @@ as they are read, and the decoder hands that number on to the frame that each on
 """
 
 import functools
+import logging
+import math
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import av
 import numpy as np
@@ -27,29 +29,51 @@ from stoker.files import replacing
 from stoker.media.image_file import check_pixels
 from stoker.media.window import Size
 
+log = logging.getLogger(__name__)
+
 MAX_FRAMES = 5_000_000
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
-_VERSION = 1
-_HEADER = struct.Struct("<5q")
+_VERSION = 2
+_HEADER = struct.Struct("<6qd")
+_SUSPICIOUSLY_SHORT = 0.75
 PACKET = np.dtype([("position", "<i8"), ("size", "<i8"), ("time", "<i8")])
 FRAME = np.dtype([("packet", "<i8"), ("checksum", "<u8"), ("is_start", "?")])
 # Containers that hold their own frames. Playlists and the like would make FFmpeg open other files.
 _CONTAINERS = "avi,mov,matroska,mpeg,mpegts,mpegvideo,m4v,h264,hevc,flv,asf,ogg,gif,ivf,yuv4mpegpipe,mxf,nut"
 
 
+class Orientation(NamedTuple):
+    """How to show a frame: mirror it, then turn it anticlockwise."""
+
+    mirrored: bool = False
+    quarter_turns: int = 0
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "Orientation":
+        matrix: Any = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        a, b, _, c, d = struct.unpack_from("=5i", matrix)
+        sign = -1 if a * d < b * c else 1
+        return cls(sign < 0, round(math.atan2(-sign * b, sign * a) / (math.pi / 2)) % 4)
+
+
 @dataclass(frozen=True)
 class VideoIndex:
     size: Size
     """As shown, after turning."""
-    quarter_turns: int
-    """Anticlockwise."""
+    orientation: Orientation
+    share_of_declared: float
+    """How much of the length that its header declares the file has."""
     packets: NDArray[Any]
     frames: NDArray[Any]
 
     def to_bytes(self) -> bytes:
-        header = _HEADER.pack(*self.size, self.quarter_turns, len(self.packets), len(self.frames))
+        header = _HEADER.pack(
+            *self.size, *self.orientation, len(self.packets), len(self.frames), self.share_of_declared
+        )
         body = header + self.packets.tobytes() + self.frames.tobytes()
         return xxhash.xxh3_64_digest(body) + body
 
@@ -58,10 +82,10 @@ class VideoIndex:
         body = content[8:]
         if xxhash.xxh3_64_digest(body) != content[:8]:
             return None
-        height, width, turns, packet_count, frame_count = _HEADER.unpack_from(body)
+        height, width, mirrored, turns, packet_count, frame_count, share = _HEADER.unpack_from(body)
         packets = np.frombuffer(body, PACKET, packet_count, _HEADER.size)
         frames = np.frombuffer(body, FRAME, frame_count, _HEADER.size + packets.nbytes)
-        return cls((height, width), turns, packets, frames)
+        return cls((height, width), Orientation(bool(mirrored), turns), share, packets, frames)
 
 
 @contextmanager
@@ -98,7 +122,8 @@ def plain_decode(path: str, packets: list[tuple[int, int, int]] | None = None) -
     """Every frame from the start, with its packet's number as `pts`. Each packet is noted in `packets`."""
     with opened(path) as (container, stream):
         for number, packet in enumerate(data_packets(container, stream)):
-            if packet.is_corrupt:
+            # A transport stream raises the flag at every join between recordings, too.
+            if packet.is_corrupt and container.format.name != "mpegts":
                 raise DataError(path, f"is truncated or damaged at packet {number}. Download or copy it again")
             if packets is not None:
                 time = packet.pts if packet.pts is not None else packet.dts
@@ -113,8 +138,8 @@ def scan(path: str) -> VideoIndex:
     frames: list[tuple[int, int, bool]] = []
     for frame in plain_decode(path, packets):
         if not frames:
-            turns = round(frame.rotation / 90) % 4
-            size = (frame.width, frame.height) if turns % 2 else (frame.height, frame.width)
+            orientation = Orientation.of(frame)
+            size = (frame.width, frame.height) if orientation.quarter_turns % 2 else (frame.height, frame.width)
         if len(frames) == MAX_FRAMES:
             raise DataError(path, f"has more than {MAX_FRAMES:,} frames, which is the limit. Cut it into parts")
         is_start = frame.key_frame and frame.pict_type == PictureType.I and frame.pts is not None
@@ -122,23 +147,43 @@ def scan(path: str) -> VideoIndex:
         activity.begin("index", activity.current().index)  # a long video is progress, not a hang
     if not frames:
         raise DataError(path, "has no frame that can be decoded")
-    return VideoIndex(size, turns, np.array(packets, PACKET), np.array(frames, FRAME))
+    table = np.array(packets, PACKET)
+    return VideoIndex(size, orientation, _share_of_declared(path, table), table, np.array(frames, FRAME))
+
+
+def _share_of_declared(path: str, packets: NDArray[Any]) -> float:
+    with opened(path) as (container, stream):
+        if stream.frames:
+            return len(packets) / stream.frames
+        if not (container.duration and stream.time_base) or len(packets) < 2:
+            return 1.0
+        seconds = float(np.ptp(packets["time"]) * stream.time_base) * len(packets) / (len(packets) - 1)
+        return seconds * av.time_base / container.duration or 1.0
 
 
 @functools.lru_cache(maxsize=256)
 def load(identity: tuple[str, int, int, int], cache: Cache | None) -> VideoIndex:
     """The index of a file: from the cache, or from a scan on first touch."""
     with activity.within("index"):
-        if cache is None:
-            return scan(identity[0])
-        name = digest((_VERSION, identity, av.library_versions["libavcodec"]))
-        file = Path(f"{cache.root}/videos/{name[:2]}/{name}")
-        try:
-            index = VideoIndex.from_bytes(file.read_bytes())
-        except OSError:
-            index = None
-        if index is None:
-            index = scan(identity[0])
-            with cache.writing(), replacing(file) as temporary:
-                temporary.write_bytes(index.to_bytes())
-        return index
+        index = _kept(identity, cache) if cache else scan(identity[0])
+    if index.share_of_declared < _SUSPICIOUSLY_SHORT:
+        _warn_once(identity[0], round(100 * index.share_of_declared))
+    return index
+
+
+def _kept(identity: tuple[str, int, int, int], cache: Cache) -> VideoIndex:
+    name = digest((_VERSION, identity, av.library_versions["libavcodec"]))
+    file = Path(f"{cache.root}/videos/{name[:2]}/{name}")
+    with suppress(OSError):
+        if index := VideoIndex.from_bytes(file.read_bytes()):
+            return index
+    index = scan(identity[0])
+    with cache.writing(), replacing(file) as temporary:
+        temporary.write_bytes(index.to_bytes())
+    return index
+
+
+@functools.cache
+def _warn_once(path: str, percent: int) -> None:
+    # Only a warning, because the headers of sound files overstate their length too.
+    log.warning("%s has only %d%% of the length that its header declares. It may have been cut off.", path, percent)
