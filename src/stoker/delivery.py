@@ -3,6 +3,9 @@
 `send` runs on a worker's thread and does all that can be done ahead of time; `receive` runs on the consumer's.
 """
 
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +26,9 @@ class Delivery:
     def __init__(self, fetcher: Fetcher, device: torch.device | str) -> None:
         self._fetcher = fetcher
         self.device = torch.device(device)
-        self._stream = None
-        if self.device.type == "cuda":
-            if self.device.index is None:
-                self.device = torch.device("cuda", torch.cuda.current_device())
-            self._stream = torch.cuda.Stream(self.device)
+        if self.device.type == "cuda" and self.device.index is None:
+            self.device = torch.device("cuda", torch.cuda.current_device())
+        self._stream = _copy_stream(self.device) if self.device.type == "cuda" else None
         self._finishes_in_worker = self.device.type == "cpu" and not fetcher.pipeline.drawing_globally("device")
 
     def send(self, fetched: Fetched) -> Sent:
@@ -36,10 +37,23 @@ class Delivery:
         if self._stream is None:
             return Sent(fetched)
         activity.begin("transfer")
-        # A stream of its own lets the copy overlap the model's kernels.
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            batch = fetched.batch.map_tensors(lambda tensor: tensor.pin_memory().to(self.device, non_blocking=True))
-            return Sent(fetched._replace(batch=batch), self._stream.record_event())
+        with torch.cuda.device(self.device):
+            return Sent(fetched._replace(batch=fetched.batch.map_tensors(torch.Tensor.pin_memory)))
+
+    def copied_ahead(self, sents: Iterable[Sent]) -> Iterator[Sent]:
+        """On CUDA, start each copy one batch early. The rest wait in pinned memory, and leave the GPU's free."""
+        if self._stream is None:
+            yield from sents
+            return
+        for sent, _ in itertools.pairwise(itertools.chain(map(self.start_copy, sents), [None])):
+            assert sent is not None
+            yield sent
+
+    def start_copy(self, sent: Sent) -> Sent:
+        assert self._stream is not None
+        with torch.cuda.stream(self._stream):
+            batch = sent.fetched.batch.map_tensors(lambda tensor: tensor.to(self.device, non_blocking=True))
+        return Sent(sent.fetched._replace(batch=batch), self._stream.record_event())
 
     def receive(self, sent: Sent) -> dict[str, Any]:
         batch = sent.fetched.batch
@@ -65,6 +79,12 @@ class Delivery:
             batch = fetcher.pipeline.run("device", batch, fetcher.seed, job.epoch, job.indices, self.device)
         activity.begin("transfer")
         return batch.map(_widened)
+
+
+@functools.cache  # the allocator keeps memory for each stream, so a new one in each epoch would grow it
+def _copy_stream(device: torch.device) -> "torch.cuda.Stream":
+    """A stream of its own lets a copy overlap the model's kernels."""
+    return torch.cuda.Stream(device)
 
 
 def _widened(value: Any) -> Any:

@@ -1,7 +1,8 @@
 """This process among the ranks of a distributed job."""
 
+import functools
 import os
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch.distributed
 
@@ -33,7 +34,12 @@ def any_of(*flags: bool) -> list[bool]:
     """For each flag, whether any rank has it set. All must call it."""
     if position()[1] == 1:
         return list(flags)
-    on_gpu = torch.distributed.get_backend() == "nccl"
-    votes = torch.tensor(flags, dtype=torch.int32, device="cuda" if on_gpu else "cpu")
-    torch.distributed.all_reduce(votes)
+    votes = torch.tensor(flags, dtype=torch.int32)
+    torch.distributed.all_reduce(votes, group=_cpu_group(torch.distributed.group.WORLD))
     return [bool(count) for count in votes.tolist()]
+
+
+@functools.lru_cache(maxsize=1)
+def _cpu_group(world: Any) -> Any:
+    """Voting through NCCL would make the host wait for the GPU at every step."""
+    return world if torch.distributed.get_backend() == "gloo" else torch.distributed.new_group(backend="gloo")

@@ -40,8 +40,9 @@ def test_copies_do_not_wait_for_the_models_kernels():
     data = stoker.load("ucf101", "loader.num_workers=0")
     fetcher = data.fetcher("train")
     delivery, fetched = Delivery(fetcher, "cuda"), fetcher(Job(0, (0,)))
-    delivery.send(fetched).copied.synchronize()  # so that the next copy allocates nothing
+    pinned = delivery.send(fetched)
+    delivery.start_copy(pinned).copied.synchronize()  # so that the next copy allocates nothing
     torch.cuda._sleep(5_000_000_000)  # seconds of work on the model's stream
-    delivery.send(fetched).copied.synchronize()
+    delivery.start_copy(pinned).copied.synchronize()
     assert not torch.cuda.current_stream().query()
     torch.cuda.synchronize()
