@@ -1,7 +1,7 @@
 """Steps that change the colours of every image and video in a sample."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat
@@ -24,8 +24,21 @@ class ColorJitter(stoker.Transform):
     p: Probability = 1
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
+        is_batch = self.stage != "sample"
+        drawn = [self._draw(row) for row in (stoker.row_generators(rng) if is_batch else [rng])]
+        for holder, key, picture in sample.find(stoker.Picture) if any(drawn) else []:
+            pixels = holder[key].transpose(picture.channel_axis, -3)
+            if pixels.is_floating_point() and not 0 <= pixels.min() <= pixels.max() <= 1:
+                raise stoker.ConfigError("color_jitter cannot work on normalised values. Put it before normalize.")
+            for frames, changes in zip(pixels if is_batch else [pixels], drawn, strict=True):
+                for adjust, amount in changes:
+                    frames.copy_(adjust(frames, amount))
+        return sample
+
+    def _draw(self, rng: np.random.Generator) -> list[tuple[Any, float]]:
+        """The adjustments to make, in order."""
         if rng.random() >= self.p:
-            return sample
+            return []
         factors = [
             (functional.adjust_brightness, self.brightness),
             (functional.adjust_contrast, self.contrast),
@@ -34,13 +47,7 @@ class ColorJitter(stoker.Transform):
         changes = [(adjust, rng.uniform(max(1 - limit, 0), 1 + limit)) for adjust, limit in factors if limit]
         if self.hue:
             changes.append((functional.adjust_hue, rng.uniform(-self.hue, self.hue)))
-        order = rng.permutation(len(changes))
-        for holder, key, picture in sample.find(stoker.Picture):
-            frames = holder[key].transpose(picture.channel_axis, -3)
-            for adjust, amount in (changes[position] for position in order):
-                frames = adjust(frames, amount)
-            holder[key] = frames.transpose(picture.channel_axis, -3).contiguous()
-        return sample
+        return [changes[position] for position in rng.permutation(len(changes))]
 
 
 @stoker.register("channel_order")
@@ -50,6 +57,7 @@ class ChannelOrder(stoker.Transform):
 
     order: Literal["rgb", "bgr"] = "bgr"
     stage = "device"
+    encodes = True
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if self.order == "bgr":

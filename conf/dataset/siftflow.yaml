@@ -18,7 +18,11 @@ dataset:
       normalize: {mean: 128, std: null, scale: 1, order: rgb}
     eval:
       pad_to_largest: {fill: 128} # for images of differing sizes
-      normalize: {mean: 128, std: null, scale: 1, order: rgb}
+      normalize:
+        mean: ${oc.select:dataset.transforms.train.normalize.mean,0}
+        std: ${oc.select:dataset.transforms.train.normalize.std,null}
+        scale: ${oc.select:dataset.transforms.train.normalize.scale,1}
+        order: ${oc.select:dataset.transforms.train.normalize.order,rgb}
 
 loader:
   batch_size: 16

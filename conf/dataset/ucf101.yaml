@@ -13,18 +13,25 @@ dataset:
     train:
       clip: {length: 32, stride: 1, start: random, count: 1}
       resize: {size: [128, 171]} # height and width, or one number for the short side
-      random_crop: {size: 112}
+      random_crop: {size: 112, fill: 0}
       hflip: {p: 0.5}
-      normalize: {mean: [110.2, 100.64, 96.0], std: [58.15, 56.47, 55.33]} # Kinetics-400
-    eval:
+      normalize: {mean: [110.2, 100.64, 96.0], std: [58.15, 56.47, 55.33], scale: 1, order: rgb} # Kinetics-400
+    eval: # it follows train, unless you override it too
       clip:
         length: ${oc.select:dataset.transforms.train.clip.length,32}
         stride: ${oc.select:dataset.transforms.train.clip.stride,1}
         start: center
         count: 1 # more are evenly spaced, and scored together as video_top1
-      resize: {size: [128, 171]}
-      center_crop: {size: 112}
-      normalize: {mean: [110.2, 100.64, 96.0], std: [58.15, 56.47, 55.33]}
+      resize:
+        size: ${oc.select:dataset.transforms.train.resize.size,[128,171]}
+      center_crop:
+        size: ${oc.select:dataset.transforms.train.random_crop.size,112}
+        fill: 0
+      normalize:
+        mean: ${oc.select:dataset.transforms.train.normalize.mean,0}
+        std: ${oc.select:dataset.transforms.train.normalize.std,null}
+        scale: ${oc.select:dataset.transforms.train.normalize.scale,1}
+        order: ${oc.select:dataset.transforms.train.normalize.order,rgb}
 
 loader:
   batch_size: 8

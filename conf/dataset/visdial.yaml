@@ -30,12 +30,17 @@ dataset:
       trim: {keys: [ques_fwd, answer_in, answer_out, options, option_in, option_out]}
       normalize_features: {enabled: "${dataset.normalize_features}", key: img_feat}
     eval:
-      history: {mode: "${dataset.history}", max_length: "${dataset.max_history}", fixed_width: false}
+      history:
+        mode: ${oc.select:dataset.transforms.train.history.mode,${dataset.history}}
+        max_length: ${oc.select:dataset.transforms.train.history.max_length,${dataset.max_history}}
+        fixed_width: false
       right_align: {key: question, to: ques_fwd}
       start_end: {key: answer}
       options: {decoder: "${dataset.decoder}", training: false}
       trim: {keys: [ques_fwd, answer_in, answer_out, options, option_in, option_out]}
-      normalize_features: {enabled: "${dataset.normalize_features}", key: img_feat}
+      normalize_features:
+        enabled: ${oc.select:dataset.transforms.train.normalize_features.enabled,false}
+        key: img_feat
 
 loader:
   batch_size: 20

@@ -39,9 +39,14 @@ class UCF101(stoker.DataModule):
         return self._layout.splits()
 
     def default_val_fraction(self) -> float:
-        return 0.2 if isinstance(self._layout, ClassFolders) else 0.0
+        return 0.2 if isinstance(self._layout, ClassFolders) and self.splits() == ["train"] else 0.0
 
     def describe(self) -> dict[str, Any]:
+        if len(self._layout.classes) < 2:
+            raise stoker.ConfigError(
+                f"dataset.root: {self.root} has only the class {self._layout.classes[0]!r}. "
+                "Give the folder that has a folder of videos for each class."
+            )
         names = [entry.class_name for entry in self._layout.entries("train")] if "train" in self.splits() else []
         labels = _labels(names, self._layout.classes, self.root)
         counts = np.bincount(labels, minlength=len(self._layout.classes))
@@ -58,6 +63,10 @@ class UCF101(stoker.DataModule):
 
 def _labels(names: Sequence[str], classes: Sequence[str], root: Path) -> NDArray[np.int64]:
     number_of = {name: number for number, name in enumerate(classes)}
+    folded = {stoker.FileFinder.fold(name): number for name, number in number_of.items()}
+    number_of = {
+        name: folded[key] for name in set(names) if (key := stoker.FileFinder.fold(name)) in folded
+    } | number_of
     if unknown := sorted(set(names) - number_of.keys()):
         raise stoker.DataError(root, f"has classes that the model was not trained on: {', '.join(unknown[:5])}")
     return np.array([number_of[name] for name in names], np.int64)
@@ -85,6 +94,9 @@ class Videos(stoker.Source):
     def groups(self) -> NDArray[np.str_]:
         """Clips of one `_gNN` share an actor and a scene. Any other video is a group of its own."""
         return np.array([_GROUP.sub(r"\1", name).casefold() for name in self._names.tolist()])
+
+    def classes(self) -> NDArray[np.int64]:
+        return self._labels
 
     def fingerprint(self) -> object:
         sizes = [stoker.file_identity(self.file(index))[1] for index in range(len(self))]

@@ -10,28 +10,13 @@ from typing import NamedTuple
 
 import stoker
 
+from ..lists import list_rows, without_repeats
+
 log = logging.getLogger(__name__)
 
-VIDEO_SUFFIXES = frozenset(
-    (
-        ".3gp",
-        ".avi",
-        ".flv",
-        ".gif",
-        ".m2ts",
-        ".m4v",
-        ".mkv",
-        ".mov",
-        ".mp4",
-        ".mpeg",
-        ".mpg",
-        ".mts",
-        ".ogv",
-        ".ts",
-        ".webm",
-        ".wmv",
-    )
-)
+_VIDEO = re.compile(r"\.(3gp|asf|avi|flv|gif|m2ts|m4v|mkv|mov|mp4|mpe?g|mts|mxf|ogv|ts|webm|wmv|y4m)", re.IGNORECASE)
+_SPLIT_FOLDERS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_OFFICIAL_NAME = re.compile(r"v_\w+_g\d\d_c\d\d\.avi$")
 _SEPARATOR = r"[\s,;]+"
 _CLASS_ROW = re.compile(rf'"?(\d{{1,9}})"?{_SEPARATOR}"?(.+?)"?')
 _LABEL = re.compile(r'[\s,;]"?(-?\d{1,9})"?$')
@@ -48,8 +33,13 @@ def find_layout(root: Path, fold: int) -> "OfficialLists | ClassFolders":
         raise stoker.ConfigError(f"dataset.root: {root} is a file. Give the folder that holds the class folders.")
     finder = stoker.FileFinder(root)
     videos = finder.find("UCF-101") or finder.find("UCF101") or root
-    for lists in (finder.find("ucfTrainTestlist"), root, videos):
+    # Unpacking the lists' archive into a folder of its own puts them one level down.
+    deeper = [
+        finder.find(f"{path.name}/ucfTrainTestlist") for path in stoker.visible_entries(root) if _is_unpacked(path)
+    ]
+    for lists in (finder.find("ucfTrainTestlist"), root, videos, *deeper):
         if lists and lists.is_dir() and any(_is_list(path) for path in stoker.visible_entries(lists)):
+            log.info("The splits are fold %d of the lists in %s.", fold, lists)
             return OfficialLists(videos, lists, fold)
     if stoker.FileFinder(root.parent).find("ucfTrainTestlist") and root.name.casefold() in (
         "ucf-101",
@@ -59,6 +49,10 @@ def find_layout(root: Path, fold: int) -> "OfficialLists | ClassFolders":
     if fold != 1:
         raise stoker.ConfigError(f"dataset.fold={fold} needs the official lists, and {root} has none.")
     return ClassFolders(videos)
+
+
+def _is_unpacked(path: Path) -> bool:
+    return path.is_dir() and (path / "ucfTrainTestlist").is_dir()
 
 
 def _is_list(path: Path) -> bool:
@@ -85,7 +79,7 @@ class OfficialLists:
         if file is None:
             raise stoker.DataError(self._lists.root, "has lists but no classInd.txt. It comes with the lists")
         numbered = []
-        for line, row in _rows(file):
+        for line, row in list_rows(file):
             if not (match := _CLASS_ROW.fullmatch(row)):
                 raise stoker.DataError(file, f"line {line} is {row[:80]!r}; expected a row like '1 Archery'")
             numbered.append((int(match[1]), match[2]))
@@ -101,13 +95,11 @@ class OfficialLists:
             file = self._lists.find(self._list_name(split))
             assert file is not None
             by_folder = {stoker.FileFinder.fold(name): name for name in self.classes}
-            rows = [self._parsed(file, line, row, by_folder) for line, row in _rows(file)]
+            rows = [self._parsed(file, line, row, by_folder) for line, row in list_rows(file)]
             paths = stoker.FileFinder(self.videos).find_all([row.name for row in rows], file)
             prefix = len(str(self.videos)) + 1
             entries = [row._replace(name=str(path)[prefix:]) for row, path in zip(rows, paths, strict=True)]
-            if repeats := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
-                log.warning("%s lists %d videos more than once, such as %s.", file, len(repeats), repeats[0])
-            self._entries[split] = entries
+            self._entries[split] = without_repeats(entries, file, key=lambda entry: entry.name)
         return self._entries[split]
 
     def _list_name(self, split: str) -> str:
@@ -137,44 +129,46 @@ class OfficialLists:
         return Entry(path, self.classes[number - 1])
 
 
-def _rows(file: Path) -> list[tuple[int, str]]:
-    """Without the empty cells that a spreadsheet leaves at the ends of rows."""
-    rows = ((line, row.rstrip(",; \t")) for line, row in stoker.read_lines(file))
-    return [(line, row) for line, row in rows if row]
-
-
 class ClassFolders:
-    """One folder for each class, in name order."""
+    """One folder for each class, in name order: directly in `videos`, or in its `train`, `val` and `test`."""
 
     def __init__(self, videos: Path) -> None:
         self.videos = videos
-        folders = [folder for folder in stoker.visible_entries(videos) if folder.is_dir()]
-        if {folder.name.casefold() for folder in folders} >= {"train"} and all(
-            folder.name.casefold() in ("train", "val", "valid", "validation", "test") for folder in folders
-        ):
+        homes = {_SPLIT_FOLDERS.get(path.name.casefold()): path for path in _folders(videos)}
+        is_split = bool(homes) and None not in homes and all(_folders(home) for home in homes.values())
+        self._entries = {
+            str(split): [
+                Entry(path.relative_to(videos).as_posix(), folder.name)
+                for folder in _folders(home)
+                for path in _videos_in(folder)
+            ]
+            for split, home in (homes if is_split else {"train": videos}).items()
+        }
+        everything = [entry for entries in self._entries.values() for entry in entries]
+        self.classes = sorted({entry.class_name for entry in everything})
+        if not self.classes:
             raise stoker.ConfigError(
-                f"dataset.root: {videos} holds splits, not classes. Give one, such as its train folder."
+                f"dataset.root: {videos} has no ucfTrainTestlist/ and no folders of videos. Give the folder that "
+                "holds UCF-101/ and ucfTrainTestlist/, or one with a folder of videos for each class."
             )
-        self._entries = [
-            Entry(path.relative_to(videos).as_posix(), folder.name) for folder in folders for path in _videos_in(folder)
-        ]
-        self.classes = list(dict.fromkeys(entry.class_name for entry in self._entries))
-        if len(self.classes) < 2:
-            raise stoker.ConfigError(
-                f"dataset.root: {videos} has no ucfTrainTestlist/, and {len(self.classes)} folders of videos. Give the "
-                "folder that holds UCF-101/ and ucfTrainTestlist/, or one with a folder of videos for each class."
-            )
+        log.info("There are no lists, so the classes are the %d folders of videos in %s.", len(self.classes), videos)
+        if not is_split and all(_OFFICIAL_NAME.search(entry.name) for entry in everything):
+            log.warning("These look like UCF101's videos. For its official splits, put ucfTrainTestlist/ in the root.")
 
     def splits(self) -> list[str]:
-        return ["train"]
+        return list(self._entries)
 
     def entries(self, split: str) -> list[Entry]:
-        return self._entries
+        return self._entries[split]
+
+
+def _folders(folder: Path) -> list[Path]:
+    return [path for path in stoker.visible_entries(folder) if path.is_dir()]
 
 
 def _videos_in(folder: Path) -> Iterator[Path]:
     for path in stoker.visible_entries(folder):
-        if path.suffix.casefold() in VIDEO_SUFFIXES:
+        if _VIDEO.fullmatch(path.suffix):
             yield path
         elif path.is_dir() and not path.is_symlink():
             yield from _videos_in(path)

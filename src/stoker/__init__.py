@@ -43,6 +43,7 @@ __all__ = [
     "read_text",
     "read_weights",
     "register",
+    "replacing",
     "row_generators",
     "visible_entries",
     "write_csv",

@@ -13,6 +13,7 @@ from stoker.factory import load as load
 from stoker.files import FileFinder as FileFinder
 from stoker.files import read_lines as read_lines
 from stoker.files import read_text as read_text
+from stoker.files import replacing as replacing
 from stoker.files import visible_entries as visible_entries
 from stoker.files import write_csv as write_csv
 from stoker.info import Info as Info

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from stoker import checkpoints, ranks, resume
+from stoker import checkpoints, ranks
 from stoker.datamodule import DataModule
 from stoker.model import Model
 from stoker.run_folder import BEST, LAST
@@ -83,12 +83,9 @@ class Checkpoints(pl.Callback):
     def on_save_checkpoint(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint["stoker"] = {
-            "format": resume.FORMAT,
-            "info": dict(self._model.info),
-            "scores": self._model.scores,
-        }
-
+        optimization = {name: self._run.config["model"].get(name) for name in ("optimizer", "scheduler")}
+        own = {"scores": self._model.scores, "optimization": optimization}
+        checkpoint["stoker"] = self._run.data.state_dict() | own
         _close_finished_epoch(checkpoint["loops"]["fit_loop"])
 
     def _note_termination(self, *_: object) -> None:

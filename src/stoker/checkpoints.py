@@ -55,9 +55,10 @@ def read(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-def load_weights(model: torch.nn.Module, checkpoint: dict[str, Any], path: Path) -> None:
+def load_weights(model: torch.nn.Module, path: Path) -> None:
+    state = read(path)["state_dict"]
     try:
-        model.load_state_dict(checkpoint["state_dict"])
+        model.load_state_dict(state)
     except RuntimeError as error:
         first = str(error).splitlines()[1].strip()[:200]
         raise ConfigError(

@@ -26,6 +26,7 @@ from stoker.overrides import key_of, last_value, parse
 log = logging.getLogger(__name__)
 
 GROUPS = ("task", "trainer", "logger", "loader", "model", "dataset", "launcher", "experiment")
+LAST = Path("checkpoints/last.ckpt")
 SAVED_CONFIG = Path(".hydra/config.yaml")
 """In a run's folder. Its interpolations are unresolved, so they follow the overrides of a resumed run."""
 
@@ -100,7 +101,10 @@ def primary(overrides: Sequence[str], config_name: str | None = None) -> str:
         named |= {"dataset", "model"}
     # A group that the user names replaces its saved subtree; merged, the old arguments would linger.
     node = {key: value for key, value in saved.items() if key not in named.intersection(GROUPS)}
-    node |= {"ckpt": None, "defaults": ["_self_", "run_folders", *({group: None} for group in GROUPS)]}
+    # The weights that a run started from matter only until it has a checkpoint of its own.
+    if "task" in named or (Path(str(last_value(overrides, "resume"))).expanduser() / LAST).exists():
+        node["ckpt"] = None
+    node |= {"defaults": ["_self_", "run_folders", *({group: None} for group in GROUPS)]}
     ConfigStore.instance().store(_RESUMED, node)
     return _RESUMED
 

@@ -26,7 +26,7 @@ from stoker.pipeline import Pipeline, Steps
 from stoker.sampler import EvalSampler, LastBatch, Order, TrainSampler
 from stoker.settings import LoaderSettings
 from stoker.skips import SkipLog
-from stoker.source import Source, hold_out
+from stoker.source import Source, Subset, hold_out
 from stoker.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -99,6 +99,7 @@ class DataModule(pl.LightningDataModule, ABC):
         """How long a trainer has waited for training batches."""
         self.predict_split = "test"
         self._root = root
+        self._is_all_for_testing = False
         self._announced: set[str] = set()
         self._transforms = dict(transforms or {})
         self._sources: dict[str, Source] = {}
@@ -163,6 +164,23 @@ class DataModule(pl.LightningDataModule, ABC):
             self.close()
             self.info, self._sources, self._pipelines = Info(info), {}, {}
 
+    def adopt(self, state: Mapping[str, Any]) -> None:
+        """Get ready to evaluate the model that was saved with this `state_dict`."""
+        self.use_info(state["info"])
+        if (unsplit := self.unsplit_source()) is None or self._is_all_for_testing:
+            return
+        if self.val_fraction == 0 or resume.fingerprint(unsplit) != state["trained_on"]:
+            log.warning("All of %s is evaluated. If the model was trained on some of it, that flatters it.", self.root)
+            self.close()
+            self._is_all_for_testing, self._sources = True, {}
+
+    def unsplit_source(self) -> Source | None:
+        """All the samples, if the files have no splits of their own."""
+        if set(self.splits()) != {"train"}:
+            return None
+        source = self.source("train")
+        return source.whole if isinstance(source, Subset) else source
+
     def has_split(self, split: str) -> bool:
         return self._origin(split) is not None
 
@@ -191,6 +209,8 @@ class DataModule(pl.LightningDataModule, ABC):
         """The split on disk that `split` is read from."""
         if split not in SPLITS:
             raise ConfigError(f"There is no split called {split!r}. Choose from: {', '.join(SPLITS)}.")
+        if self._is_all_for_testing:
+            return "train"
         on_disk, holds_out = self.splits(), self._held_out_fraction() > 0
         choices = {
             "train": ["train"],
@@ -204,6 +224,8 @@ class DataModule(pl.LightningDataModule, ABC):
         origin, fraction = self._origin(split), self._held_out_fraction()
         if origin is None:
             raise ConfigError(f"{self.root} has no {split} split; it has {', '.join(self.splits()) or 'none'}.")
+        if self._is_all_for_testing:
+            return self.open(origin)
         if origin == "train" and fraction:
             kept, held = hold_out(self.open("train"), fraction)
             if split != "train":
@@ -254,7 +276,7 @@ class DataModule(pl.LightningDataModule, ABC):
 
     def _deliver(self, split: str, jobs: Iterable[Job], device: torch.device | str) -> Iterator[dict[str, Any]]:
         delivery = Delivery(self.fetcher(split), device)
-        for sent in self.workers(split).map(jobs, delivery.send):
+        for sent in delivery.copied_ahead(self.workers(split).map(jobs, delivery.send)):
             if sent.fetched.skipped:
                 self.skips.add(split, len(self.source(split)), sent.fetched.skipped)
             if self.cache.keeps_media and split not in self._announced and sent.fetched.job.indices:
@@ -333,4 +355,4 @@ class DataModule(pl.LightningDataModule, ABC):
         if self.trainer and self.trainer.state.fn == TrainerFn.FITTING:
             resume.restore(self, state_dict)
         else:
-            self.use_info(state_dict["info"])
+            self.adopt(state_dict)

@@ -105,7 +105,10 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write a table in which no text can become a spreadsheet formula."""
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+    with (
+        replacing(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         csv.writer(file).writerows([_inert(cell) for cell in row] for row in [header, *rows])
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 
 from stoker import activity
 from stoker.errors import DataError
@@ -66,7 +67,7 @@ class Inspector(Fetcher):
         if not path.is_file():  # such as a member of an archive
             return contents(self.read(index))
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha1").digest()
+            return hashlib.file_digest(file, xxhash.xxh3_128).digest()
 
 
 def _labels(sample: Sample) -> Counter[int]:
@@ -86,7 +87,7 @@ def contents(sample: Sample) -> bytes:
             values[key] = [Sample({key: row}) for row in value.rows]
         if isinstance(value, Video) and len(value.shape) == 4 and value.length > _LONGEST_VIDEO_COMPARED:
             values[key] = value.select(np.arange(_LONGEST_VIDEO_COMPARED))
-    digest = hashlib.sha1()
+    digest = xxhash.xxh3_128()
     _feed(digest, Sample(values).map(lambda value: value).to_dict())
     return digest.digest()
 

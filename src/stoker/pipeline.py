@@ -53,6 +53,11 @@ class Pipeline:
         """The steps of `stages` that need the global generators to themselves."""
         return [step.name for stage in stages for step in self.stages[stage] if step.transform.uses_global_rng]
 
+    def encodes_unlike(self, other: "Pipeline") -> list[str]:
+        """The steps with `encodes` that only one of the two pipelines has."""
+        own, theirs = ([step for step in side.steps if step.transform.encodes] for side in (self, other))
+        return sorted({step.name for step in own + theirs if (step in own) != (step in theirs)})
+
     def run(
         self,
         stage: Stage,

@@ -23,6 +23,7 @@ def save(data: "DataModule") -> dict[str, Any]:
         "format": FORMAT,
         "info": dict(data.info),
         "order": _order(data) if data.has_split("train") else None,
+        "trained_on": fingerprint(data.unsplit_source()),
         "skipped": [list(skip) for skip in skipped],
     }
 
@@ -48,13 +49,17 @@ def check_format(version: int) -> None:
         raise ConfigError(f"The checkpoint has format {version}; this Stoker reads up to {FORMAT}. Upgrade Stoker.")
 
 
+def fingerprint(source: Source | None) -> str | None:
+    if source is not None and source not in _fingerprints:
+        _fingerprints[source] = digest(source.fingerprint())[:16]
+    return None if source is None else _fingerprints[source]
+
+
 def _order(data: "DataModule") -> dict[str, Any]:
     source, settings = data.source("train"), data.settings
-    if source not in _fingerprints:
-        _fingerprints[source] = digest(source.fingerprint())[:16]
     return {
         "the number of training samples": len(source),
-        "the training data's fingerprint": _fingerprints[source],
+        "the training data's fingerprint": fingerprint(source),
         "seed": data.seed,
         "loader.order": settings.order,
         "loader.last_batch": settings.last_batch,

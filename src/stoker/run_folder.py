@@ -18,7 +18,7 @@ from stoker.errors import ConfigError, StokerError
 from stoker.files import replacing
 from stoker.overrides import as_typed, key_of
 
-LAST = Path("checkpoints/last.ckpt")
+LAST = config.LAST
 BEST = Path("checkpoints/best.ckpt")
 RESULT = "result.json"
 RESULT_FORMAT = 1

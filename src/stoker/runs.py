@@ -1,15 +1,19 @@
 """One run of one task: its folder, the objects that its config describes, and its result."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import psutil
 import pytorch_lightning as pl
 import torch
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from stoker import checkpoints, config, console, discovery, randomness, ranks, run_folder
 from stoker.datamodule import DataModule
@@ -37,15 +41,19 @@ class Run:
     def data(self) -> DataModule:
         return build_datamodule(self.config)
 
-    def model(self) -> Model:
-        """A new model, with initial weights that depend on the seed alone."""
+    def model(self, checkpoint: Path | None = None) -> Model:
+        """A new model, with the parameters of `checkpoint`, or else initial ones that depend on the seed alone."""
         info = self.data.info
         if not self.config.get("model"):
             raise ConfigError("This data set names no model. Choose one with model=NAME.")
         randomness.seed_torch(randomness.generator(self.data.seed, "weights"), torch.device("cpu"))
-        model = instantiate(self.config["model"], "model", info=info)
+        # Pretrained `weights` would only be overwritten, and their file or server may be out of reach by now.
+        unneeded = {"weights": None} if checkpoint and "weights" in self.config["model"] else {}
+        model = instantiate(self.config["model"] | unneeded, "model", info=info)
         if not isinstance(model, Model):
             raise ConfigError(f"model._target_: {type(model).__name__} must subclass stoker.Model.")
+        if checkpoint:
+            checkpoints.load_weights(model, checkpoint)
         return model
 
     def trained_model(self) -> Model:
@@ -56,11 +64,8 @@ class Run:
                 f"task={self.config['task']['name']} needs a trained model: give resume=RUN or ckpt=PATH."
             )
         log.info("Loading %s", path)
-        checkpoint = checkpoints.read(path)
-        self.data.use_info(checkpoint["stoker"]["info"])
-        model = self.model()
-        checkpoints.load_weights(model, checkpoint, path)
-        return model
+        self.data.adopt(checkpoints.read(path)["stoker"])
+        return self.model(path)
 
     def checkpoint_path(self, default: str) -> Path | None:
         """The file that `ckpt` and `resume` choose, where `default` is `best` or `last`."""
@@ -119,11 +124,28 @@ def execute(composed: DictConfig) -> None:
     run = Run(composed, folder)
     if str(folder) != settings["resume"]:  # a resumed run keeps its config until the new one is accepted
         run.save_config()
-    try:
+    with _in_plain_words():
         run.save_result(task(run) or {})
+    if run.fault:
+        raise StokerError(run.fault)
+
+
+@contextmanager
+def _in_plain_words() -> Iterator[None]:
+    """Tell a user's mistakes from bugs among what Lightning and the other ranks raise."""
+    try:
+        yield
     except SystemExit as stop:
         if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into a plain failure
             raise stop.__context__ from None
         raise
-    if run.fault:
-        raise StokerError(run.fault)
+    except Exception as error:
+        if ranks.position()[1] > 1:
+            for child in psutil.Process().children():  # ranks started from here would wait for this one
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+            if isinstance(error, RuntimeError) and re.search("Connection (closed|reset)|Broken pipe", str(error)):
+                raise StokerError("Another rank has stopped. Its message gives the cause.") from error
+        if isinstance(error, MisconfigurationException) or "`val_check_interval`" in str(error):
+            raise ConfigError(f"trainer: {str(error).strip()}") from error
+        raise

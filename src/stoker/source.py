@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker import randomness
+from stoker.cache import digest
 from stoker.errors import ConfigError
 from stoker.info import Info
 from stoker.sample import Sample
@@ -44,6 +44,10 @@ class Source(ABC):
 
     def groups(self) -> NDArray[Any] | None:
         """A value for each sample. Samples that share one must not be on both sides of a split."""
+        return None
+
+    def classes(self) -> NDArray[np.integer[Any]] | None:
+        """Each sample's class, so that `val_fraction` takes its share of each."""
         return None
 
     def fingerprint(self) -> object:
@@ -116,16 +120,26 @@ class _ColumnSubset(Subset, ColumnSource):
 
 
 def hold_out(source: Source, fraction: float) -> tuple[Subset, Subset]:
-    """The samples to train on and those held out, by whole groups. The choice is the same for every seed."""
-    groups = source.groups()
-    names, group_of = np.unique(np.arange(len(source)) if groups is None else groups, return_inverse=True)
+    """The samples to train on and those held out, by whole groups and from each class alike.
+
+    Groups are ranked by a hash of their names, so the choice is the same for every seed and barely moves
+    when files are added.
+    """
+    groups, classes = source.groups(), source.classes()
+    names, firsts, group_of = np.unique(
+        np.arange(len(source)) if groups is None else groups, return_index=True, return_inverse=True
+    )
     if len(names) < 2:
         raise ConfigError(
             "Cannot hold out validation data: the training split has only one sample or group. "
             "Set dataset.val_fraction=0."
         )
-    count = min(max(round(len(names) * fraction), 1), len(names) - 1)
-    held = np.isin(group_of, randomness.generator("hold out").permutation(len(names))[:count])
+    labels = map(source.name, range(len(source))) if groups is None else map(str, names)
+    ranked = np.argsort([digest(label) for label in labels], kind="stable")
+    class_of = np.zeros(len(names), np.int64) if classes is None else classes[firsts]
+    members = [ranked[class_of[ranked] == number] for number in np.unique(class_of)]
+    chosen = np.concatenate([own[: min(round(len(own) * fraction), len(own) - 1)] for own in members])
+    held = np.isin(group_of, chosen if len(chosen) else max(members, key=len)[:1])
     subset = _ColumnSubset if isinstance(source, ColumnSource) else Subset
     return subset(source, np.flatnonzero(~held)), subset(source, np.flatnonzero(held))
 

@@ -22,6 +22,10 @@ class Transform(ABC):
     """Set it if the step draws from torch's, NumPy's or Python's global generator. Stoker then seeds them
     for each call, and runs the step in processes."""
 
+    encodes: bool = False
+    """Set it if the step decides how values reach the model, as normalising does. Training then warns unless
+    evaluation has an equal step."""
+
     needs: tuple[str, ...] = ()
     """The names in `info` that the data set works out only on request, such as statistics of all its frames."""
 

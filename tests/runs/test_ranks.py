@@ -10,7 +10,7 @@ from tests.runs.test_resume import assert_same_training
 from tests.toy import ARGUMENTS
 
 
-def launch(cli, ranks, *arguments, environment=None):
+def launch(cli, ranks, *arguments, environment=None, status=0):
     """One launcher for each node of one rank, on loopback. Returns the first rank's command."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -20,7 +20,7 @@ def launch(cli, ranks, *arguments, environment=None):
         for rank in range(ranks)
     ]
     statuses = {node.wait() for node in nodes}
-    assert statuses == {128 + signal.SIGTERM if environment else 0}, [node.output for node in nodes]
+    assert statuses == {status}, [node.output for node in nodes]
     return nodes[0]
 
 
@@ -42,7 +42,7 @@ def test_three_ranks_resume_exactly_after_one_of_them_gets_sigterm(cli):
     # 19 samples leave one for the last step, and 2 for validation leave one rank with none.
     arguments = (*ARGUMENTS, "dataset.size=19", "dataset.test_size=2", "loader.batch_size=2")
     unbroken = launch(cli, 3, *arguments)
-    stopped = launch(cli, 3, *arguments, environment={"TOY_SIGNAL": "SIGTERM 6"})
+    stopped = launch(cli, 3, *arguments, environment={"TOY_SIGNAL": "SIGTERM 6"}, status=128 + signal.SIGTERM)
     assert torch.load(stopped.folder / "checkpoints/last.ckpt")["global_step"] == 6
     assert_same_training(launch(cli, 3, f"resume={stopped.folder}"), unbroken)
 
@@ -51,6 +51,14 @@ def test_files_that_any_rank_skipped_are_in_the_result(cli):
     run = launch(cli, 2, *ARGUMENTS, "dataset.bad=[0,1]", "loader.on_error=skip", "loader.max_bad_fraction=0.2")
     assert [skipped["file"] for skipped in run.result["skipped"]] == ["number0.dat", "number1.dat"]
     assert run.result["samples"] == {"val": 9}
+
+
+def test_a_bad_file_on_one_rank_ends_all_without_a_traceback(cli):
+    launch(cli, 2, *ARGUMENTS, "dataset.bad=[1]", "loader.order=file", status=1)
+    first, second = (node.output for node in cli.started)
+    assert "Another rank has stopped" in first
+    assert "number1.dat: is damaged" in second
+    assert "Traceback" not in first + second
 
 
 def test_trainer_devices_starts_the_other_ranks_itself(cli, tmp_path):

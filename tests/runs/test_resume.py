@@ -56,6 +56,13 @@ def test_after_kill_9_the_run_goes_on_from_its_last_periodic_checkpoint(cli, kil
     assert_same_training(cli(f"resume={run.folder}", "loader.mode=processes"), unbroken)
 
 
+def test_a_fine_tune_that_stopped_before_its_first_checkpoint_keeps_its_starting_weights(cli):
+    start = f"ckpt={cli(*ARGUMENTS).folder}/checkpoints/last.ckpt"
+    run = cli.start(*ARGUMENTS, start, environment={"TOY_SIGNAL": "SIGKILL 1"})
+    run.wait()
+    assert_same_training(cli(f"resume={run.folder}"), cli(*ARGUMENTS, start))
+
+
 def test_resuming_reads_no_earlier_sample(cli, tmp_path):
     run = cli(*ARGUMENTS, "trainer.max_steps=2", "loader.order=file")
     cli(f"resume={run.folder}", "trainer.max_steps=4", f"dataset.reads={tmp_path / 'reads'}")
@@ -69,6 +76,7 @@ def test_another_order_or_other_data_is_refused_and_the_run_stays_whole(cli):
         ("seed=1", "seed was 0 and is now 1"),
         ("loader.batch_size=4", "loader.batch_size times the ranks was 6 and is now 4"),
         ("loader.order=file", "loader.order was shuffle"),
+        ("model.optimizer.lr=0.5", "another model.optimizer"),
         ("dataset.size=23", "number of training samples was 22"),
     ]:
         assert reason in cli.error(f"resume={run.folder}", "trainer.max_steps=4", change)

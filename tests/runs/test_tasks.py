@@ -6,6 +6,7 @@ import psutil
 import pytest
 import torch
 
+import stoker
 from tests.toy import ARGUMENTS
 
 
@@ -46,6 +47,22 @@ def test_best_is_the_best_score_and_last_the_last_step(cli):
 
 def test_testing_needs_a_checkpoint(cli):
     assert "give resume=RUN or ckpt=PATH" in cli.error(*ARGUMENTS, "task=test")
+
+
+@pytest.mark.parametrize("mistake", ["limit_train_batches=0.01", "val_check_interval=100", "precision=7"])
+def test_a_mistake_that_lightning_finds_has_no_traceback(cli, mistake):
+    assert "Error: trainer" in cli.error(*ARGUMENTS, f"trainer.{mistake}")
+
+
+def test_the_cache_can_be_seen_and_cleared_without_touching_other_files(cli, tmp_path):
+    cache = tmp_path / "cache"
+    (cache / "media/ab").mkdir(parents=True)
+    (cache / "media/ab/mine.txt").write_text("not Stoker's")
+    data = stoker.load("siftflow", f"dataset.root={stoker.load('siftflow').root}", f"cache.dir={cache}")
+    data.batch("train", [0])
+    assert "decoded media: 0.0 MB" not in cli("task=cache", f"cache.dir={cache}").output
+    cli("task=cache", f"cache.dir={cache}", "task.clear=all")
+    assert [path.name for path in cache.rglob("*") if path.is_file() and path.suffix != ".lock"] == ["mine.txt"]
 
 
 def test_tensorboard_is_a_choice(cli):

@@ -122,6 +122,16 @@ def test_color_jitter_treats_a_clips_frames_alike(download):
     assert torch.equal(jittered[:, :, :3], jittered[:, :, 3:])
 
 
+def test_color_jitter_gives_a_row_the_same_in_any_stage_and_refuses_normalised_values(download):
+    def video(stage, **later):
+        steps = {**CLIP, **later, "color_jitter": {"brightness": 0.4, "_stage_": stage}}
+        return with_steps(download, steps).batch("train", [0, 1])["video"]
+
+    assert_identical(video("batch"), video("sample"))
+    with pytest.raises(stoker.ConfigError, match="before normalize"):
+        video("device", normalize={"mean": 128})
+
+
 def test_an_undecodable_video_is_named_with_its_sample(download):
     (download / "UCF-101/Zumba/v_Zumba_g08_c02.avi").write_text("not a video")
     with pytest.raises(stoker.DataError, match=r"(?s)g08_c02.avi: cannot be decoded.*sample 1"):

@@ -76,6 +76,33 @@ def test_class_folders_need_no_lists_and_strays_are_ignored(download, tmp_path):
     assert sorted(listed(own) + listed(own, "val")) == sorted(everything)
 
 
+def test_lists_that_were_unpacked_into_a_folder_of_their_own_are_found(download):
+    (download / "UCF101TrainTestSplits-RecognitionTask").mkdir()
+    (download / "ucfTrainTestlist").rename(download / "UCF101TrainTestSplits-RecognitionTask/ucfTrainTestlist")
+    assert listed(download) == EXPECTED
+
+
+def test_folders_named_after_splits_are_splits(tmp_path):
+    for name in ("Train/a/1.avi", "Train/b/2.avi", "valid/b/3.avi"):
+        write_video(tmp_path / name, 2)
+    assert listed(tmp_path) == [("Train/a/1.avi", 0), ("Train/b/2.avi", 1)]
+    assert listed(tmp_path, "val") == [("valid/b/3.avi", 1)]
+
+
+def test_each_class_is_held_out_and_a_new_video_moves_no_other_class(tmp_path):
+    def held_out():
+        source = UCF101(tmp_path).source("val")
+        return {source.name(index) for index in range(len(source))}
+
+    for number in range(50):
+        (tmp_path / str(number % 10)).mkdir(exist_ok=True)
+        (tmp_path / f"{number % 10}/{number}.avi").touch()
+    before = held_out()
+    assert sorted(name[0] for name in before) == list("0123456789")
+    (tmp_path / "0/new.avi").touch()
+    assert held_out() - before <= {"0/new.avi"}
+
+
 @pytest.mark.parametrize("fraction", [0.3, 0.6])
 def test_validation_holds_out_whole_groups(download, fraction):
     train, val = ({name[:-8] for name, _ in listed(download, s, val_fraction=fraction)} for s in ("train", "val"))

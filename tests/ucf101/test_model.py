@@ -1,8 +1,9 @@
 import csv
+import shutil
 
 import pytest
 import torch
-from torchvision.models.video import r2plus1d_18
+from torchvision.models.video import r2plus1d_18, resnet
 
 import stoker
 from stoker.models.ucf101 import R2Plus1D, Small
@@ -30,6 +31,20 @@ def test_train_test_and_predict_on_a_download(cli, download):
     assert sum(row["label"] == row["prediction"] for row in rows) / 2 == run.metrics["val/clip_top1"]
 
 
+def test_other_class_folders_are_scored_whole_and_the_trained_ones_by_their_held_out_part(cli, download, tmp_path):
+    own, other = (shutil.copytree(download / "UCF-101", tmp_path / name) for name in ("own", "other"))
+    (other / TEST[0]).unlink()
+    run = cli("dataset=ucf101", f"dataset.root={own}", "trainer.max_steps=1", "trainer.precision=bf16-true")
+    assert cli("task=test", f"resume={run.folder}").result["samples"] == {"test": run.result["samples"]["val"]}
+    assert cli("task=test", f"resume={run.folder}", f"dataset.root={other}").result["samples"] == {"test": 5}
+
+
+def test_evaluation_follows_trainings_normalisation_or_the_run_warns(cli, download):
+    arguments = "dataset=ucf101", f"dataset.root={download}", "trainer.max_steps=1"
+    assert "mislead" not in cli(*arguments, "dataset.transforms.train.normalize.std=9").output
+    assert "differ in channel_order" in cli(*arguments, "+dataset.transforms.train.channel_order={}").output
+
+
 def test_real_clips_train_and_validate(cli, real):
     assert cli("dataset=ucf101", f"dataset.root={real / 'ucf101'}", "trainer.max_epochs=1").result["samples"] == {
         "val": 11
@@ -50,6 +65,19 @@ def test_r2plus1d_takes_a_torchvision_state_dict_for_other_classes(tmp_path):
     torch.save(trained, tmp_path / "weights.pth")
     model = R2Plus1D(INFO, weights=str(tmp_path / "weights.pth"))
     assert torch.equal(model.network.state_dict()["layer4.0.conv2.0.0.weight"], trained["layer4.0.conv2.0.0.weight"])
-    assert model.eval()(torch.zeros(1, 3, 2, 16, 16)).shape == (1, 1, 6)
-    with pytest.raises(stoker.ConfigError, match=r"does not fit model\.depth"):
+    with torch.device("meta"), pytest.raises(stoker.ConfigError, match=r"does not fit model\.depth"):
         R2Plus1D(INFO, depth=34, weights=str(tmp_path / "weights.pth"))
+
+
+@torch.no_grad()
+def test_a_checkpoint_trained_from_caffe2_widths_needs_no_starting_weights(tmp_path):
+    network, video = r2plus1d_18(), torch.rand(1, 3, 2, 16, 16)
+    network.layer2[0].conv2[0] = resnet.Conv2Plus1D(128, 128, 288)
+    torch.save(network.state_dict(), tmp_path / "weights.pth")
+    trained, restored = R2Plus1D(INFO, weights=str(tmp_path / "weights.pth")).eval(), R2Plus1D(INFO).eval()
+    restored.load_state_dict(trained.state_dict())
+    assert torch.equal(restored(video), trained(video))
+    assert list(dict(restored.named_parameters())) == list(dict(trained.named_parameters()))
+    held_by_an_optimizer = list(restored.parameters())
+    restored.load_state_dict(trained.state_dict())
+    assert set(restored.parameters()) == set(held_by_an_optimizer)

@@ -90,6 +90,7 @@ class Check:
             return list(itertools.chain.from_iterable(shown))
 
     def _unrepeatable(self, data: DataModule, found: dict[str, list[Findings]]) -> list[str]:
+        log.info("Running each step twice.")
         names: list[str] = []
         for split, findings in found.items():
             good = [sample.index for sample in findings if not sample.fault]

@@ -1,0 +1,3 @@
+name: cache
+_target_: stoker.tasks.cache.CacheReport
+clear: null # media or all
