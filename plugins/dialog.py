@@ -16,6 +16,8 @@ from pydantic import PositiveInt
 
 import stoker
 
+from ._keys import require
+
 Tokens = NDArray[np.int64]
 
 
@@ -122,6 +124,7 @@ class Options(stoker.Transform):
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if self.decoder == "gen":
+            require(sample, "options")
             if not self.training:
                 sample["option_in"], sample["option_out"] = _marked(sample, "options", *self._marks)
             del sample["options"]
@@ -171,10 +174,7 @@ def _marks(info: stoker.Info) -> tuple[int, int]:
 
 
 def _tokens(sample: stoker.Sample, key: str) -> Tokens:
-    if key not in sample:
-        raise stoker.ConfigError(
-            f"The batch has no {key!r}; it has {', '.join(sample)}. Move this step before the one that replaces it."
-        )
+    require(sample, key)
     tokens: Tokens = sample[key].numpy()
     return tokens
 

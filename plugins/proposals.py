@@ -14,10 +14,11 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 import stoker
 
+from ._keys import require
+
 
 def _row_keys(sample: stoker.Sample) -> list[str]:
-    if "rois" not in sample:
-        raise stoker.ConfigError(f"This step needs box proposals in `rois`. The sample has {', '.join(sample)}.")
+    require(sample, "rois")
     return [key for key in sample if key == "rois" or key.startswith("roi_")]
 
 

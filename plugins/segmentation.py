@@ -9,6 +9,8 @@ from pydantic import Field
 
 import stoker
 
+from ._keys import lacking
+
 
 @stoker.register("one_labelled_pixel")
 @dataclass
@@ -44,6 +46,6 @@ class PadToLargest(stoker.Transform):
                 if isinstance(value, stoker.Column):
                     sample[key] = value.pad(fill=first.void if isinstance(first, stoker.Mask) else self.fill)
         if sizes is None:
-            raise stoker.ConfigError(f"pad_to_largest needs images or masks. The batch has {', '.join(sample)}.")
+            raise lacking(sample, "images or masks")
         sample["size"] = torch.tensor(sizes)
         return sample

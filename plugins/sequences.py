@@ -1,15 +1,19 @@
 """Steps for sequences: `data` [T,...] with `labels` [T,L]."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import FiniteFloat, PositiveInt
+from pydantic import Field, FiniteFloat, PositiveInt
 
 import stoker
 
 from ._arguments import Probability
+from ._keys import require
+
+Keys = Annotated[tuple[str, ...], Field(min_length=1)]
 
 _PER_FRAME = ("data", "labels")
 
@@ -21,13 +25,14 @@ class Window(stoker.Transform):
 
     length: PositiveInt
     position: Literal["random", "last"] = "random"
-    keys: tuple[str, ...] = _PER_FRAME
+    keys: Keys = _PER_FRAME
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        _require(sample, "window", *self.keys)
+        require(sample, *self.keys)
         # A lazy value that can be sliced stays unread.
         values = {key: raw if hasattr(raw := sample.raw(key), "__getitem__") else sample[key] for key in self.keys}
-        available = len(values[self.keys[0]])
+        # By len, because a sequence that is too large to read whole refuses to give its shape.
+        (available,) = _lengths({key: [value] for key, value in values.items()}, len)
         spare = max(available - self.length, 0)
         start = spare if self.position == "last" else int(rng.integers(spare + 1))
         for key, value in values.items():
@@ -54,7 +59,7 @@ class ShiftLabels(stoker.Transform):
         self._smallest = info.get("label_min", 0)
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        _require(sample, "shift_labels", "labels")
+        require(sample, "labels")
         so_far = sample["label_shift"].item() if "label_shift" in sample else 0
         shift = self.first - self._smallest - so_far if self.by == "auto" else self.by
         sample["labels"] = sample["labels"].numpy() + shift
@@ -69,7 +74,7 @@ class Pad(stoker.Transform):
 
     side: Literal["left", "right"] = "left"
     length: PositiveInt | Literal["batch", "dataset"] = "batch"
-    keys: tuple[str, ...] = _PER_FRAME
+    keys: Keys = _PER_FRAME
     stage = "batch"
 
     @property
@@ -80,13 +85,11 @@ class Pad(stoker.Transform):
         self._longest = info.get("longest", 0)
 
     def __call__(self, batch: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        _require(batch, "pad", *self.keys)
+        require(batch, *self.keys)
         columns = {key: batch.raw(key) for key in self.keys}
         if stacked := [key for key, column in columns.items() if not isinstance(column, stoker.Column)]:
             raise stoker.ConfigError(f"pad must come before any batch step that reads {stacked[0]!r}, and only once.")
-        lengths, *others = ([row.shape[0] for row in column.rows] for column in columns.values())
-        if any(other != lengths for other in others):
-            raise stoker.ConfigError(f"pad: {' and '.join(self.keys)} differ in length. A step must cut them alike.")
+        lengths = _lengths({key: column.rows for key, column in columns.items()}, lambda row: row.shape[0])
         width, left = self._width(max(lengths)), self.side == "left"
         for key, column in columns.items():
             batch[key] = column.pad(width, left=left)
@@ -127,7 +130,7 @@ class Standardize(stoker.Transform):
         self._center, self._spread = (torch.tensor(values, dtype=torch.float32) for values in (center, spread))
 
     def __call__(self, batch: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        _require(batch, "standardize", "data", "mask")
+        require(batch, "data", "mask")
         data = batch["data"]
         data.sub_(self._center.to(data.device, non_blocking=True)).div_(self._spread.to(data.device, non_blocking=True))
         _blank(data, ~batch["mask"])
@@ -145,7 +148,7 @@ class TimeMask(stoker.Transform):
     stage = "device"
 
     def __call__(self, batch: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        _require(batch, "time_mask", "data", "mask")
+        require(batch, "data", "mask")
         mask = batch["mask"]
         # Drawn without the lengths, which the host would have to wait for. Draws of 0 give an empty span.
         rows = stoker.row_generators(rng)
@@ -158,16 +161,22 @@ class TimeMask(stoker.Transform):
         return batch
 
 
+def _lengths(sequences: Mapping[str, Sequence[Any]], count: Callable[[Any], int]) -> list[int]:
+    """The number of frames in each sequence, on which all keys must agree."""
+    try:
+        lengths, *others = (list(map(count, rows)) for rows in sequences.values())
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise stoker.ConfigError(
+            f"keys is {list(sequences)}; expected one or more keys that have a row for each frame."
+        ) from None
+    if any(other != lengths for other in others):
+        raise stoker.ConfigError(f"{' and '.join(sequences)} differ in length. A step must cut them alike.")
+    return lengths
+
+
 def _blank(data: torch.Tensor, frames: torch.Tensor) -> None:
     """Zero the frames of `data` [B,T,...] that `frames` [B,T] marks."""
     if data.device.type == "cpu":
         data.numpy()[frames.numpy()] = 0  # touches only those frames
     else:
         data.masked_fill_(frames.reshape(*frames.shape, *[1] * (data.ndim - 2)), 0)
-
-
-def _require(sample: stoker.Sample, step: str, *keys: str) -> None:
-    for key in keys:
-        if key not in sample:
-            origin = ", which the pad step adds" if key == "mask" else ""
-            raise stoker.ConfigError(f"{step} needs {key!r}{origin}. The sample has {', '.join(sample)}.")

@@ -10,6 +10,8 @@ from pydantic import Field, PositiveInt
 import stoker
 from stoker import Size, Window
 
+from ._keys import require
+
 Limit = tuple[PositiveInt, PositiveInt]
 Limits = Annotated[list[Limit], Field(min_length=1)]
 
@@ -70,8 +72,7 @@ class Views(stoker.Transform):
         _check_limits(self.scales or [])
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        if "image" not in sample:
-            raise stoker.ConfigError(f"This step needs an `image`. The batch has {', '.join(sample)}.")
+        require(sample, "image")
         indices = sample["index"].tolist()
         rows = {key: _rows(sample, key) for key in ("image", "rois") if key in sample}
         flipped = sample.pop("flipped").numpy() if "flipped" in sample else np.zeros(len(indices), bool)
@@ -116,8 +117,7 @@ class ZeroPadding(stoker.Transform):
     stage = "device"
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        if "views" not in sample:
-            raise stoker.ConfigError("This step needs the `views` step before it.")
+        require(sample, "views")
         if len(sample["index"]) > 1:
             for view in sample["views"]:
                 _clear_outside(view["image"], view["size"])

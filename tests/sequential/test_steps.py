@@ -33,8 +33,26 @@ def test_pad_never_cuts_a_sequence(root):
 
 
 def test_a_step_says_that_it_needs_pad(root):
-    with pytest.raises(stoker.ConfigError, match="time_mask needs 'mask', which the pad step adds"):
+    with pytest.raises(stoker.ConfigError, match=r"needs 'mask', which the pad step adds.*\n.*time_mask"):
         module(root, {"time_mask": {}}).batch("train", [0])
+
+
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [
+        ({"window": {"length": 2, "keys": []}}, "keys"),
+        ({"pad": {"keys": []}}, "keys"),
+        ({"window": {"length": 2, "keys": ["length"]}}, "a row for each frame"),
+        ({"window": {"length": 2, "keys": ["frames"]}}, "needs 'frames'; it was given .*data"),
+        ({"min_box_size": {}}, "needs 'rois'"),
+        ({"pad": {}, "views": {}}, "needs 'image'"),
+        ({"pad": {}, "zero_padding": {}}, "needs 'views', which the views step adds"),
+        ({"pad": {}, "pad_to_largest": {}}, "needs images or masks"),
+    ],
+)
+def test_a_step_without_its_keys_says_so(root, steps, cause):
+    with pytest.raises(stoker.ConfigError, match=cause):
+        module(root, steps).batch("train", [0])
 
 
 def test_the_last_window_ends_on_the_last_frame(root):

@@ -188,7 +188,7 @@ def test_wrong_dense_annotations_are_refused(tmp_path, changes, reason):
         ([], {"files": {"train": "x.json"}}, "dataset.files.train: there is no file"),
         ([], {"files": {"trian": "x.json"}}, "dataset.files has train, .*; got trian"),
         ([], {"files": {"val": PARAMS, "dialogs": DIALOGS}}, "Give one kind only"),
-        ([], {"transforms": {"eval": {"start_end": {}, "history": {}}}}, "The batch has no 'answer'"),
+        ([], {"transforms": {"eval": {"start_end": {}, "history": {}}}}, "This step needs 'answer'"),
     ],
 )
 def test_a_wrong_option_says_what_to_do(tmp_path, removed, options, message):
