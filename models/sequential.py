@@ -14,7 +14,7 @@ from torchmetrics.functional.classification import binary_auroc
 
 import stoker
 
-from .options import ClassBalance, Config, Dropout, class_weights
+from .options import ClassBalance, Config, Dropout, class_weights, refuse_rounded
 from .recurrent import StackedLSTM
 
 log = logging.getLogger(__name__)
@@ -103,6 +103,7 @@ class LSTM(stoker.Model):
         if "mask" not in batch:
             raise stoker.ConfigError("The LSTM needs the batch's mask. Put the pad step back into dataset.transforms.")
         labels, mask = batch["labels"], batch["mask"]
+        refuse_rounded(labels, self, "labels")
         if "label_shift" in batch:
             labels = labels - batch["label_shift"][:, None, None]
         return self(batch["data"], mask), labels[self.scored(mask)]

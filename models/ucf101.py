@@ -88,7 +88,8 @@ class _Shrink(nn.Module):
     """The mean of each 4x4 pixels. `AvgPool3d` would do, but has no half precision on the CPU."""
 
     def forward(self, video: torch.Tensor) -> torch.Tensor:
-        return nn.functional.avg_pool2d(video.flatten(1, 2), 4).unflatten(1, video.shape[1:3])
+        planes = nn.functional.avg_pool2d(video.flatten(1, 2), 4)
+        return planes.reshape(*video.shape[:3], *planes.shape[2:])
 
 
 class _WithChanges(nn.Module):

@@ -10,7 +10,7 @@ from torch import nn
 
 import stoker
 
-from ..options import Config
+from ..options import Config, refuse_rounded
 from .heads import Head
 from .metrics import Detections, Objects, average_precision, detect, judge, localized
 
@@ -35,6 +35,7 @@ class Detector(stoker.Model):
     def forward(self, batch: dict[str, Any]) -> torch.Tensor:
         """Scores [B,R,classes] for the batch's `rois`, zero for padding."""
         views = batch["views"]
+        refuse_rounded(views[0]["rois"], self, "boxes")
         scores = [
             self.head(self.backbone(view["image"].to(self.dtype)), view["rois"], batch["roi_mask"]) for view in views
         ]

@@ -26,7 +26,7 @@ def rank_metrics(ranks: torch.Tensor) -> dict[str, torch.Tensor]:
 
 def ndcg(scores: torch.Tensor, relevance: torch.Tensor) -> torch.Tensor:
     """[N], over as many of the top options as are relevant at all. NaN where none is."""
-    ascending, order = relevance.sort(dim=1, stable=True)
+    ascending, order = relevance.float().sort(dim=1, stable=True)
     ranking = _comparable(scores).gather(1, order).argsort(dim=1, descending=True, stable=True)
     positions = torch.arange(scores.shape[1], device=scores.device)
     discounts = (positions < (relevance != 0).sum(1, keepdim=True)) / (positions + 2).log2()

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from pytorch_lightning.plugins import HalfPrecision
 
 import stoker
 from stoker.models import detection, sequential, siftflow, ucf101, visdial
@@ -24,3 +25,12 @@ def test_each_model_trains_in_bfloat16(dataset, mixed):
         loss = model.loss(data.batch("train", [0, 1]))
     loss.backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("dataset", ["detection", "sequential"])
+def test_boxes_and_labels_are_never_rounded_silently(dataset):
+    data, precision = stoker.load(dataset), HalfPrecision("bf16-true")
+    model = precision.convert_module(MODELS[dataset](data.info))
+    batch = data.batch("train", [0, 1])
+    with pytest.raises(stoker.ConfigError, match="Use bf16-mixed"):
+        model.loss(precision.convert_input({**batch, "labels": batch["labels"].float()}))
