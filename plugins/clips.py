@@ -8,6 +8,8 @@ from pydantic import PositiveInt
 
 import stoker
 
+from ._keys import lacking
+
 
 @stoker.register("clip")
 @dataclass
@@ -22,7 +24,7 @@ class Clip(stoker.Transform):
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         videos = sample.find(stoker.Video)
         if not videos:
-            raise stoker.ConfigError(f"clip needs a video. The sample has {', '.join(sample)}.")
+            raise lacking(sample, "a video")
         available = min(video.length for _, _, video in videos)
         offsets = np.arange(self.length) * self.stride
         frames = (self._starts(max(available - int(offsets[-1]) - 1, 0), rng)[:, None] + offsets) % available

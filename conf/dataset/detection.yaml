@@ -8,7 +8,7 @@ dataset:
   root: null # VOC2007, VOC2012 or a folder in that layout; demo data when unset
   proposals: null # files, folders or patterns, or grid; when unset, they are looked for near the root
   subsets: {train: trainval, val: null, test: test} # lists in ImageSets/Main
-  classes: null # a list of names, or a file of them; VOC's 20 when unset
+  classes: null # a list of names, or a file of them; when unset, classes.txt in the root, or else VOC's 20
   val_fraction: null
   cache: false
   transforms:

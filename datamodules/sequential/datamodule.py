@@ -54,9 +54,6 @@ class Sequential(stoker.DataModule):
         return not self.root.is_dir()
 
     def splits(self) -> Sequence[str]:
-        # A trained model may be given a whole file to score. In training, that would validate on train.
-        if self._is_one_file and self._has_trained_info and self.val_fraction == 0:
-            return ("train", "test")
         return tuple(self._files)
 
     def default_val_fraction(self) -> float:

@@ -26,12 +26,11 @@ from stoker.pipeline import Pipeline, Steps
 from stoker.sampler import EvalSampler, LastBatch, Order, TrainSampler
 from stoker.settings import LoaderSettings
 from stoker.skips import SkipLog
-from stoker.source import Source, Subset, hold_out
+from stoker.source import Source
+from stoker.splits import Splits
 from stoker.workers import Workers
 
 log = logging.getLogger(__name__)
-
-SPLITS = ("train", "val", "test")
 
 
 class DataOptions(TypedDict, total=False):
@@ -99,10 +98,9 @@ class DataModule(pl.LightningDataModule, ABC):
         """How long a trainer has waited for training batches."""
         self.predict_split = "test"
         self._root = root
-        self._is_all_for_testing = False
         self._announced: set[str] = set()
         self._transforms = dict(transforms or {})
-        self._sources: dict[str, Source] = {}
+        self._splits = Splits(self)
         self._pipelines: dict[str, Pipeline] = {}
         self._workers: dict[str, Workers] = {}
 
@@ -162,81 +160,21 @@ class DataModule(pl.LightningDataModule, ABC):
         """Adopt the facts that a model was trained with, such as its classes or vocabulary."""
         if self.__dict__.get("info") != info:
             self.close()
-            self.info, self._sources, self._pipelines = Info(info), {}, {}
-
-    def adopt(self, state: Mapping[str, Any]) -> None:
-        """Get ready to evaluate the model that was saved with this `state_dict`."""
-        self.use_info(state["info"])
-        if (unsplit := self.unsplit_source()) is None or self._is_all_for_testing:
-            return
-        if self.val_fraction == 0 or resume.fingerprint(unsplit) != state["trained_on"]:
-            log.warning("All of %s is evaluated. If the model was trained on some of it, that flatters it.", self.root)
-            self.close()
-            self._is_all_for_testing, self._sources = True, {}
-
-    def unsplit_source(self) -> Source | None:
-        """All the samples, if the files have no splits of their own."""
-        if set(self.splits()) != {"train"}:
-            return None
-        source = self.source("train")
-        return source.whole if isinstance(source, Subset) else source
+            self.info, self._splits, self._pipelines = Info(info), Splits(self), {}
 
     def has_split(self, split: str) -> bool:
-        return self._origin(split) is not None
+        return self._splits.origin(split) is not None
 
     def can_score(self, split: str) -> bool:
-        origin = self._origin(split)
+        origin = self._splits.origin(split)
         return origin is not None and self.has_labels(origin)
 
     def distinct_splits(self) -> list[str]:
         """The splits, without one that only stands in for another."""
-        val, test = self._origin("val"), self._origin("test")
-        stand_in = "val" if val == "test" else "test" if test == "train" else None
-        return [split for split in SPLITS if self.has_split(split) and split != stand_in]
+        return self._splits.distinct()
 
     def source(self, split: str) -> Source:
-        if split not in self._sources:
-            source = self._open_origin(split)
-            if len(source) == 0:
-                raise ConfigError(f"The {split} split of {self.root} has no samples.")
-            self._sources[split] = source
-        return self._sources[split]
-
-    def _held_out_fraction(self) -> float:
-        return self.default_val_fraction() if self.val_fraction is None else self.val_fraction
-
-    def _origin(self, split: str) -> str | None:
-        """The split on disk that `split` is read from."""
-        if split not in SPLITS:
-            raise ConfigError(f"There is no split called {split!r}. Choose from: {', '.join(SPLITS)}.")
-        if self._is_all_for_testing:
-            return "train"
-        on_disk, holds_out = self.splits(), self._held_out_fraction() > 0
-        choices = {
-            "train": ["train"],
-            "val": ["train"] * holds_out + ["val", "test"],
-            "test": ["test"] + ["train"] * holds_out,
-        }
-        origin = next((origin for origin in choices[split] if origin in on_disk), None)
-        return None if (split, origin) == ("val", "test") and not self.has_labels("test") else origin
-
-    def _open_origin(self, split: str) -> Source:
-        origin, fraction = self._origin(split), self._held_out_fraction()
-        if origin is None:
-            raise ConfigError(f"{self.root} has no {split} split; it has {', '.join(self.splits()) or 'none'}.")
-        if self._is_all_for_testing:
-            return self.open(origin)
-        if origin == "train" and fraction:
-            kept, held = hold_out(self.open("train"), fraction)
-            if split != "train":
-                log.info("%s is %d samples held out of train (val_fraction=%g).", split, len(held), fraction)
-            return kept if split == "train" else held
-        if origin != split:
-            log.info(
-                "There is no validation split, so val is the test split, and picking the best checkpoint on "
-                "it flatters the score. dataset.val_fraction=0.1 holds out part of train instead."
-            )
-        return self.open(origin)
+        return self._splits.source(split)
 
     def pipeline(self, split: str) -> Pipeline:
         phase = "train" if split == "train" else "eval"
@@ -349,10 +287,17 @@ class DataModule(pl.LightningDataModule, ABC):
         self.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return resume.save(self)
+        return resume.save(self) | {"trained_on": resume.fingerprint(self._splits.unsplit())}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on with training, or else get ready to evaluate the model that was saved with this state."""
         if self.trainer and self.trainer.state.fn == TrainerFn.FITTING:
             resume.restore(self, state_dict)
-        else:
-            self.adopt(state_dict)
+            return
+        self.use_info(state_dict["info"])
+        if self._splits.all_for_testing or (unsplit := self._splits.unsplit()) is None:
+            return
+        if self.val_fraction == 0 or resume.fingerprint(unsplit) != state_dict["trained_on"]:
+            log.warning("All of %s is evaluated. If the model was trained on some of it, that flatters it.", self.root)
+            self.close()
+            self._splits = Splits(self, all_for_testing=True)

@@ -81,7 +81,7 @@ def check(target: Callable[..., Any], arguments: Mapping[str, Any], where: str) 
     """`arguments` as the types that `target` declares."""
     try:
         hints = typing.get_type_hints(
-            inspect.getattr_static(target, "__init__") if isinstance(target, type) else target
+            inspect.getattr_static(target, "__init__") if isinstance(target, type) else target, include_extras=True
         )
     except NameError:  # annotated with names that exist only for type checkers
         hints = {}

@@ -23,7 +23,6 @@ def save(data: "DataModule") -> dict[str, Any]:
         "format": FORMAT,
         "info": dict(data.info),
         "order": _order(data) if data.has_split("train") else None,
-        "trained_on": fingerprint(data.unsplit_source()),
         "skipped": [list(skip) for skip in skipped],
     }
 

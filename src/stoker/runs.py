@@ -12,8 +12,8 @@ import psutil
 import pytorch_lightning as pl
 import torch
 from hydra.core.hydra_config import HydraConfig
+from lightning_fabric.utilities.exceptions import MisconfigurationException
 from omegaconf import DictConfig
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from stoker import checkpoints, config, console, discovery, randomness, ranks, run_folder
 from stoker.datamodule import DataModule
@@ -64,7 +64,7 @@ class Run:
                 f"task={self.config['task']['name']} needs a trained model: give resume=RUN or ckpt=PATH."
             )
         log.info("Loading %s", path)
-        self.data.adopt(checkpoints.read(path)["stoker"])
+        self.data.load_state_dict(checkpoints.read(path)["stoker"])
         return self.model(path)
 
     def checkpoint_path(self, default: str) -> Path | None:

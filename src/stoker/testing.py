@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from stoker import randomness
-from stoker.datamodule import SPLITS, DataModule
+from stoker.datamodule import DataModule
 from stoker.delivery import Delivery
 from stoker.fetch import Fetcher, Job
 from stoker.info import Info
@@ -20,6 +20,7 @@ from stoker.media.video import Video
 from stoker.pipeline import Pipeline
 from stoker.sample import Sample
 from stoker.source import Source
+from stoker.splits import SPLITS
 from stoker.transform import Transform
 
 _SIZE = (96, 128)

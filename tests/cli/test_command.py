@@ -43,6 +43,7 @@ def test_hydra_s_flags_work(cli):
         (["--config-name", "nothing"], "nothing"),
         ([*toy.ARGUMENTS, "dataset.sise=3"], "Did you mean size"),
         ([*toy.ARGUMENTS, "+trainer.max_epoch=3"], "Did you mean max_epochs"),
+        ([*toy.ARGUMENTS, "+dataset.transforms.train.hflip={p:2}"], "train.hflip.p: got 2; expected less than or"),
         ([*toy.ARGUMENTS, "+task.every=3"], "task.every: Train has no such argument"),
         ([*toy.ARGUMENTS, "model._target_=tests.toy.Nothing"], "cannot import tests.toy.Nothing"),
     ],

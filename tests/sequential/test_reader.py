@@ -95,7 +95,7 @@ def test_a_whole_file_is_a_test_split_only_for_a_trained_model(tmp_path):
     write(tmp_path / "all.h5")
     data = module(tmp_path / "all.h5", val_fraction=0)
     assert not data.has_split("val")
-    data.use_info(dict(data.info))
+    data.load_state_dict(data.state_dict())
     assert len(data.source("test")) == len(LENGTHS)
 
 

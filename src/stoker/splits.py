@@ -1,0 +1,80 @@
+"""Which samples make train, val and test, whichever splits the files have."""
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from stoker.errors import ConfigError
+from stoker.source import Source, Subset, hold_out
+
+if TYPE_CHECKING:
+    from stoker.datamodule import DataModule
+
+log = logging.getLogger(__name__)
+
+SPLITS = ("train", "val", "test")
+
+
+class Splits:
+    """With `all_for_testing`, files that have no splits of their own are val and test whole."""
+
+    def __init__(self, data: "DataModule", all_for_testing: bool = False) -> None:
+        self._data = data
+        self.all_for_testing = all_for_testing
+        self._sources: dict[str, Source] = {}
+
+    @property
+    def _fraction(self) -> float:
+        if self.all_for_testing:
+            return 0
+        return self._data.default_val_fraction() if self._data.val_fraction is None else self._data.val_fraction
+
+    def origin(self, split: str) -> str | None:
+        """The split on disk that `split` is read from."""
+        if split not in SPLITS:
+            raise ConfigError(f"There is no split called {split!r}. Choose from: {', '.join(SPLITS)}.")
+        from_train = ["train"] if self._fraction or self.all_for_testing else []
+        choices: Mapping[str, list[str]] = {
+            "train": ["train"],
+            "val": [*from_train, "val", "test"],
+            "test": ["test", *from_train],
+        }
+        on_disk = self._data.splits()
+        origin = next((origin for origin in choices[split] if origin in on_disk), None)
+        return None if (split, origin) == ("val", "test") and not self._data.has_labels("test") else origin
+
+    def distinct(self) -> list[str]:
+        val, test = self.origin("val"), self.origin("test")
+        stand_in = "val" if val == "test" else "test" if test == "train" else None
+        return [split for split in SPLITS if self.origin(split) and split != stand_in]
+
+    def source(self, split: str) -> Source:
+        if split not in self._sources:
+            source = self._open(split)
+            if len(source) == 0:
+                raise ConfigError(f"The {split} split of {self._data.root} has no samples.")
+            self._sources[split] = source
+        return self._sources[split]
+
+    def unsplit(self) -> Source | None:
+        """All the samples, if the files have no splits of their own."""
+        if set(self._data.splits()) != {"train"}:
+            return None
+        source = self.source("train")
+        return source.whole if isinstance(source, Subset) else source
+
+    def _open(self, split: str) -> Source:
+        data, origin, fraction = self._data, self.origin(split), self._fraction
+        if origin is None:
+            raise ConfigError(f"{data.root} has no {split} split; it has {', '.join(data.splits()) or 'none'}.")
+        if origin == "train" and fraction:
+            kept, held = hold_out(data.open("train"), fraction)
+            if split != "train":
+                log.info("%s is %d samples held out of train (val_fraction=%g).", split, len(held), fraction)
+            return kept if split == "train" else held
+        if (split, origin) == ("val", "test"):
+            log.info(
+                "There is no validation split, so val is the test split, and picking the best checkpoint on "
+                "it flatters the score. dataset.val_fraction=0.1 holds out part of train instead."
+            )
+        return data.open(origin)
