@@ -24,9 +24,7 @@ def compare(base: Entry, rounds: int) -> list[dict[str, Any]]:
     """One row of figures, and for video a second one with the decoded cache."""
     workload = base.workload()
     cpus = usable_cpus()
-    counts = sorted(
-        {0, max(cpus // 2, 1), cpus, cpus + max(cpus // 2, 1), 2 * cpus} if cpus <= 4 else {0, cpus // 2, cpus}
-    )
+    counts = sorted({0, max(cpus // 2, 1), cpus, cpus + max(cpus // 2, 1)})
     entries = [dataclasses.replace(base, side=side, workers=count) for side in workload.peers for count in counts]
     peer = _fastest(entries, workload)
     peers = [Contender(peer, workload), Contender(peer, workload, huge_pages=True)]
@@ -51,13 +49,17 @@ def compare(base: Entry, rounds: int) -> list[dict[str, Any]]:
 
 
 def _fastest(entries: Iterable[Entry], workload: Workload) -> Entry:
-    rates = {}
-    for entry in entries:
-        contender = Contender(entry, workload)
-        rates[entry] = max(contender.round(), contender.round())
+    """In turns, so that a slow spell of the machine cannot make one setting look worse than it is."""
+    contenders = [Contender(entry, workload) for entry in entries]
+    for contender in contenders * 2:
+        contender.round()
+    for contender in contenders:
         contender.close()
-        log.info("%s: %s with %d workers: %.0f samples/s", entry.dataset, entry.side, entry.workers, rates[entry])
-    return max(rates, key=rates.__getitem__)
+        entry = contender.entry
+        log.info(
+            "%s: %s with %d workers: %.0f samples/s", entry.dataset, entry.side, entry.workers, max(contender.rates)
+        )
+    return max(contenders, key=lambda contender: max(contender.rates)).entry
 
 
 def _row(name: str, workload: Workload, sides: list[Contender]) -> dict[str, Any]:

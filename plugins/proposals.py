@@ -25,7 +25,7 @@ def _row_keys(sample: stoker.Sample) -> list[str]:
 def _array(value: Any) -> NDArray[Any]:
     """The value's numbers, to be read only."""
     if isinstance(value, stoker.Boxes):
-        value = value.read() if value.tensor is None else value.tensor
+        return value.corners
     return np.asarray(value.numpy() if isinstance(value, torch.Tensor) else value)
 
 

@@ -9,19 +9,23 @@ from contextlib import contextmanager
 WHOLE_BATCH = -1
 
 
-class Activity(ctypes.Structure):
-    """A plain struct, so that it can lie in shared memory and outlive a worker process."""
-
-    _fields_ = (("index", ctypes.c_int64), ("since", ctypes.c_double), ("_step", ctypes.c_wchar * 64))
-    index: int
-    since: float
-
-    @property
-    def step(self) -> str:
-        return str(self._step)
+class Activity:
+    def __init__(self) -> None:
+        self.step = ""
+        self.index = WHOLE_BATCH
+        self.since = 0.0
 
     def begin(self, step: str, index: int) -> None:
-        self._step, self.index, self.since = step[:63], index, time.monotonic()
+        self.step, self.index, self.since = step, index, time.monotonic()
+
+
+class SharedActivity(ctypes.Structure, Activity):
+    """A plain struct, so that it can lie in shared memory and outlive a worker process."""
+
+    _fields_ = (("index", ctypes.c_int64), ("since", ctypes.c_double), ("step", ctypes.c_wchar * 64))
+
+    def begin(self, step: str, index: int) -> None:
+        self.step, self.index, self.since = step[:63], index, time.monotonic()
 
 
 class _Local(threading.local):

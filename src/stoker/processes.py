@@ -30,7 +30,7 @@ _COUNT = struct.Struct("<Q")
 class WorkerProcess:
     def __init__(self, fetcher: Fetcher, start_method: str | None) -> None:
         context: Any = multiprocessing.get_context(start_method)
-        self.activity: activity.Activity = context.RawValue(activity.Activity)
+        self.activity: activity.Activity = context.RawValue(activity.SharedActivity)
         self._fetcher = fetcher
         self._socket, theirs = socket.socketpair()
         payload = fetcher if context.get_start_method() == "fork" else _pickled(fetcher)

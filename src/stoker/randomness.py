@@ -4,7 +4,6 @@ A step's generator comes from (seed, epoch, index, step name). Nothing depends o
 so worker count, rank count and restarts cannot change a draw, and a new step leaves the others' alone.
 """
 
-import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import DTypeLike, NDArray
 
@@ -19,14 +19,14 @@ KeyPart = int | str | tuple[int, ...]
 
 
 class _Key(ISeedSequence):
-    """Seeds a generator with one hash, at a quarter of the cost of NumPy's `SeedSequence`."""
+    """Seeds a generator with 256 bits of hash, at a quarter of the cost of NumPy's `SeedSequence`."""
 
     def __init__(self, parts: tuple[KeyPart, ...]) -> None:
         self.parts = parts
 
     def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> NDArray[Any]:
-        size = n_words * np.dtype(dtype).itemsize
-        return np.frombuffer(hashlib.shake_128(repr(self.parts).encode()).digest(size), dtype)
+        text = repr(self.parts).encode()
+        return np.frombuffer(xxhash.xxh3_128_digest(text, 0) + xxhash.xxh3_128_digest(text, 1), dtype, n_words)
 
 
 def generator(*key: KeyPart) -> np.random.Generator:

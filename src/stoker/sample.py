@@ -37,7 +37,7 @@ class Sample(MutableMapping[str, Any]):
         old = self._values.get(key)
         if isinstance(old, Column):
             old = old.rows[0]
-        if isinstance(old, Spatial) and isinstance(value, torch.Tensor | np.ndarray):
+        if isinstance(old, Spatial) and isinstance(value, (np.ndarray, torch.Tensor)):
             value = old.holding(_loaded(value))
         self._values[key] = value
 
@@ -96,9 +96,8 @@ class Sample(MutableMapping[str, Any]):
         No pixel is touched. A `flipped` entry, where there is one, follows the mirroring.
         """
         warped = Sample()
-        for key, value in self._values.items():
-            warped._values[key] = value.warp(window) if isinstance(value, Spatial) else value
-        if window.mirrors and "flipped" in warped:
+        warped._values = {k: v.warp(window) if isinstance(v, Spatial) else v for k, v in self._values.items()}
+        if "flipped" in warped._values and window.mirrors:
             warped["flipped"] = not warped["flipped"]
         return warped
 
@@ -149,6 +148,8 @@ class Column:
         The first axis can be given a `length`, and can be padded on the `left`.
         """
         first, shapes = self.rows[0], [row.shape for row in self.rows]
+        if len(shapes) == 1 and length is None and isinstance(first, np.ndarray):
+            return torch.from_numpy(np.array(self.rows, first.dtype.newbyteorder("=")))
         shape = [max(extents) for extents in zip(*shapes, strict=True)]
         if length is not None:
             shape[0] = length
@@ -176,7 +177,10 @@ def _pad_around(slot: NDArray[Any], extents: tuple[int, ...], fill: float, left:
             padding, kept = slice(extent, None), slice(extent)
             if left and axis == 0:
                 padding, kept = slice(spare), slice(spare, None)
-            slot[(*before, padding)] = fill
+            if fill == 0 and axis == 0:
+                slot[padding].view(np.uint8).fill(0)  # bytes go through memset, at twice the speed
+            else:
+                slot[(*before, padding)] = fill
             slot = slot[(*before, kept)]
     return slot
 

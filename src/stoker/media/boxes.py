@@ -38,17 +38,18 @@ class Boxes(Spatial):
         return type(self)(tensor, self._size)
 
     def write(self, out: NDArray[Any]) -> None:
-        out[...] = self._array()
+        out[...] = self.corners
 
     def warp(self, window: Window) -> Self:
-        corners = self._array()
-        moved = np.empty(corners.shape, np.float32)
-        for first, axis in enumerate((window.x, window.y)):
-            ends = (first, first + 2)
-            for column, end in zip(ends, ends if axis.step > 0 else ends[::-1], strict=True):
-                position = (corners[..., end].astype(np.float64) - axis.start) / axis.step
-                moved[..., column] = np.minimum(np.maximum(position, axis.low), axis.high)
+        # As rows of x1, y1, x2, y2, since NumPy is slow over an inner axis of four.
+        corners, (y, x) = self.corners, window[:2]
+        order = [2 * (x.step < 0), 1 + 2 * (y.step < 0), 2 * (x.step > 0), 1 + 2 * (y.step > 0)]
+        start, step, _, low, high = np.array([x, y, x, y]).T[..., None]
+        rows = (corners.reshape(-1, 4).T[order] - start) / step
+        moved = np.minimum(np.maximum(rows, low), high).T.astype(np.float32, order="C").reshape(corners.shape)
         return type(self)(moved, window.size)
 
-    def _array(self) -> NDArray[Any]:
+    @property
+    def corners(self) -> NDArray[Any]:
+        """The numbers without a copy, to be read only."""
         return self._corners.numpy() if isinstance(self._corners, torch.Tensor) else self._corners

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -61,12 +61,17 @@ def _opened(path: str | Path, content: IO[bytes] | None = None) -> Iterator[PIL.
         raise DataError(path, f"is truncated or damaged, and cannot be decoded: {error}") from None
 
 
+class _Header(NamedTuple):
+    size: Size
+    is_plain_jpeg: bool = False
+
+
 @functools.lru_cache(maxsize=1 << 14)
-def _declared_size(identity: tuple[str, int, int, int]) -> Size:
+def _header(identity: tuple[str, int, int, int]) -> _Header:
     with _opened(identity[0]) as image:
         if isinstance(image, PIL.TiffImagePlugin.TiffImageFile):
-            return image.tag_v2[PIL.ExifTags.Base.ImageLength], image.tag_v2[PIL.ExifTags.Base.ImageWidth]
-        return image.height, image.width
+            return _Header((image.tag_v2[PIL.ExifTags.Base.ImageLength], image.tag_v2[PIL.ExifTags.Base.ImageWidth]))
+        return _Header((image.height, image.width), image.format == "JPEG" and image.mode == "RGB")
 
 
 def _as_stored(image: PIL.Image.Image) -> PIL.Image.Image:
@@ -82,15 +87,13 @@ def _content(path: Path) -> bytes:
         raise DataError(path, f"cannot be read: {error.strerror}") from None
 
 
-def decode_rgb(path: Path) -> NDArray[np.uint8]:
+def _decode_rgb(path: Path, is_plain_jpeg: bool) -> NDArray[np.uint8]:
     """RGB planes [3,H,W]."""
-    content = _content(path)
-    with _opened(path, io.BytesIO(content)) as image:
-        pixels = None
-        if image.format == "JPEG" and image.mode == "RGB" and content.endswith(b"\xff\xd9"):
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-        if pixels is None:  # Pillow also says what is wrong with a file that OpenCV only refuses
+    content, pixels = _content(path), None
+    if is_plain_jpeg and content.endswith(b"\xff\xd9"):
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+    if pixels is None:  # Pillow also says what is wrong with a file that OpenCV only refuses
+        with _opened(path, io.BytesIO(content)) as image:
             pixels = _as_rgb(image, path)
     planes = buffers.empty((3, *pixels.shape[:2]), np.uint8)
     cv2.split(pixels, list(planes))
@@ -178,10 +181,10 @@ class ImageFile(_StillFile):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (3, *(self._resize or _declared_size(self._identity)))
+        return (3, *(self._resize or _header(self._identity).size))
 
     def _decode(self, path: Path) -> NDArray[np.uint8]:
-        return decode_rgb(path)
+        return _decode_rgb(path, _header(self._identity).is_plain_jpeg)
 
 
 class MaskFile(_StillFile):

@@ -42,7 +42,9 @@ class Raster(Spatial):
 
     @property
     def size(self) -> Size:
-        height, width = self._window.size if self._window else self._pixels.shape[-2:]
+        if self._window:
+            return self._window.size
+        height, width = self._pixels.shape[-2:]
         return height, width
 
     @property

@@ -11,7 +11,7 @@ import os
 import shutil
 import struct
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,10 +37,9 @@ _MOST_MAPPED = 1 << 14  # a quarter of the mappings that Linux allows a process
 class Entry:
     """The decoded frames [N, ...] of one file. A changed file takes the place of its old entry."""
 
-    def __init__(self, cache: Cache, identity: tuple[str, int, int, int], variant: object) -> None:
-        name = digest((identity[0], variant))
+    def __init__(self, cache: Cache, identity: tuple[str, int, int, int], variant: Hashable) -> None:
         self._cache = cache
-        self._path = f"{cache.root}/media/{name[:2]}/{name}"
+        self._path = f"{cache.root}/media/{_name(identity[0], variant)}"
         self._source = identity, variant
 
     def read(self, numbers: Sequence[int]) -> NDArray[np.uint8] | None:
@@ -89,6 +88,12 @@ class Entry:
                 file.write(_HEADER.pack(_stamp(self._source, shape), *shape, *[0] * (4 - len(shape))))
                 file.write(np.array(checksums, "<u8").data)
         return True
+
+
+@functools.lru_cache(maxsize=_MOST_MAPPED)
+def _name(file: str, variant: Hashable) -> str:
+    name = digest((file, variant))
+    return f"{name[:2]}/{name}"
 
 
 def _stamp(source: object, shape: tuple[int, ...]) -> int:

@@ -17,6 +17,7 @@ from stoker.media.window import Size, Window
 
 _PLANAR_YUV = {f"yuv{full}{sampling}p" for full in ("", "j") for sampling in (420, 422, 444)}
 _PIXELS_AT_ONCE = 180_000  # so that the intermediate arrays stay in the CPU's cache
+_MOST_FRAMES_AT_ONCE = 8  # which are held at their full size
 _FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
 # The weights of red and blue in luma, by FFmpeg's AVColorSpace. Untagged video is BT.601, as in FFmpeg.
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
@@ -31,17 +32,15 @@ def write_rgb(frames: Iterable[av.VideoFrame], orientation: Orientation, out: ND
     mirrored, quarter_turns = orientation
     height, width = stored = (out.shape[3], out.shape[2]) if quarter_turns % 2 else (out.shape[2], out.shape[3])
     targets = iter(out)
-    count = max(_PIXELS_AT_ONCE // (height * width), 1)
+    count = min(max(_PIXELS_AT_ONCE // (height * width), 1), _MOST_FRAMES_AT_ONCE)
     planes = buffers.empty((3, count, height, width), np.uint8)
     packed, rgb = buffers.empty((2, count * height, width, 3), np.uint8)
     for colours, alike in itertools.groupby(frames, _colours):
-        while True:
-            filled = 0
-            for filled, frame in enumerate(itertools.islice(alike, count), 1):
-                for channel, plane in enumerate(_planes(frame, colours is not None)):
-                    _resampler(plane.shape, stored)(plane, planes[channel, filled - 1])
-            if not filled:
-                break
+        while chunk := [_planes(frame, colours is not None) for frame in itertools.islice(alike, count)]:
+            filled = len(chunk)
+            for sources, resized in zip(zip(*chunk, strict=True), planes, strict=True):
+                for plane, target in zip(sources, resized, strict=False):
+                    _resampler(plane.shape, stored)(plane, target)
             rows = filled * height
             pixels = cv2.merge(list(planes[:, :filled].reshape(3, rows, width)), packed[:rows])
             if colours:

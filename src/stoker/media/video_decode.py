@@ -17,6 +17,7 @@ from stoker.errors import DataError
 from stoker.media.video_index import Packet, VideoIndex, checksum, data_packets, opened, plain_decode
 
 _PACKETS_BEFORE_CLIP = 2  # decoded in full: a packed B-frame travels in the packet before its own
+_PACKETS_AT_ONCE = 16
 _WORTH_A_SEEK = 12  # packets
 
 
@@ -90,8 +91,10 @@ def _packets_from(
     packets, number = data_packets(container, stream), 0
     if first or rewind:
         packets, number = _seek(container, stream, index, first)
-    for position, packet in enumerate(packets, number):
-        if position >= first:
+    numbered = itertools.islice(enumerate(packets, number), first - number, None)
+    # A run at a time: taking turns with the decoder would cost each its place in the CPU's caches.
+    while run := list(itertools.islice(numbered, _PACKETS_AT_ONCE)):
+        for position, packet in run:
             packet.pts = position
             yield packet
 

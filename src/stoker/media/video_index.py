@@ -35,7 +35,7 @@ MAX_FRAMES = 5_000_000
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
-_VERSION = 2
+_VERSION = 3
 _HEADER = struct.Struct("<6qd")
 _SUSPICIOUSLY_SHORT = 0.75
 PACKET = np.dtype([("position", "<i8"), ("size", "<i8"), ("time", "<i8")])
@@ -115,7 +115,8 @@ def plane_bytes(plane: Any) -> NDArray[np.uint8]:
 
 
 def checksum(frame: av.VideoFrame) -> int:
-    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(plane_bytes(frame.planes[0])).data)
+    """Of every fourth row of the first plane, which crosses every block that a codec predicts."""
+    return xxhash.xxh3_64_intdigest(plane_bytes(frame.planes[0])[::4].tobytes())
 
 
 def plain_decode(path: str, packets: list[tuple[int, int, int]] | None = None) -> Iterator[av.VideoFrame]:
