@@ -1,11 +1,12 @@
 """Stoker against the fastest peer on one workload, by the method of docs/performance.md."""
 
 import dataclasses
+import itertools
 import logging
 import shutil
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,38 +14,36 @@ import numpy as np
 import torch
 
 import stoker
-from benchmarks.contender import STOKER, Contender, Entry
+from benchmarks.contender import Contender, Entry
 from benchmarks.workload import Workload
-from stoker.workers import usable_cpus
 
 log = logging.getLogger(__name__)
 
 
-def compare(base: Entry, rounds: int) -> list[dict[str, Any]]:
+def compare(base: Entry, rounds: int, counts: Sequence[int]) -> list[dict[str, Any]]:
     """One row of figures, and for video a second one with the decoded cache."""
-    workload = base.workload()
-    cpus = usable_cpus()
-    counts = sorted({0, max(cpus // 2, 1), cpus, cpus + max(cpus // 2, 1)})
-    entries = [dataclasses.replace(base, side=side, workers=count) for side in workload.peers for count in counts]
-    peer = _fastest(entries, workload)
-    peers = [Contender(peer, workload), Contender(peer, workload, huge_pages=True)]
-    cache, rows = base.cache, []
+    workload, rows, peers = base.workload(), [], []
+    for side in workload.peers:
+        best = _fastest([dataclasses.replace(base, side=side, workers=count) for count in counts], workload)
+        peers.append((Contender(best, workload), Contender(best, workload, huge_pages=True)))
+    setups = [(count, "threads") for count in counts] + [(count, "processes") for count in counts if count > 1]
     for name, overrides in base.variants().items():
-        own = dataclasses.replace(base, side=STOKER, overrides=overrides)
-        best = _fastest([dataclasses.replace(own, workers=count) for count in counts], workload)
-        shutil.rmtree(cache, ignore_errors=True)  # so that the first epoch builds its indexes
-        sides = [Contender(best, workload), *peers]
-        for side in sides:
-            side.rates.clear()
-        for _ in range(rounds):
-            for side in sides:
-                side.round()
+        trials = [dataclasses.replace(base, workers=count, mode=mode, overrides=overrides) for count, mode in setups]
+        best = _fastest(trials, workload)
+        shutil.rmtree(base.cache, ignore_errors=True)  # so that the first epoch builds its indexes
+        own = Contender(best, workload)
+        sides = [own, *itertools.chain.from_iterable(peers)]
+        for side_in_turn in sides:
+            side_in_turn.rates.clear()
+        for side_in_turn in sides * rounds:
+            side_in_turn.round()
         floor = _floor(workload.floor if name == base.dataset else None, best, workload)
-        rows.append(_row(name, workload, sides) | {"floor_per_core": floor, "cache_mb": _megabytes(cache / "media")})
-        sides[0].close()
-    for side in peers:
-        side.close()
-    shutil.rmtree(cache, ignore_errors=True)
+        extras = {"floor_per_core": floor, "cache_mb": _megabytes(base.cache / "media")}
+        rows.append({"workload": name, "files": workload.files, **_figures(own, peers), **extras})
+        own.close()
+    for peer in itertools.chain.from_iterable(peers):
+        peer.close()
+    shutil.rmtree(base.cache, ignore_errors=True)
     return rows
 
 
@@ -55,29 +54,38 @@ def _fastest(entries: Iterable[Entry], workload: Workload) -> Entry:
         contender.round()
     for contender in contenders:
         contender.close()
-        entry = contender.entry
-        log.info(
-            "%s: %s with %d workers: %.0f samples/s", entry.dataset, entry.side, entry.workers, max(contender.rates)
-        )
+        entry, rate = contender.entry, max(contender.rates)
+        log.info("%s: %s with %d %s: %.0f samples/s", entry.dataset, entry.side, entry.workers, entry.mode, rate)
     return max(contenders, key=lambda contender: max(contender.rates)).entry
 
 
-def _row(name: str, workload: Workload, sides: list[Contender]) -> dict[str, Any]:
-    own, peer, huge = sides
-    row: dict[str, Any] = {"workload": name, "files": workload.files}
-    for key, side in (("stoker", own), ("peer", peer), ("peer_huge_pages", huge)):
-        row[key] = {
-            "name": side.entry.side,
-            "workers": side.entry.workers,
-            "samples_per_s": _spread(side.rates),
-            "first_batch_s": side.first_batch_s,
-            "first_epoch_s": side.first_epoch_s,
-            "first_epoch_samples_per_s": side.first_epoch_rate,
-            "memory_mb": side.memory_mb(),
-        }
-    for key, side in (("ratio", peer), ("ratio_huge_pages", huge)):
-        row[key] = _spread([mine / theirs for mine, theirs in zip(own.rates, side.rates, strict=True)])
-    return row
+def _figures(own: Contender, peers: Sequence[tuple[Contender, Contender]]) -> dict[str, Any]:
+    """`peers` has each peer in the default environment and with huge pages."""
+
+    def ratio(peer: Contender) -> dict[str, float]:
+        return _spread([mine / theirs for mine, theirs in zip(own.rates, peer.rates, strict=True)])
+
+    plain, huge = (sorted(group, key=lambda peer: ratio(peer)["median"]) for group in zip(*peers, strict=True))
+    return {
+        "stoker": _side(own),
+        "peer": _side(plain[0]),
+        "ratio": ratio(plain[0]),
+        "ratio_huge_pages": ratio(huge[0]),
+        "slower_peers": {peer.entry.side: ratio(peer) for peer in plain[1:]},
+    }
+
+
+def _side(side: Contender) -> dict[str, Any]:
+    return {
+        "name": side.entry.side,
+        "workers": side.entry.workers,
+        "mode": side.entry.mode,
+        "samples_per_s": _spread(side.rates),
+        "first_batch_s": side.first_batch_s,
+        "first_epoch_s": side.first_epoch_s,
+        "first_epoch_samples_per_s": side.first_epoch_rate,
+        "memory_mb": side.memory_mb(),
+    }
 
 
 def _spread(values: list[float]) -> dict[str, float]:

@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -28,6 +29,7 @@ class Entry:
     data: Path | None
     side: str
     workers: int
+    mode: str = "processes"
     overrides: tuple[str, ...] = ()
     device: str = "cpu"
 
@@ -114,7 +116,7 @@ def _stoker(entry: Entry, workload: Workload) -> tuple[Epoch, int]:
     import stoker
 
     settings = f"loader.batch_size={workload.batch_size}", f"loader.num_workers={entry.workers}"
-    data = stoker.load(workload.dataset, *workload.overrides, *settings, *entry.overrides)
+    data = stoker.load(workload.dataset, *workload.overrides, *settings, f"loader.mode={entry.mode}", *entry.overrides)
     return lambda number: data.batches("train", number, entry.device), len(data.source("train"))
 
 
@@ -125,6 +127,7 @@ def _peer(entry: Entry, workload: Workload) -> tuple[Epoch, int]:
 
     if entry.workers:
         cv2.setNumThreads(0)
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than CPUs is one of the trials
     peer, on_cpu = workload.peers[entry.side], entry.device == "cpu"
     dataset: Any = peer.dataset()
     loader = DataLoader(

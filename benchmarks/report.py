@@ -22,9 +22,10 @@ def markdown(rows: Rows) -> str:
     speed = [
         [
             row["workload"],
-            _range(row["ratio"], 1, "x"),
+            _range(row["ratio"], 1, "x")
+            + "".join(f"; {_range(ratio, 1, 'x')} over {name}" for name, ratio in row["slower_peers"].items()),
             _range(row["ratio_huge_pages"], 1, "x"),
-            f"{_range(row['stoker']['samples_per_s'])}, {row['stoker']['workers']} workers",
+            f"{_range(row['stoker']['samples_per_s'])}, {row['stoker']['workers']} {row['stoker']['mode']}",
             f"{_range(row['peer']['samples_per_s'])}, {row['peer']['name']}, {row['peer']['workers']} workers",
             f"{row['floor_per_core']:,.0f}",
         ]

@@ -47,8 +47,7 @@ def main() -> None:
         workload = base.workload()
         for name, overrides in base.variants().items():
             entries = [
-                dataclasses.replace(base, workers=count, overrides=(*overrides, f"loader.mode={mode}"))
-                for mode, count in setups
+                dataclasses.replace(base, workers=count, mode=mode, overrides=overrides) for mode, count in setups
             ]
             lines.append([name, *(_rate(entry, workload) for entry in entries), _gil_share(entries[0], workload)])
     print(report.table(["Samples/s", *(f"{mode}: {count}" for mode, count in setups), "GIL held"], lines))

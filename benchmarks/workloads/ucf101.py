@@ -84,7 +84,7 @@ def prepare(scratch: Path, data: Path | None) -> Workload:
 
         peers["torchcodec"] = Peer(partial(TorchcodecClips, paths))
     except (ImportError, OSError, RuntimeError):
-        log.warning("torchcodec is left out: it needs the peers extra and a system FFmpeg.")
+        log.warning("torchcodec is left out: it needs the benchmarks extra and a system FFmpeg.")
     overrides = [f"dataset.root={scratch / 'clips'}", "dataset.val_fraction=0"]
     files = f"{len(originals)} {'real' if data else 'generated'} clips, repeated to {CLIPS}"
     indexes = {str(path): video_index.scan(str(path)) for path in originals[:32]}

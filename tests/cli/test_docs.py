@@ -8,7 +8,8 @@ import shlex
 
 import pytest
 
-from stoker import registry
+from stoker import config, registry
+from stoker.overrides import quoted
 from tests.cli import slurm
 from tests.commands import REPOSITORY
 
@@ -58,3 +59,27 @@ def test_the_list_of_transforms_is_current(cli):
     command = ("task=list", "task.only=transforms", "task.format=markdown")
     page = (REPOSITORY / "docs/transforms.md").read_text()
     assert cli(*command).output == page, f"Run: stoker {' '.join(command)} > docs/transforms.md"
+
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["../README", "ucf101", "sequential", "visdial", "siftflow", "detection", "cache"])
+def test_commands_that_need_a_download_or_a_run_at_least_compose(name):
+    text = "".join(text for language, text in samples(f"{name}.md") if language == "bash").replace("\\\n", "")
+    commands = [shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.startswith("stoker ")]
+    assert commands
+    for words in commands:
+        if "-m" not in words and not any(word.startswith("resume=") for word in words):
+            assert config.plain(config.compose([quoted(word) for word in words]))["task"]
+
+
+def test_the_python_sample_of_the_architecture_page_runs(capsys):
+    exec(dict(samples("architecture.md"))["python"], {})
+    assert "[4, 3, 32, 112, 112]" in capsys.readouterr().out

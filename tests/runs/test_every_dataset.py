@@ -75,6 +75,9 @@ def test_a_global_batch_has_the_same_augmented_samples_on_1_2_and_4_ranks(datase
     def step(ranks):
         samplers = (TrainSampler(len(data.source("train")), 4 // ranks, rank, ranks) for rank in range(ranks))
         batches = [data.batch("train", sampler.batches(2)[1], epoch=2) for sampler in samplers]
+        for batch in batches:
+            if "gt_labels" in batch:
+                batch["gt_labels"] += 1  # padded with -1
         return {
             int(i): without_padding(row_of(batch, row)) for batch in batches for row, i in enumerate(batch["index"])
         }
