@@ -3,7 +3,7 @@
 import itertools
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -71,10 +71,10 @@ def _private_mb() -> float:
     return (memory.rss - memory.shared) / 1e6
 
 
-def _start(dataset: str, root: Path, timed_s: float) -> tuple[float, float, float]:
+def _start(dataset: str, overrides: Sequence[str], timed_s: float) -> tuple[float, float, float]:
     """The seconds to the first batch, the samples a second after it, and the private memory that was added."""
     before, began = _private_mb(), time.perf_counter()
-    data = stoker.load(dataset, f"dataset.root={root / 'data'}", f"cache.dir={root / 'cache'}")
+    data = stoker.load(dataset, *overrides)
     batches = itertools.chain.from_iterable(data.batches("train", epoch) for epoch in itertools.count())
     next(batches)
     first, samples = time.perf_counter(), 0
@@ -83,9 +83,9 @@ def _start(dataset: str, root: Path, timed_s: float) -> tuple[float, float, floa
     return first - began, samples / (time.perf_counter() - first), _private_mb() - before
 
 
-def _in_new_process(dataset: str, root: Path, timed_s: float) -> tuple[float, float, float]:
+def _in_new_process(dataset: str, overrides: Sequence[str], timed_s: float) -> tuple[float, float, float]:
     with ProcessPoolExecutor(1, contender.context(huge_pages=False)) as pool:
-        return pool.submit(_start, dataset, root, timed_s).result()
+        return pool.submit(_start, dataset, overrides, timed_s).result()
 
 
 def main() -> None:
@@ -94,13 +94,15 @@ def main() -> None:
         if entry.dataset not in _CASES:
             continue
         write, size, unit = _CASES[entry.dataset]
-        usual, root = Path(entry.workload().overrides[0].partition("=")[2]), entry.scratch / "growth"
+        usual_root, *others = entry.workload().overrides
+        usual, root = Path(usual_root.partition("=")[2]), entry.scratch / "growth"
+        overrides = [f"dataset.root={root / 'data'}", f"cache.dir={root / 'cache'}", *others]
         for count in (size, 10 * size):
             shutil.rmtree(root, ignore_errors=True)
             (root / "data").mkdir(parents=True)
             write(root / "data", count, usual)
-            cold = _in_new_process(entry.dataset, root, 0)[0]
-            warm, rate, memory = _in_new_process(entry.dataset, root, _TIMED_S)
+            cold = _in_new_process(entry.dataset, overrides, 0)[0]
+            warm, rate, memory = _in_new_process(entry.dataset, overrides, _TIMED_S)
             lines.append(
                 [f"{entry.dataset}, {count:,} {unit}", f"{cold:.1f} / {warm:.1f}", f"{rate:,.0f}", f"{memory:.0f}"]
             )

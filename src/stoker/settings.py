@@ -11,7 +11,7 @@ from stoker.sampler import LastBatch, Order
 from stoker.workers import Workers, usable_cpus
 
 _MOST_AUTO_WORKERS = 32
-_MOST_AUTO_THREADS = 8  # past this the GIL binds; docs/performance.md has the measurement
+_MOST_AUTO_THREADS = 4  # a worker holds the GIL for up to a third of its time; see docs/performance.md
 
 
 @dataclass(frozen=True)
