@@ -41,7 +41,8 @@ def kills_change_nothing(kills: int, scratch: Path) -> bool:
     if _start(*training, f"hydra.run.dir={scratch / 'unbroken'}").wait():
         return False
     killed, last = scratch / "killed", scratch / "killed/checkpoints/last.ckpt"
-    run, steps = _start(*training, f"hydra.run.dir={killed}"), []
+    run = _start(*training, f"hydra.run.dir={killed}")
+    steps: list[int] = []
     for _ in range(kills):
         before = _modified(last)
         while _modified(last) == before and run.poll() is None:

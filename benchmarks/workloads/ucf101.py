@@ -112,7 +112,8 @@ def _generated(folder: Path) -> list[Path]:
             stream = container.add_stream("mpeg4", rate=25, options={"b": "450k", **options})
             stream.height, stream.width = 240, 320
             for time in range(rng.integers(80, 260)):
-                frame = av.VideoFrame.from_ndarray(np.roll(texture, (time // 2, time), (0, 1)), format="rgb24")
+                moved = np.roll(texture, (time // 2, time), (0, 1)).astype(np.uint8)
+                frame = av.VideoFrame.from_ndarray(moved, format="rgb24")
                 container.mux(stream.encode(frame))
             container.mux(stream.encode(None))
     return paths

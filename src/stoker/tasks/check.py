@@ -96,7 +96,9 @@ class Check:
             good = [sample.index for sample in findings if not sample.fault]
             # Several epochs where the split is small, so that a coin flip cannot agree by chance.
             count, size = self.repeat_samples, min(data.settings.batch_size, len(good), 4)
-            chosen = np.resize(good[:: max(len(good) // count, 1)], (math.ceil(count / size), size)) if good else []
+            if not good:
+                continue
+            chosen = np.resize(np.array(good[:: max(len(good) // count, 1)]), (math.ceil(count / size), size))
             jobs = [Job(epoch, tuple(map(int, indices))) for epoch, indices in enumerate(chosen)]
             names += unrepeatable_steps(data.fetcher(split), jobs)
         return list(dict.fromkeys(names))
