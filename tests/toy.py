@@ -86,7 +86,10 @@ class Trouble(stoker.Transform):
 
 
 class ToyModel(stoker.Model):
-    """`$TOY_SIGNAL`, such as `SIGTERM 3`, makes the last rank signal itself in its third batch."""
+    """`$TOY_SIGNAL`, such as `SIGTERM 3`, makes the last rank signal itself in its third batch.
+
+    With `$TOY_DIES_VALIDATING`, it is killed in the first validation that follows a batch.
+    """
 
     def __init__(self, info=None, optimizer=None, scheduler=None):
         super().__init__(info or stoker.Info(), optimizer, scheduler)
@@ -102,6 +105,8 @@ class ToyModel(stoker.Model):
         return torch.nn.functional.cross_entropy(self.network(batch["x"]), batch["y"])
 
     def evaluate(self, batch):
+        if self.seen and os.environ.get("TOY_DIES_VALIDATING"):
+            os.kill(os.getpid(), signal.SIGKILL)
         loss = torch.nn.functional.cross_entropy(self.network(batch["x"]), batch["y"], reduction="none")
         return {"loss": loss, "mean_index": batch["index"]}
 

@@ -53,9 +53,7 @@ class Checkpoints(pl.Callback):
         is_due = bool(self._every_n_steps and self._step % self._every_n_steps == 0)
         if self._step == trainer.max_steps:
             trainer.should_stop = True  # which makes Lightning validate, even in mid-epoch
-        if terminated and trainer.is_last_batch:
-            self._terminated = True  # stop after validating, as resuming would not come back to it
-        elif terminated:
+        if terminated:
             self._stop(trainer)
         if is_late or is_due or trainer.is_last_batch or trainer.should_stop:
             self._save(trainer, LAST)
@@ -72,10 +70,6 @@ class Checkpoints(pl.Callback):
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._run.data.skips.share()
-        if not trainer.is_last_batch:  # cut short: what was saved at the last step is where to go on
-            if trainer.global_step != trainer.max_steps:
-                self._save(trainer, LAST)
-            return
         if ranks.any_of(self._terminated)[0]:
             self._stop(trainer)
         self._save(trainer, LAST)
@@ -86,7 +80,6 @@ class Checkpoints(pl.Callback):
         optimization = {name: self._run.config["model"].get(name) for name in ("optimizer", "scheduler")}
         own = {"scores": self._model.scores, "optimization": optimization}
         checkpoint["stoker"] = self._run.data.state_dict() | own
-        _close_finished_epoch(checkpoint["loops"]["fit_loop"])
 
     def _note_termination(self, *_: object) -> None:
         self._terminated = True
@@ -100,18 +93,6 @@ class Checkpoints(pl.Callback):
         trainer.save_checkpoint(self._run.folder / name, weights_only=False)
         if name == LAST:
             self._saved_at = time.monotonic()
-
-
-def _close_finished_epoch(loop: dict[str, Any]) -> None:
-    """Record an epoch that is only running its last hooks as done.
-
-    Resumed with `max_steps`, Lightning would end that epoch a second time and reach `max_epochs` one early.
-    """
-    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
-    if batches["is_last_batch"] and epochs["total"]["processed"] > epochs["total"]["completed"]:
-        for count in (epochs["total"], epochs["current"]):
-            count["completed"] = count["processed"]
-        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
 
 
 class EpochReport(pl.Callback):

@@ -15,7 +15,7 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
 from stoker import cache as caching
-from stoker import cache_usage, config, ranks, resume
+from stoker import cache_usage, config, progress, ranks, resume
 from stoker.delivery import Delivery
 from stoker.errors import ConfigError
 from stoker.fetch import Fetcher, Job
@@ -293,6 +293,7 @@ class DataModule(pl.LightningDataModule, ABC):
         """Go on with training, or else get ready to evaluate the model that was saved with this state."""
         if self.trainer and self.trainer.state.fn == TrainerFn.FITTING:
             resume.restore(self, state_dict)
+            progress.settle(self.trainer)
             return
         self.use_info(state_dict["info"])
         if self._splits.all_for_testing or (unsplit := self._splits.unsplit()) is None:

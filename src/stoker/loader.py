@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from stoker import randomness, ranks
+from stoker import progress, randomness, ranks
 
 if TYPE_CHECKING:
     from stoker.datamodule import DataModule
@@ -34,8 +34,6 @@ class TrainLoader:
         self._data = data
         self._length = len(data.sampler("train"))
         self._epoch = -1
-        self._resumed = False
-        self._trainer_lead = 0
 
     def __len__(self) -> int:
         return self._length
@@ -51,12 +49,10 @@ class TrainLoader:
             self._epoch += 1
             yield from data.stream("train", self._epoch, device)
             return
-        start = trainer.fit_loop.epoch_loop.batch_progress.current.ready
-        if self._resumed:
-            # Lightning counts an epoch that `max_steps` cut short as done, and then continues it.
-            self._trainer_lead = trainer.current_epoch - self._epoch - (start == 0)
-            self._resumed = False
-        epoch = self._epoch = trainer.current_epoch - self._trainer_lead
+        start, epoch = progress.next_batch(trainer), trainer.current_epoch
+        self._epoch = epoch
+        if start >= trainer.num_training_batches:  # only the epoch's last hooks were left to run
+            return
         asked = time.perf_counter()
         for position, batch in enumerate(data.stream("train", epoch, device, start), start):
             # Dropout then depends on the position alone, and needs no state in the checkpoint.
@@ -70,7 +66,7 @@ class TrainLoader:
         return {"epoch": self._epoch}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._epoch, self._resumed = state["epoch"], True
+        self._epoch = state["epoch"]
 
 
 def _device(data: "DataModule") -> torch.device:

@@ -56,6 +56,22 @@ def test_after_kill_9_the_run_goes_on_from_its_last_periodic_checkpoint(cli, kil
     assert_same_training(cli(f"resume={run.folder}", "loader.mode=processes"), unbroken)
 
 
+@pytest.mark.parametrize("options", [[], [f"trainer.max_steps={STEPS}"], ["trainer.val_check_interval=2"]])
+def test_a_run_killed_after_every_checkpoint_ends_like_an_unbroken_one(cli, options):
+    """Each run is killed in its second batch or its first validation, so most start from a resumed run's file."""
+    unbroken = cli(*ARGUMENTS, *options)
+    kills = {"TOY_SIGNAL": "SIGKILL 2", "TOY_DIES_VALIDATING": "1"}
+    run = cli.start(*ARGUMENTS, *options, "task.checkpoint_every_n_steps=1", environment=kills)
+    for step in range(1, STEPS):
+        assert run.wait() == -signal.SIGKILL, run.output
+        assert last(run)["global_step"] == step
+        run = cli.start(f"resume={run.folder}", environment=kills)
+    run.wait()
+    run = cli(f"resume={run.folder}")
+    assert_same_training(run, unbroken)
+    assert run.result["monitor"] == unbroken.result["monitor"]
+
+
 def test_a_fine_tune_that_stopped_before_its_first_checkpoint_keeps_its_starting_weights(cli):
     start = f"ckpt={cli(*ARGUMENTS).folder}/checkpoints/last.ckpt"
     run = cli.start(*ARGUMENTS, start, environment={"TOY_SIGNAL": "SIGKILL 1"})
@@ -103,13 +119,53 @@ def own_fit(folder, checkpoint=None, callbacks=(), **limits):
     return model, trainer
 
 
-def test_a_users_own_trainer_resumes_from_any_step(tmp_path):
-    every_step = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
-    unbroken, _ = own_fit(tmp_path, callbacks=[every_step], max_epochs=3)
-    for step in range(1, STEPS):
-        resumed, _ = own_fit(tmp_path / "again", tmp_path / f"step={step}.ckpt", max_epochs=3)
-        assert resumed.seen == unbroken.seen[step:]
-        assert_identical(resumed.state_dict(), unbroken.state_dict())
+class Recorder(pl.Callback):
+    """Lists the loop's events, and saves a checkpoint in each hook in which Lightning's own callbacks do."""
+
+    def __init__(self, folder):
+        self.folder, self.events = folder, []
+
+    def note(self, trainer, hook):
+        if not trainer.sanity_checking:
+            logger_step = trainer.fit_loop.epoch_loop._batches_that_stepped
+            self.events.append(f"{hook}-{trainer.current_epoch}-{trainer.global_step}-{logger_step}")
+            trainer.save_checkpoint(self.folder / self.events[-1])
+
+    def on_train_epoch_start(self, trainer, *_):
+        self.note(trainer, "start")
+
+    def on_train_batch_end(self, trainer, *_):
+        self.note(trainer, "batch")
+
+    def on_validation_end(self, trainer, *_):
+        self.note(trainer, "validated")
+
+    def on_train_epoch_end(self, trainer, *_):
+        self.note(trainer, "end")
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"max_epochs": 3},
+        {"max_steps": STEPS},
+        {"max_epochs": 3, "val_check_interval": 2},
+        {"max_epochs": 4, "limit_train_batches": 2, "limit_val_batches": 0},
+        {"max_epochs": 3, "check_val_every_n_epoch": 2},
+    ],
+    ids=str,
+)
+def test_a_users_own_trainer_resumes_from_any_hook_and_again_from_the_resumed_run(tmp_path, limits):
+    whole = Recorder(tmp_path)
+    unbroken, _ = own_fit(tmp_path, callbacks=[whole], **limits)
+    for stride in (1, 2, 3):  # each run starts from a checkpoint of the run before it
+        saved = whole
+        for done in range(stride, len(whole.events) - 2, stride):
+            checkpoint, rest = saved.folder / whole.events[done - 1], whole.events[done:]
+            saved = Recorder(tmp_path / f"{stride}-{done}")
+            resumed, _ = own_fit(tmp_path, checkpoint, [saved], **limits)
+            assert saved.events == ([checkpoint.name, *rest] if checkpoint.name.startswith("start") else rest)
+            assert_identical(resumed.state_dict(), unbroken.state_dict())
 
 
 @pytest.mark.parametrize("step", [2, 4, 7])
