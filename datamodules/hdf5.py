@@ -89,7 +89,7 @@ class Field:
         return self.shape[0]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in self.__dict__.items() if key not in ("_array", "_dataset")}
+        return {key: value for key, value in self.__dict__.items() if key not in ("_array", "_bytes", "_dataset")}
 
     def error(self, reason: str) -> stoker.DataError:
         """An error that names the file and the field; `reason` goes on from "field 'name' "."""
@@ -115,18 +115,17 @@ class Field:
     def gather(self, rows: ArrayLike, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """`field[rows]`, for row numbers of any shape and order, in `out` or in a new array."""
         rows = np.asarray(rows, np.int64)
+        flat = rows.reshape(-1)
+        if len(flat) and flat.view(np.uint64).max() >= self.shape[0]:  # unsigned, a negative row is too large
+            raise self.error(f"has {len(self):,} rows, so it has no row {rows[(rows < 0) | (rows >= len(self))][0]}")
         if out is None:
             out = self._empty(rows.shape)
         if not out.size:
             return out
-        if not 0 <= rows.min() <= rows.max() < len(self):
-            raise self.error(f"has {len(self):,} rows, so it has no row {rows[(rows < 0) | (rows >= len(self))][0]}")
         if not self.mapped:
             self._gather_by_chunk(rows, out)
         elif out.dtype == self._stored and out.flags.c_contiguous:
-            # As bytes, because `take` would first copy the whole of a field that HDF5 left unaligned.
-            source = self._array.reshape(len(self), -1).view(np.uint8)
-            source.take(rows.ravel(), 0, out.reshape(rows.size, -1).view(np.uint8), "clip")
+            self._bytes.take(flat, 0, np.ndarray((len(flat), self.row_bytes), np.uint8, out), "clip")
         else:
             out[...] = self._array[rows]
         return out
@@ -217,6 +216,11 @@ class Field:
             with _explained(self.path, "cannot be memory-mapped"), self.path.open("rb") as file:
                 memory = _maps[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return np.frombuffer(memory, self._stored, math.prod(self.shape), self._offset or 0).reshape(self.shape)
+
+    @cached_property
+    def _bytes(self) -> NDArray[np.uint8]:
+        """For `take`, which would first copy the whole of a field that HDF5 left unaligned."""
+        return self._array.reshape(len(self), -1).view(np.uint8)
 
     @cached_property
     def _dataset(self) -> h5py.Dataset:

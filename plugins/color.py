@@ -58,6 +58,7 @@ class ChannelOrder(stoker.Transform):
     order: Literal["rgb", "bgr"] = "bgr"
     stage = "device"
     encodes = True
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if self.order == "bgr":

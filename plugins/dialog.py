@@ -10,7 +10,6 @@ from typing import Literal
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
@@ -35,6 +34,7 @@ class History(stoker.Transform):
     max_length: PositiveInt = 300
     fixed_width: bool = False
     stage = "batch"
+    draws = False
 
     def setup(self, info: stoker.Info) -> None:
         self._end = _marks(info)[1]
@@ -68,7 +68,8 @@ class History(stoker.Transform):
         width = self.max_length if self.fixed_width else min(max(int(ends.max()), 1), self.max_length)
         streams = np.zeros((len(ends), width + totals.max()), np.int64)
         streams[:, width:][np.arange(totals.max()) < totals[:, None]] = turns[spoken]
-        windows: Tokens = sliding_window_view(streams, width, 1)[np.arange(len(ends))[:, None], ends]
+        starts = np.arange(0, streams.size, streams.shape[1])[:, None] + ends
+        windows: Tokens = np.ndarray((streams.size - width + 1, width), np.int64, streams, 0, (8, 8))[starts]
         return windows.reshape(*real.shape, width)
 
 
@@ -80,13 +81,14 @@ class RightAlign(stoker.Transform):
     key: str = "question"
     to: str = "ques_fwd"
     stage = "batch"
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         tokens = _tokens(sample, self.key)
         spoken, aligned = tokens != 0, np.zeros(tokens.shape, np.int64)
         aligned[np.arange(tokens.shape[-1], 0, -1) <= spoken.sum(-1, keepdims=True)] = tokens[spoken]
         del sample[self.key]
-        sample[self.to] = torch.from_numpy(aligned)
+        sample[self.to] = aligned
         return sample
 
 
@@ -97,6 +99,7 @@ class StartEnd(stoker.Transform):
 
     key: str = "answer"
     stage = "batch"
+    draws = False
 
     def setup(self, info: stoker.Info) -> None:
         self._marks = _marks(info)
@@ -118,6 +121,7 @@ class Options(stoker.Transform):
     decoder: Literal["disc", "gen"] = "disc"
     training: bool = False
     stage = "batch"
+    draws = False
 
     def setup(self, info: stoker.Info) -> None:
         self._marks = _marks(info)
@@ -138,16 +142,14 @@ class Trim(stoker.Transform):
 
     keys: tuple[str, ...] = ("ques_fwd", "answer_in", "answer_out", "options", "option_in", "option_out")
     stage = "batch"
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         for key in self.keys:
             if key in sample:
                 tokens = _tokens(sample, key)
-                kept = tokens[..., _used_columns(tokens)]
-                if kept.shape != tokens.shape:
-                    trimmed = stoker.empty(kept.shape, kept.dtype)
-                    trimmed[...] = kept
-                    sample[key] = torch.from_numpy(trimmed)
+                if (kept := tokens[..., _used_columns(tokens)]).shape != tokens.shape:
+                    sample[key] = kept
         return sample
 
 
@@ -159,6 +161,7 @@ class NormalizeFeatures(stoker.Transform):
     enabled: bool = True
     key: str = "img_feat"
     stage = "device"
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if self.enabled and self.key in sample:
@@ -174,8 +177,9 @@ def _marks(info: stoker.Info) -> tuple[int, int]:
 
 
 def _tokens(sample: stoker.Sample, key: str) -> Tokens:
+    """To be read only. Small results stay arrays from step to step, since each call into torch costs more than they."""
     require(sample, key)
-    tokens: Tokens = sample[key].numpy()
+    tokens: Tokens = value if isinstance(value := sample.raw(key), np.ndarray) else sample[key].numpy()
     return tokens
 
 
@@ -199,7 +203,8 @@ def _marked(sample: stoker.Sample, key: str, start: int, end: int) -> tuple[torc
 def _used_columns(tokens: Tokens) -> slice:
     """From the first column with a token to the last; one column if there is none."""
     # Among thousands of options one nearly always fills the width, and the first few dialogs then show it.
-    if np.count_nonzero(tokens[:4, ..., -1]) and np.count_nonzero(tokens[0, ..., 0]):
+    fills = any(np.count_nonzero(part[..., -1]) for part in (tokens[:3], tokens[3:12]))
+    if fills and np.count_nonzero(tokens[0, ..., 0]):
         return slice(None)
     used = np.bitwise_or.reduce(np.bitwise_or.reduce(tokens).reshape(-1, tokens.shape[-1])).nonzero()[0]
     return slice(used[0], used[-1] + 1) if len(used) else slice(1)

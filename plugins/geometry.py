@@ -20,6 +20,7 @@ class Resize(stoker.Geometric):
     """Resize to [height, width], or with one number make the short side that long."""
 
     size: Sides
+    draws = False
 
     def window(self, size: Size, rng: np.random.Generator) -> Window | None:
         to = sides(self.size)
@@ -53,6 +54,7 @@ class CenterCrop(stoker.Geometric):
 
     size: Sides
     fill: float | tuple[float, float, float] = 0
+    draws = False
 
     def window(self, size: Size, rng: np.random.Generator) -> Window:
         height, width = sides(self.size)

@@ -23,6 +23,7 @@ class Normalize(stoker.Transform):
     order: Literal["rgb", "bgr"] = "rgb"
     stage = "device"
     encodes = True
+    draws = False
 
     def __post_init__(self) -> None:
         if self.scale == 1 and 0 < np.max(self.mean) < 1:
@@ -49,6 +50,7 @@ class BatchStandardize(stoker.Transform):
     epsilon: PositiveFloat = 1e-3
     stage = "device"
     encodes = True
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         for holder, key, picture in sample.find(stoker.Picture):

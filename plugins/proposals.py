@@ -60,6 +60,7 @@ class MinBoxSize(stoker.Transform):
     """Drop proposals that are narrower or lower than `size` pixels, at this point of the pipeline."""
 
     size: NonNegativeFloat = 21
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         values, _ = _per_proposal(sample)
@@ -74,6 +75,7 @@ class TopProposals(stoker.Transform):
     """Keep the `count` proposals with the highest scores, in their order. Proposals without scores all stay."""
 
     count: PositiveInt = 2048
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         values, count = _per_proposal(sample)
@@ -109,6 +111,7 @@ class WholeImageBox(stoker.Transform):
     """Add the whole image as box 0, with score 0. As a batch step, it follows whatever crops or shuffles."""
 
     stage = "batch"
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         for key in _row_keys(sample):
@@ -138,6 +141,7 @@ class PadBoxes(stoker.Transform):
     """Pad proposals and objects to the batch's most, add `roi_mask`, and put `rois` back in the original image."""
 
     stage = "batch"
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         columns = {key: _column(sample, key) for key in _row_keys(sample)}

@@ -35,6 +35,7 @@ class PadToLargest(stoker.Transform):
 
     fill: Annotated[int, Field(ge=0, le=255)] = 0
     stage = "batch"
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         sizes = None

@@ -50,6 +50,7 @@ class ShiftLabels(stoker.Transform):
 
     by: int | FiniteFloat | Literal["auto"] = "auto"
     first: int = 0
+    draws = False
 
     @property
     def needs(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -76,6 +77,7 @@ class Pad(stoker.Transform):
     length: PositiveInt | Literal["batch", "dataset"] = "batch"
     keys: Keys = _PER_FRAME
     stage = "batch"
+    draws = False
 
     @property
     def needs(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -119,6 +121,7 @@ class Standardize(stoker.Transform):
     per: Literal["value", "channel", "all"] = "value"
     stage = "device"
     needs = ("frame_mean", "frame_std")
+    draws = False
 
     def setup(self, info: stoker.Info) -> None:
         mean, std = (np.reshape(info[name], info.frame_shape) for name in self.needs)

@@ -34,6 +34,7 @@ class Fit(stoker.Geometric):
     """Enlarge or shrink, keeping the shape, to just fit within `size`: a largest [height, width]."""
 
     size: Limit
+    draws = False
 
     def __post_init__(self) -> None:
         _check_limits([self.size])
@@ -67,6 +68,7 @@ class Views(stoker.Transform):
     scales: Limits | None = None
     mirror: bool = False
     stage = "batch"
+    draws = False
 
     def __post_init__(self) -> None:
         _check_limits(self.scales or [])
@@ -115,6 +117,7 @@ class ZeroPadding(stoker.Transform):
     """Set the padding of each view to zero again, after normalising has moved it."""
 
     stage = "device"
+    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         require(sample, "views")

@@ -49,7 +49,9 @@ def require(field: hdf5.Field, rows: Integers, values: NDArray[Any], good: NDArr
 
 def all_within(values: NDArray[Any], low: int, high: int) -> bool:
     """The quick test, which only integer types can pass."""
-    return values.dtype.kind in "iu" and bool(values.min(initial=low) >= low and values.max(initial=low) <= high)
+    kind = values.dtype.kind
+    above = (kind == "u" and low == 0) or (kind in "iu" and values.min(initial=low) >= low)
+    return bool(above and values.max(initial=low) <= high)
 
 
 def read_integers(field: hdf5.Field, rows: Integers, low: int, high: int) -> Integers:

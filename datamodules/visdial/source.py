@@ -65,7 +65,9 @@ class Dialogs(stoker.ColumnSource):
     def gather(self, indices: Integers) -> dict[str, Any]:
         columns = self._parts[0].read(indices) if len(self._parts) == 1 else self._joined(indices)
         options = self._answers.select(columns.pop("options"))
-        return {**{name: torch.from_numpy(column) for name, column in columns.items()}, "options": options}
+        if "img_feat" in columns:  # as a tensor it is handed over, and an array would be copied
+            return {**columns, "img_feat": torch.from_numpy(columns["img_feat"]), "options": options}
+        return {**columns, "options": options}
 
     def _joined(self, indices: Integers) -> dict[str, NDArray[Any]]:
         owners = self._starts.searchsorted(indices, "right") - 1

@@ -4,27 +4,36 @@ Fresh memory costs more to touch than to fill, so large blocks are used again. A
 the last array or tensor that views it is gone: a batch that was handed out is never overwritten.
 """
 
+import functools
 import math
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-_SMALLEST = 1 << 18  # malloc already recycles anything smaller
+SMALLEST = 1 << 15  # anything smaller is quicker to allocate, or to send, than to keep track of
 _KEPT_OF_EACH_SIZE = 8
 
 # Deques need no lock, which a finalizer or a forked worker could find taken.
 _idle: defaultdict[int, deque[NDArray[np.uint8]]] = defaultdict(lambda: deque(maxlen=_KEPT_OF_EACH_SIZE))
+_allocate: Callable[[int], NDArray[Any]] = functools.partial(np.empty, dtype=np.uint8)
+
+
+def draw_on(allocate: Callable[[int], NDArray[np.uint8]]) -> None:
+    """Take all further blocks from `allocate`."""
+    global _allocate
+    _allocate = allocate
+    _idle.clear()
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     """Like `numpy.empty`, but from recycled memory. Use it for whatever grows with the batch."""
     count = math.prod(shape)
     size = count * np.dtype(dtype).itemsize
-    if size < _SMALLEST:
+    if size < SMALLEST:
         return np.empty(shape, dtype)
     # Powers of two let batches of varying shape share blocks. Pages that are never touched cost nothing.
     capacity = 1 << (size - 1).bit_length()
@@ -32,7 +41,7 @@ def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     try:
         block = idle.pop()
     except IndexError:
-        block = np.empty(capacity, np.uint8)
+        block = _allocate(capacity)
     # Through a memoryview, so that views name `lease` as their base and keep it alive.
     lease = np.frombuffer(block.data, dtype, count)
     weakref.finalize(lease, idle.append, block).atexit = False

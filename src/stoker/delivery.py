@@ -1,19 +1,17 @@
 """The last stretch: the transfer to the device, and the device steps.
 
-`send` runs on a worker's thread and does all that can be done ahead of time; `receive` runs on the consumer's.
+`send` runs on a worker's thread and `receive` on the consumer's. For the CPU, the workers run the device steps too.
 """
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from stoker import activity, buffers
+from stoker import activity
 from stoker.fetch import Fetched, Fetcher
-from stoker.media.image import Mask
 from stoker.sample import Sample
 
 
@@ -29,16 +27,14 @@ class Delivery:
         if self.device.type == "cuda" and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._stream = _copy_stream(self.device) if self.device.type == "cuda" else None
-        self._finishes_in_worker = self.device.type == "cpu" and not fetcher.pipeline.drawing_globally("device")
+        self.finishes_in_worker = self.device.type == "cpu" and not fetcher.pipeline.drawing_globally("device")
 
     def send(self, fetched: Fetched) -> Sent:
-        if self._finishes_in_worker:
-            return Sent(fetched._replace(batch=self._finished(fetched.batch, fetched)))
         if self._stream is None:
             return Sent(fetched)
         activity.begin("transfer")
         with torch.cuda.device(self.device):
-            return Sent(fetched._replace(batch=fetched.batch.map_tensors(torch.Tensor.pin_memory)))
+            return Sent(_moved(fetched, torch.Tensor.pin_memory))
 
     def copied_ahead(self, sents: Iterable[Sent]) -> Iterator[Sent]:
         """On CUDA, start each copy one batch early. The rest wait in pinned memory, and leave the GPU's free."""
@@ -52,17 +48,17 @@ class Delivery:
     def start_copy(self, sent: Sent) -> Sent:
         assert self._stream is not None
         with torch.cuda.stream(self._stream):
-            batch = sent.fetched.batch.map_tensors(lambda tensor: tensor.to(self.device, non_blocking=True))
-        return Sent(sent.fetched._replace(batch=batch), self._stream.record_event())
+            fetched = _moved(sent.fetched, lambda tensor: tensor.to(self.device, non_blocking=True))
+        return Sent(fetched, self._stream.record_event())
 
     def receive(self, sent: Sent) -> dict[str, Any]:
-        batch = sent.fetched.batch
-        if not self._finishes_in_worker:
-            activity.begin("transfer")
-            if sent.copied is not None:
-                torch.cuda.current_stream(self.device).wait_event(sent.copied)
-            batch = self._finished(batch.map_tensors(self._claimed), sent.fetched)
-        return batch.to_dict()
+        job, batch, _ = sent.fetched
+        if not isinstance(batch, Sample):
+            return batch
+        activity.begin("transfer")
+        if sent.copied is not None:
+            torch.cuda.current_stream(self.device).wait_event(sent.copied)
+        return self._fetcher.finish(job, batch.map_tensors(self._claimed), self.device)
 
     def _claimed(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_cuda:  # or the allocator would reuse it as soon as the copy's stream is done with it
@@ -71,26 +67,13 @@ class Delivery:
             tensor = tensor.float()
         return tensor.to(self.device)
 
-    def _finished(self, batch: Sample, fetched: Fetched) -> Sample:
-        job, fetcher = fetched.job, self._fetcher
-        if not job.indices:
-            return batch
-        with fetcher.blaming(job):
-            batch = fetcher.pipeline.run("device", batch, fetcher.seed, job.epoch, job.indices, self.device)
-        activity.begin("transfer")
-        return batch.map(_widened)
+
+def _moved(fetched: Fetched, move: Callable[[torch.Tensor], torch.Tensor]) -> Fetched:
+    assert isinstance(fetched.batch, Sample)  # only batches for the CPU arrive finished
+    return fetched._replace(batch=fetched.batch.map_tensors(move))
 
 
 @functools.cache  # the allocator keeps memory for each stream, so a new one in each epoch would grow it
 def _copy_stream(device: torch.device) -> "torch.cuda.Stream":
     """A stream of its own lets a copy overlap the model's kernels."""
     return torch.cuda.Stream(device)
-
-
-def _widened(value: Any) -> Any:
-    """Masks travel as bytes, and losses want int64."""
-    if not isinstance(value, Mask) or value.tensor is None or value.tensor.is_floating_point():
-        return value
-    if value.tensor.device.type != "cpu":
-        return value.tensor.long()
-    return torch.from_numpy(buffers.empty(value.shape, np.int64)).copy_(value.tensor)

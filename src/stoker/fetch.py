@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from stoker import activity, randomness
+from stoker import activity, buffers, randomness
 from stoker.collate import collate, split_rows
 from stoker.errors import ConfigError, DataError, StokerError
+from stoker.lazy import Spatial
+from stoker.media.image import Mask
 from stoker.pipeline import Pipeline
 from stoker.sample import Sample
 from stoker.source import ColumnSource, Source, describe
 
 _REPLACEMENT_TRIES = 100
+_CPU = torch.device("cpu")
 
 
 class Job(NamedTuple):
@@ -30,10 +33,10 @@ class Skip(NamedTuple):
 
 
 class Fetched(NamedTuple):
-    """A batch before the device stage. `job` lists the samples that it really holds."""
+    """`job` lists the samples that the batch really holds. After the device stage, the batch is a plain dict."""
 
     job: Job
-    batch: Sample
+    batch: Sample | dict[str, Any]
     skipped: tuple[Skip, ...] = ()
 
 
@@ -45,13 +48,25 @@ class Fetcher:
     seed: int
     skips_bad_samples: bool = False
 
-    def __call__(self, job: Job) -> Fetched:
+    def __call__(self, job: Job, finish: bool = False) -> Fetched:
+        """With `finish`, the device stage runs here too, on the CPU."""
+        skipped: tuple[Skip, ...] = ()
         try:
-            return Fetched(job, self.batch(job))
+            batch = self.batch(job)
         except DataError as error:
-            if self.skips_bad_samples:
-                return self._without_bad_samples(job)
-            raise self._located(job, error) from None
+            if not self.skips_bad_samples:
+                raise self._located(job, error) from None
+            job, skipped = self._without_bad_samples(job)
+            batch = self.batch(job)
+        return Fetched(job, self.finish(job, batch, _CPU) if finish else batch, skipped)
+
+    def finish(self, job: Job, batch: Sample, device: torch.device) -> dict[str, Any]:
+        """The device stage, for a batch that is on `device`."""
+        if job.indices:
+            with self.blaming(job):
+                batch = self.pipeline.run("device", batch, self.seed, job.epoch, job.indices, device)
+            activity.begin("transfer")
+        return batch.to_dict(_widened)
 
     def batch(self, job: Job) -> Sample:
         """The samples of `job` after the sample and batch stages, read in full."""
@@ -63,7 +78,7 @@ class Fetcher:
             batch["index"] = index
             batch = self.pipeline.run("batch", batch, self.seed, job.epoch, job.indices)
             activity.begin("collate")
-            return batch.map(lambda value: value)
+            return batch.load()
 
     def _collated(self, job: Job) -> Sample:
         if isinstance(self.source, ColumnSource):
@@ -130,7 +145,7 @@ class Fetcher:
         advice = "Mend the file, or set loader.on_error=skip to go on without it."
         return DataError(error.file, error.reason, f"This happened {where}. {advice}")
 
-    def _without_bad_samples(self, job: Job) -> Fetched:
+    def _without_bad_samples(self, job: Job) -> tuple[Job, tuple[Skip, ...]]:
         kept: list[int] = []
         skipped: list[Skip] = []
         for index in job.indices:
@@ -146,8 +161,7 @@ class Fetcher:
                         f"Too much of the train split is bad: {_REPLACEMENT_TRIES} samples in a row failed. "
                         f"The last was {last.file}: {last.reason}"
                     )
-        job = Job(job.epoch, tuple(kept))
-        return Fetched(job, self.batch(job), tuple(skipped))
+        return Job(job.epoch, tuple(kept)), tuple(skipped)
 
     def _candidates(self, epoch: int, index: int) -> Iterator[int]:
         """The sample, then in training its stand-ins. They follow from its key, whoever finds it bad."""
@@ -155,3 +169,12 @@ class Fetcher:
         if self.split == "train":
             rng = randomness.generator(self.seed, epoch, index, "replacement")
             yield from rng.integers(len(self.source), size=_REPLACEMENT_TRIES - 1).tolist()
+
+
+def _widened(value: Spatial) -> torch.Tensor | None:
+    """Masks travel as bytes, and losses want int64."""
+    if not isinstance(value, Mask) or value.tensor is None or value.tensor.is_floating_point():
+        return value.tensor
+    if value.tensor.device.type != "cpu":
+        return value.tensor.long()
+    return torch.from_numpy(buffers.empty(value.shape, np.int64)).copy_(value.tensor)

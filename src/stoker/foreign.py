@@ -28,7 +28,7 @@ class Foreign(Transform):
         self.stage = stage or ("device" if isinstance(transform, v2.MixUp | v2.CutMix) else "sample")
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        sample = sample.map(lambda value: value)
+        sample = Sample(sample).load()
         index = sample.pop("index")  # v2 would take the first plain tensor for the image
         result = self.transform(_to_torchvision(sample))
         if not isinstance(result, Mapping):

@@ -42,7 +42,7 @@ class Inspector(Fetcher):
     has_own_files: bool = False
     seek_every: int = 1
 
-    def __call__(self, job: Job) -> Fetched:
+    def __call__(self, job: Job, finish: bool = False) -> Fetched:
         return Fetched(job, Sample({"findings": [self._inspect(index) for index in job.indices]}))
 
     def _inspect(self, index: int) -> Findings:
@@ -88,7 +88,7 @@ def contents(sample: Sample) -> bytes:
         if isinstance(value, Video) and len(value.shape) == 4 and value.length > _LONGEST_VIDEO_COMPARED:
             values[key] = value.select(np.arange(_LONGEST_VIDEO_COMPARED))
     digest = xxhash.xxh3_128()
-    _feed(digest, Sample(values).map(lambda value: value).to_dict())
+    _feed(digest, Sample(values).to_dict())
     return digest.digest()
 
 

@@ -1,55 +1,65 @@
 """A worker process, as a function that one thread of the loader calls.
 
-Batches come back over a socket, straight into recycled buffers. That is faster than torch's shared memory,
-cannot exhaust `/dev/shm`, and leaves nothing behind after a kill.
+A batch's large arrays stay where the worker wrote them, in its arena. The rest comes through a pipe.
 """
 
+import gc
 import io
+import logging
 import multiprocessing
+import multiprocessing.reduction
 import multiprocessing.util
 import os
 import pickle
 import signal
-import socket
-import struct
 import threading
 import traceback
+from multiprocessing.connection import Connection
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
-from stoker import activity, buffers, discovery
+from stoker import activity, arena, discovery
 from stoker.errors import ConfigError, StokerError
 from stoker.fetch import Fetched, Fetcher, Job
 
-_COUNT = struct.Struct("<Q")
-
 
 class WorkerProcess:
-    def __init__(self, fetcher: Fetcher, start_method: str | None) -> None:
+    def __init__(self, fetcher: Fetcher, start_method: str | None, logged: set[str]) -> None:
+        """`logged` is shared by a pool, so that what each of its workers finds is logged once."""
         context: Any = multiprocessing.get_context(start_method)
         self.activity: activity.Activity = context.RawValue(activity.SharedActivity)
         self._fetcher = fetcher
-        self._socket, theirs = socket.socketpair()
+        self._logged = logged
+        self._link, theirs = context.Pipe()
+        self._turn = threading.Lock()
         payload = fetcher if context.get_start_method() == "fork" else _pickled(fetcher)
         arguments = theirs, self.activity, discovery.imported, payload
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
+        self._arena = _share_arena(self._link, self._process.pid)
+        parts = self._process, self._link, self._arena, self._turn
         # Runs at exit too, before multiprocessing sends its children the SIGTERM that this one ignores.
-        self.close = multiprocessing.util.Finalize(self, _stop, (self._process, self._socket), exitpriority=0)
+        self.close = multiprocessing.util.Finalize(self, _stop, parts, exitpriority=0)
 
-    def __call__(self, job: Job) -> Fetched:
-        try:
-            _send(self._socket, job)
-            reply = _receive(self._socket)
-        except (EOFError, OSError):
-            raise self._obituary(job) from None
-        if isinstance(reply, BaseException):
+    def __call__(self, job: Job, finish: bool = False) -> Fetched:
+        with self._turn:
+            try:
+                self._link.send_bytes(pickle.dumps((*job, finish, self._arena.returned() if self._arena else [])))
+                body, loans, records = self._link.recv()
+            except (EOFError, OSError):
+                raise self._obituary(job) from None
+            views = list(map(self._arena.view, loans)) if self._arena else []
+        for name, level, message in records:
+            if message not in self._logged:
+                self._logged.add(message)
+                logging.getLogger(name).log(level, "%s", message)
+        reply: Fetched | Exception = pickle.loads(body, buffers=views)
+        if isinstance(reply, Exception):
             raise reply
-        assert isinstance(reply, Fetched)
         return reply
 
     def _obituary(self, job: Job) -> StokerError:
@@ -61,10 +71,29 @@ class WorkerProcess:
         return StokerError(f"A worker process died {cause} {where}.{advice}")
 
 
-def _stop(process: multiprocessing.Process, link: socket.socket) -> None:
+def _share_arena(link: Connection, pid: int) -> arena.Borrower | None:
+    descriptor = arena.create()
+    link.send(descriptor is not None)
+    if descriptor is None:
+        return None
+    try:
+        multiprocessing.reduction.send_handle(link, descriptor, pid)
+        return arena.Borrower(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _stop(
+    process: multiprocessing.Process, link: Connection, memory: arena.Borrower | None, turn: threading.Lock
+) -> None:
     process.kill()
     process.join()
-    link.close()
+    # A reply that is being unpacked still needs its memory. Its thread never waits long for a dead worker.
+    if turn.acquire(timeout=1):
+        link.close()
+        if memory:
+            memory.shrink()
+        turn.release()
 
 
 def _pickled(fetcher: Fetcher) -> bytes:
@@ -77,26 +106,49 @@ def _pickled(fetcher: Fetcher) -> bytes:
         ) from error
 
 
-def _serve(link: socket.socket, record: activity.Activity, plugins: list[str], payload: Fetcher | bytes) -> None:
+def _serve(link: Connection, record: activity.Activity, plugins: list[str], payload: Fetcher | bytes) -> None:
     # The parent decides what a signal means: it may want one more batch and a checkpoint.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    gc.freeze()  # or each full collection would copy the pages that a fork shares
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     if isinstance(payload, bytes):
         discovery.import_plugins(list(plugins))
     fetcher = pickle.loads(payload) if isinstance(payload, bytes) else payload
     activity.report_to(record)
+    relay = _LogRelay()
+    lender = arena.Lender(multiprocessing.reduction.recv_handle(link)) if link.recv() else None
     while True:
         try:
-            job = _receive(link)
+            epoch, indices, finish, returned = link.recv()
         except EOFError:
             return
+        if lender:
+            lender.take_back(returned)
         try:
-            _send(link, fetcher(job))
+            reply = _packed(fetcher(Job(epoch, indices), finish), lender)
         except Exception as error:
-            _send(link, _portable(error))
+            reply = _packed(_portable(error), None)
+        link.send_bytes(pickle.dumps((*reply, relay.take())))
+
+
+class _LogRelay(logging.Handler):
+    """Keeps Stoker's log records for the parent, whose handlers a spawned worker would lack."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._records: list[tuple[str, int, str]] = []
+        logger = logging.getLogger("stoker")
+        logger.handlers, logger.propagate = [self], False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._records.append((record.name, record.levelno, record.getMessage()))
+
+    def take(self) -> list[tuple[str, int, str]]:
+        records, self._records = self._records, []
+        return records
 
 
 def _exit_with_parent() -> None:
@@ -122,29 +174,22 @@ def _portable(error: Exception) -> Exception:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is torch.Tensor and value.dtype != torch.bfloat16:
-            return torch.from_numpy, (value.contiguous().numpy(),)  # arrays travel outside the pickle
+            array: Any = np.asarray(value.numpy(force=True), order="C")
+            return _tensor, (array.shape, array.dtype.str, pickle.PickleBuffer(array))
         return NotImplemented
 
 
-def _send(link: socket.socket, message: object) -> None:
-    body, arrays = io.BytesIO(), list[pickle.PickleBuffer]()
-    _Pickler(body, protocol=5, buffer_callback=arrays.append).dump(message)
-    parts = [body.getbuffer(), *(array.raw() for array in arrays)]
-    link.sendall(struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
-    for part in parts:
-        link.sendall(part)
+def _tensor(shape: tuple[int, ...], dtype: str, content: Any) -> torch.Tensor:
+    return torch.from_numpy(np.ndarray(shape, dtype, content))
 
 
-def _receive(link: socket.socket) -> Any:
-    (count,) = _COUNT.unpack(_exactly(link, _COUNT.size))
-    body, *arrays = (_exactly(link, size) for (size,) in _COUNT.iter_unpack(_exactly(link, 8 * count)))
-    return pickle.loads(body, buffers=arrays)
+def _packed(reply: Fetched | Exception, lender: arena.Lender | None) -> tuple[bytes, list[arena.Loan]]:
+    body, loans = io.BytesIO(), list[arena.Loan]()
 
+    def stays_in_pickle(content: pickle.PickleBuffer) -> bool:
+        if loan := lender and lender.lend(content):
+            loans.append(loan)
+        return not loan
 
-def _exactly(link: socket.socket, size: int) -> memoryview:
-    whole = rest = buffers.empty((size,), np.uint8).data
-    while len(rest):
-        if not (received := link.recv_into(rest, 0, socket.MSG_WAITALL)):
-            raise EOFError
-        rest = rest[received:]
-    return whole
+    _Pickler(body, protocol=5, buffer_callback=stays_in_pickle).dump(reply)
+    return body.getvalue(), loans

@@ -34,6 +34,17 @@ def generator(*key: KeyPart) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(_Key(key)))  # type: ignore[arg-type]
 
 
+class _Withheld(np.random.Generator):
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("_"):
+            return super().__getattribute__(name)
+        raise TypeError(f"a step with draws = False used rng.{name}; set draws = True")
+
+
+WITHHELD = _Withheld(np.random.PCG64(0))
+"""What a step gets that has said it draws nothing."""
+
+
 def row_generators(rng: np.random.Generator) -> list[np.random.Generator]:
     """One generator for each row, from the `rng` that a batch or device step was given.
 

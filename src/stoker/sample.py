@@ -4,6 +4,7 @@
 undecoded, for steps that can do their work without reading it.
 """
 
+import operator
 from collections.abc import Callable, Iterator, KeysView, Mapping, MutableMapping, Sequence
 from typing import Any, TypeVar
 
@@ -101,6 +102,13 @@ class Sample(MutableMapping[str, Any]):
             warped["flipped"] = not warped["flipped"]
         return warped
 
+    def load(self) -> "Sample":
+        """Read every value that is still unread."""
+        for key, value in self._values.items():
+            if type(value) is not torch.Tensor:
+                self._values[key] = [part.load() for part in value] if _is_nested(value) else _loaded(value)
+        return self
+
     def map(self, change: Callable[[Any], Any]) -> "Sample":
         """Read every value, and return a new sample with `change` applied to each."""
         return Sample(
@@ -120,9 +128,16 @@ class Sample(MutableMapping[str, Any]):
 
         return self.map(changed)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain dicts, lists and tensors."""
-        return {key: _plain(_loaded(value)) for key, value in self._values.items()}
+    def to_dict(self, plain: Callable[[Spatial], Any] = operator.attrgetter("tensor")) -> dict[str, Any]:
+        """Plain dicts, lists and tensors. `plain` gives the tensor of an image, a video, a mask or boxes."""
+        values = dict(self._values)
+        for key, value in values.items():
+            if type(value) is not torch.Tensor:
+                value = _loaded(value)
+                if isinstance(value, Spatial):
+                    value = plain(value)
+                values[key] = [part.to_dict(plain) for part in value] if _is_nested(value) else value
+        return values
 
 
 class Column:
@@ -189,12 +204,6 @@ def _is_nested(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], Sample)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Spatial):
-        return value.tensor
-    return [part.to_dict() for part in value] if _is_nested(value) else value
-
-
 def _loaded(value: Any) -> Any:
     if type(value) is torch.Tensor:
         return value
@@ -206,5 +215,7 @@ def _loaded(value: Any) -> Any:
         with activity.within("read"):
             return value.read()
     if isinstance(value, np.ndarray):
-        return torch.from_numpy(np.array(value, value.dtype.newbyteorder("="), order="C"))
+        copy = buffers.empty(value.shape, value.dtype.newbyteorder("="))
+        copy[...] = value
+        return torch.from_numpy(copy)
     return value

@@ -1,5 +1,7 @@
 """The `loader.*` settings."""
 
+import math
+import multiprocessing
 import os
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +13,7 @@ from stoker.sampler import LastBatch, Order
 from stoker.workers import Workers, usable_cpus
 
 _MOST_AUTO_WORKERS = 32
-_MOST_AUTO_THREADS = 4  # a worker holds the GIL for up to a third of its time; see docs/performance.md
+_THREADS_THAT_FILL_THE_GIL = 4
 
 
 @dataclass(frozen=True)
@@ -60,5 +62,12 @@ class LoaderSettings:
                 "generator. Use loader.mode=auto or processes, or loader.num_workers=0."
             )
         if self.mode == "auto":
-            return bool(steps) or workers > _MOST_AUTO_THREADS
+            return bool(steps) or workers > self._most_threads()
         return self.mode == "processes"
+
+    def _most_threads(self) -> float:
+        """Two processes already beat two threads (docs/performance.md), but only forked ones start at once."""
+        if multiprocessing.current_process().daemon:  # it may have no children
+            return math.inf
+        method = self.start_method or multiprocessing.get_start_method(allow_none=True)
+        return 1 if (method or multiprocessing.get_all_start_methods()[0]) == "fork" else _THREADS_THAT_FILL_THE_GIL

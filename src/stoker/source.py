@@ -71,7 +71,7 @@ class ColumnSource(Source):
 
     @abstractmethod
     def gather(self, indices: NDArray[np.int64]) -> Mapping[str, Any]:
-        """A new tensor for each key, with one row for each index."""
+        """An array, or a new tensor, for each key, with one row for each index."""
 
     def __getitem__(self, index: int) -> Mapping[str, Any]:
         return {key: column[0] for key, column in self.gather(np.array([index], np.int64)).items()}

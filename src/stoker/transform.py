@@ -18,6 +18,9 @@ class Transform(ABC):
     stage: Stage = "sample"
     """`sample` and `batch` steps run in the workers, `device` steps after the transfer."""
 
+    draws: bool = True
+    """Unset it if the step never uses `rng`, to save making one."""
+
     uses_global_rng: bool = False
     """Set it if the step draws from torch's, NumPy's or Python's global generator. Stoker then seeds them
     for each call, and runs the step in processes."""

@@ -39,11 +39,8 @@ def _in_settings(data: DataModule, split: str, cpus: int) -> Iterator[str]:
     settings = data.settings
     if settings.num_workers == 0:
         yield "loader.num_workers=0 fetches nothing ahead, so the model waits for each batch. Use auto."
-    elif steps := data.pipeline(split).drawing_globally("sample", "batch"):
-        yield (
-            f"A global random generator in {', '.join(steps)} needs worker processes, which copy each batch once more. "
-            "A step that draws from its rng, as the built-in ones do, can run in threads."
-        )
+    elif settings.mode == "threads" and settings.num_workers != 1:
+        yield "loader.mode=threads makes the workers share the GIL with each other and with the model. Use auto."
     if settings.num_workers != "auto" and settings.num_workers > 2 * cpus:
         yield f"loader.num_workers={settings.num_workers} is far more than the {cpus} CPU(s) of a rank. Use auto."
     if split == "train" and settings.order != "by_length" and (lengths := data.source(split).lengths()) is not None:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +38,7 @@ def usable_cpus() -> int:
 
 @dataclass
 class _Worker:
-    fetch: Callable[[Job], Fetched]
+    fetch: Callable[[Job, bool], Fetched]
     activity: activity.Activity
     job: Job | None = None
 
@@ -53,7 +53,8 @@ class Workers:
     def __init__(self, fetcher: Fetcher, count: int, processes: bool, start_method: str | None, timeout: float) -> None:
         cv2.setNumThreads(0)  # OpenCV's own pool would fight the workers for the same cores
         self.count = count
-        self.processes = [WorkerProcess(fetcher, start_method) for _ in range(count if processes else 0)]
+        logged: set[str] = set()
+        self.processes = [WorkerProcess(fetcher, start_method, logged) for _ in range(count if processes else 0)]
         self._fetcher = fetcher
         self._timeout = timeout
         self._workers = [_Worker(process, process.activity) for process in self.processes] or [
@@ -65,9 +66,11 @@ class Workers:
         self._pool = _single_threaded_torch_pool(len(self._workers))
         self.closed = False
 
-    def map(self, jobs: Iterable[Job], then: Callable[[Fetched], Result]) -> Generator[Result, None, None]:
+    def map(
+        self, jobs: Iterable[Job], then: Callable[[Fetched], Result], finish: bool = False
+    ) -> Generator[Result, None, None]:
         """Fetch each job and pass it through `then`, on the workers' threads. Results come in order."""
-        submitted = (self._pool.submit(self._run, job, then) for job in jobs)
+        submitted = (self._pool.submit(self._run, job, then, finish) for job in jobs)
         pending = deque(itertools.islice(submitted, self.count + _SPARE_BATCHES if self.count else 0))
         try:
             while True:
@@ -92,19 +95,19 @@ class Workers:
         for process in self.processes:
             process.close()
 
-    def _run(self, job: Job, then: Callable[[Fetched], Result]) -> Result:
+    def _run(self, job: Job, then: Callable[[Fetched], Result], finish: bool) -> Result:
         worker = self._idle.get()
         try:
             activity.report_to(worker.activity)
             worker.activity.since = time.monotonic()
             worker.job = job
-            return then(worker.fetch(job))
+            return then(worker.fetch(job, finish))
         finally:
             worker.job = None
             self._idle.put(worker)
 
     def _await(self, future: Future[Result]) -> None:
-        while not future.done() and not wait([future], timeout=min(self._timeout, 1)).done:
+        while not _is_done(future, within_s=min(self._timeout, 1)):
             for worker in self._workers:
                 now, job = worker.activity, worker.job
                 limit = self._timeout if now.step else max(self._timeout, _SPAWN_GRACE_S)
@@ -113,6 +116,12 @@ class Workers:
                         f"A worker has been stuck for over {limit:g} s {self._fetcher.doing(job, now)}. "
                         "Check the file and its disk, or raise loader.timeout."
                     )
+
+
+def _is_done(future: Future[Result], within_s: float) -> bool:
+    with suppress(TimeoutError):
+        future.exception(within_s)  # at a third of the cost of `wait`
+    return future.done()
 
 
 def _single_threaded_torch_pool(count: int) -> ThreadPoolExecutor:

@@ -51,6 +51,14 @@ def test_any_chosen_samples_come_as_in_their_epoch():
         data.batch("train", [-1])
 
 
+def test_a_step_that_says_it_draws_nothing_cannot_draw():
+    class Sly(Noise):
+        draws = False
+
+    with pytest.raises(TypeError, match=r"draws = False used rng\.normal"):
+        next(toy(Sly()).batches())
+
+
 def test_a_step_that_works_in_place_cannot_change_the_source():
     data = toy(Noise())
     assert_identical(list(data.batches()), list(data.batches()))

@@ -138,7 +138,7 @@ def test_fused_steps_match_reading_the_pixels_after_every_step(kind):
         fused, unfused = stoker.Sample(values), stoker.Sample(values)
         for number in range(rng.integers(2, 5)):
             step = {f"step{number}": random_step(rng, fused.size, False)[0]}
-            fused, unfused = run(step, fused, seed), run(step, unfused, seed).map(lambda value: value)
+            fused, unfused = run(step, fused, seed), run(step, unfused, seed).load()
         assert fused.raw("picture").tensor is None, "the fused steps read no pixel"
         # Step by step, padding bleeds into its neighbours, and a crop forgets what lay beyond it.
         padding = pad((fused["mask"] == VOID).float()[None], (5, 5, 5, 5), value=1)
@@ -159,7 +159,7 @@ def test_crops_pads_and_flips_fuse_without_changing_a_bit():
         fused = run(steps, stoker.Sample({"image": stoker.Image(noise(3, 50, 50))}), seed)
         unfused = stoker.Sample({"image": stoker.Image(noise(3, 50, 50))})
         for name, step in steps.items():
-            unfused = run({name: step}, unfused, seed).map(lambda value: value)
+            unfused = run({name: step}, unfused, seed).load()
         assert torch.equal(fused["image"], unfused["image"])
         assert {1, 9} <= set(fused["image"][0].unique().tolist())
 

@@ -1,0 +1,129 @@
+"""Memory in which a worker process builds its batches, and its parent reads them without a copy.
+
+It is one sparse file with no name, so only touched pages cost anything, `/dev/shm` plays no part, and a kill
+leaves nothing behind. The worker lends parts of it, and gets each back once the parent's last view of it is gone.
+"""
+
+import itertools
+import mmap
+import os
+import pickle
+import resource
+import sys
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import buffers
+
+_SIZE = 1 << 32
+
+
+Loan = tuple[int, int, int]
+"""A number to return it by, and where it starts and stops."""
+
+
+def create() -> int | None:
+    """The descriptor of a new arena, where the system has such files."""
+    if not hasattr(os, "memfd_create"):
+        return None
+    # Under `ulimit -v`, the arenas of many workers must leave most addresses to the program.
+    size = min(_SIZE, _limit(resource.RLIMIT_AS) // 256, _limit(resource.RLIMIT_FSIZE))
+    descriptor = os.memfd_create("stoker-batches")
+    os.ftruncate(descriptor, max(size, 1))
+    return descriptor
+
+
+def _limit(name: int) -> int:
+    soft, _ = resource.getrlimit(name)
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft
+
+
+class Lender:
+    """The worker's side. From now on, `buffers.empty` in this process draws on the arena until it is full."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, 0)
+        self._address = _address(self._memory)
+        self._used = 0
+        self._free: defaultdict[int, list[int]] = defaultdict(list)
+        self._lent: dict[int, object] = {}
+        self._numbers = itertools.count()
+        buffers.draw_on(self._allocate)
+
+    def lend(self, content: pickle.PickleBuffer) -> Loan | None:
+        """None for what is small enough to send, or finds no room."""
+        data: memoryview = content.raw()
+        if len(data) < buffers.SMALLEST:
+            return None
+        if (start := self._start(data)) is None:
+            copy = buffers.empty((len(data),), np.uint8).data
+            if (start := self._start(copy)) is None:
+                return None
+            copy[:], data = data, copy
+        number = next(self._numbers)
+        self._lent[number] = data
+        return number, start, start + len(data)
+
+    def take_back(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            del self._lent[number]
+
+    def _start(self, data: memoryview) -> int | None:
+        start = _address(data) - self._address
+        return start if 0 <= start < len(self._memory) else None
+
+    def _allocate(self, size: int) -> NDArray[np.uint8]:
+        if self._free[size]:
+            start = self._free[size].pop()
+        elif self._used + size <= len(self._memory):
+            start, self._used = self._used, self._used + size
+        else:
+            return np.empty(size, np.uint8)
+        block = np.frombuffer(self._memory, np.uint8, size, start)
+        weakref.finalize(block, self._release, start, size).atexit = False
+        return block
+
+    def _release(self, start: int, size: int) -> None:
+        self._memory.madvise(mmap.MADV_REMOVE, start, size)
+        self._free[size].append(start)
+
+
+class Borrower:
+    """The parent's side."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, 0)
+        self._held: dict[int, tuple[int, int]] = {}
+        self._done: deque[int] = deque()  # filled by finalizers, on any thread
+
+    def view(self, loan: Loan) -> NDArray[np.uint8]:
+        number, start, stop = loan
+        view = np.frombuffer(self._memory, np.uint8, stop - start, start)
+        self._held[number] = start, stop
+        weakref.finalize(view, self._done.append, number).atexit = False
+        return view
+
+    def returned(self) -> list[int]:
+        """The loans whose last view has gone since the last call."""
+        numbers = [self._done.popleft() for _ in range(len(self._done))]
+        for number in numbers:
+            del self._held[number]
+        return numbers
+
+    def shrink(self) -> None:
+        """Once the worker is gone, free all that is not in view. One kept batch would otherwise keep every page."""
+        self.returned()
+        page, end = mmap.PAGESIZE, 0
+        for start, stop in [*sorted(self._held.values()), (len(self._memory), 0)]:
+            if (gap := start // page * page - end) > 0:
+                self._memory.madvise(mmap.MADV_REMOVE, end, gap)
+            end = max(end, -(-stop // page) * page)
+
+
+def _address(memory: mmap.mmap | memoryview) -> int:
+    address: int = np.frombuffer(memory, np.uint8).__array_interface__["data"][0]
+    return address
