@@ -1,19 +1,15 @@
 """Start-up, throughput and private memory at the usual size of a data set and at ten times that."""
 
-import itertools
+import os
 import shutil
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
 
 import h5py
 import numpy as np
-import psutil
 import scipy.io
 
-import stoker
-from benchmarks import contender, options, report
+from benchmarks import options, report, startup
 
 _TIMED_S = 4
 _VIDEO_CLASSES = 101
@@ -65,29 +61,6 @@ _CASES: dict[str, tuple[Callable[[Path, int, Path], None], int, str]] = {
 }
 
 
-def _private_mb() -> float:
-    """Memory that no file backs. Mapped pages are the page cache, which every process shares."""
-    memory = psutil.Process().memory_info()
-    return (memory.rss - memory.shared) / 1e6
-
-
-def _start(dataset: str, overrides: Sequence[str], timed_s: float) -> tuple[float, float, float]:
-    """The seconds to the first batch, the samples a second after it, and the private memory that was added."""
-    before, began = _private_mb(), time.perf_counter()
-    data = stoker.load(dataset, *overrides)
-    batches = itertools.chain.from_iterable(data.batches("train", epoch) for epoch in itertools.count())
-    next(batches)
-    first, samples = time.perf_counter(), 0
-    while time.perf_counter() - first < timed_s:
-        samples += len(next(batches)["index"])
-    return first - began, samples / (time.perf_counter() - first), _private_mb() - before
-
-
-def _in_new_process(dataset: str, overrides: Sequence[str], timed_s: float) -> tuple[float, float, float]:
-    with ProcessPoolExecutor(1, contender.context(huge_pages=False)) as pool:
-        return pool.submit(_start, dataset, overrides, timed_s).result()
-
-
 def main() -> None:
     lines = []
     for entry in options.entries(options.parser("benchmarks.growth", __doc__).parse_args()):
@@ -101,8 +74,9 @@ def main() -> None:
             shutil.rmtree(root, ignore_errors=True)
             (root / "data").mkdir(parents=True)
             write(root / "data", count, usual)
-            cold = _in_new_process(entry.dataset, overrides, 0)[0]
-            warm, rate, memory = _in_new_process(entry.dataset, overrides, _TIMED_S)
+            os.sync()  # or writing the files out would compete with the measurement
+            cold = startup.measure(entry.dataset, overrides).first_batch_s
+            warm, rate, memory = startup.measure(entry.dataset, overrides, _TIMED_S)
             lines.append(
                 [f"{entry.dataset}, {count:,} {unit}", f"{cold:.1f} / {warm:.1f}", f"{rate:,.0f}", f"{memory:.0f}"]
             )
