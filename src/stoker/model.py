@@ -12,11 +12,13 @@ from typing import Any, Literal
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.trainer.states import TrainerFn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from stoker import ranks
 from stoker.errors import ConfigError
 from stoker.info import Info
-from stoker.instantiate import instantiate
+from stoker.instantiate import instantiate, locate
 from stoker.source import Source
 
 Rows = Mapping[str, Any]
@@ -24,7 +26,10 @@ Rows = Mapping[str, Any]
 
 
 class Model(pl.LightningModule, ABC):
-    """`optimizer` and `scheduler` are `_target_` mappings; a scheduler may add `interval: step`."""
+    """`optimizer` and `scheduler` are `_target_` mappings; a scheduler may add `interval: step`.
+
+    `ReduceLROnPlateau` follows `monitor`, at the validation that ends an epoch.
+    """
 
     monitor: str = "val/loss"
     """The score that picks `best.ckpt` and that a sweep job returns."""
@@ -78,9 +83,18 @@ class Model(pl.LightningModule, ABC):
         if not self._scheduler:
             return optimizer
         arguments = dict(self._scheduler)
-        schedule = {"interval": arguments.pop("interval", "epoch"), "monitor": self.monitor}
-        schedule["scheduler"] = instantiate(arguments, "model.scheduler", optimizer=optimizer)
+        interval = arguments.pop("interval", "epoch")
+        if "_target_" in arguments and locate(arguments["_target_"], "model.scheduler") is ReduceLROnPlateau:
+            arguments.setdefault("mode", self.monitor_mode)
+        scheduler = instantiate(arguments, "model.scheduler", optimizer=optimizer)
+        schedule = {"scheduler": scheduler, "interval": interval, "monitor": self.monitor}
+        if isinstance(scheduler, ReduceLROnPlateau):  # so that Lightning asks for the score only when there is one
+            schedule["frequency"] = self.trainer.check_val_every_n_epoch or 1
         return {"optimizer": optimizer, "lr_scheduler": schedule}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not isinstance(scheduler, ReduceLROnPlateau):  # that one steps with the validation
+            scheduler.step()
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> torch.Tensor:
         loss = self.loss(batch)
@@ -101,6 +115,11 @@ class Model(pl.LightningModule, ABC):
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
+        # Lightning would step it after the epoch's checkpoint, and not at all in a resumed epoch.
+        if self.trainer.state.fn == TrainerFn.FITTING and self.trainer.is_last_batch and self.monitor in self.scores:
+            for scheduled in self.trainer.lr_scheduler_configs:
+                if isinstance(scheduled.scheduler, ReduceLROnPlateau) and not self.trainer.sanity_checking:
+                    scheduled.scheduler.step(self.scores[self.monitor])
 
     def on_test_epoch_end(self) -> None:
         self._report("test")

@@ -56,7 +56,20 @@ def test_after_kill_9_the_run_goes_on_from_its_last_periodic_checkpoint(cli, kil
     assert_same_training(cli(f"resume={run.folder}", "loader.mode=processes"), unbroken)
 
 
-@pytest.mark.parametrize("options", [[], [f"trainer.max_steps={STEPS}"], ["trainer.val_check_interval=2"]])
+PLATEAU = [
+    "~model.scheduler",
+    "+model.scheduler={_target_:torch.optim.lr_scheduler.ReduceLROnPlateau,patience:0,threshold:0.9,factor:0.5}",
+]
+
+
+def test_a_plateau_scheduler_steps_once_for_each_validated_epoch_in_the_monitors_direction(cli):
+    run = cli(*ARGUMENTS, *PLATEAU, "trainer.max_epochs=6", "trainer.check_val_every_n_epoch=2")
+    assert last(run)["optimizer_states"][0]["param_groups"][0]["lr"] == 0.01 / 4
+    run = cli("dataset=sequential", "trainer.max_steps=1", "trainer.limit_val_batches=1", f"+{PLATEAU[1]}")
+    assert last(run)["lr_schedulers"][0]["mode"] == "max"
+
+
+@pytest.mark.parametrize("options", [PLATEAU, [f"trainer.max_steps={STEPS}"], ["trainer.val_check_interval=2"]])
 def test_a_run_killed_after_every_checkpoint_ends_like_an_unbroken_one(cli, options):
     """Each run is killed in its second batch or its first validation, so most start from a resumed run's file."""
     unbroken = cli(*ARGUMENTS, *options)
