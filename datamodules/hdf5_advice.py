@@ -24,7 +24,7 @@ def advise(field: Field, sample_rows: float) -> list[str]:
         ]
     if field.compression:
         return [
-            f"{subject} is compressed with {field.compression}, and h5py runs one read at a time in each process. "
-            f"Use loader.mode=processes, or a plain copy, which can be memory-mapped: {rewrite}"
+            f"{subject} is compressed with {field.compression}, and h5py runs one read at a time in each process, so "
+            f"more worker processes help and threads do not. A plain copy can be memory-mapped instead: {rewrite}"
         ]
     return []

@@ -142,7 +142,7 @@ def test_training_honours_the_precision_and_leaves_no_checkpoint(cli, tmp_path):
     [
         ({}, None),
         ({"chunks": (10, 16)}, None),
-        ({"chunks": (10, 16), "compression": "gzip"}, "is compressed with gzip"),
+        ({"chunks": (10, 16), "compression": "gzip"}, "more worker processes help and threads do not"),
         ({"chunks": (1000, 16), "compression": "gzip"}, "chunks of 1,000 rows, and a sample has about 10, so each"),
     ],
 )
