@@ -15,6 +15,11 @@ Row = TypeVar("Row")
 _NUMBERED_ROW = re.compile(r'(-?\d{1,9}(?:\.\d*)?(?:[eE][+-]?\d\d?)?)"?[\s,;:]+"?(.+)')
 
 
+def first_few(names: Sequence[str], count: int = 3) -> str:
+    """For a message."""
+    return ", ".join(names[:count]) + ", ..." * (len(names) > count)
+
+
 def list_rows(file: Path) -> list[tuple[int, str]]:
     """Each row with its line number, without the quotes and empty cells that a spreadsheet leaves around it."""
     rows = ((line, row.strip('",; \t')) for line, row in stoker.read_lines(file))

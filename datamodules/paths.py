@@ -2,8 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import stoker
+
+from .lists import first_few
+
+SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+"""What people call each split's folder."""
 
 
 def locate(name: str | Path, root: Path, fits: Callable[[Path], bool] = Path.exists) -> Path | None:
@@ -15,6 +21,22 @@ def locate(name: str | Path, root: Path, fits: Callable[[Path], bool] = Path.exi
         return (root / path).absolute()
     respelled = None if path.is_absolute() else stoker.FileFinder(root).find(str(name))
     return next((place.absolute() for place in (respelled, path) if place and fits(place)), None)
+
+
+def required(option: str, name: str | Path, root: Path, kind: Literal["file", "folder"], remedy: str = "") -> Path:
+    """What `option` names, which must exist. Without a `remedy`, the error lists what the root holds."""
+    if found := locate(name, root, Path.is_file if kind == "file" else Path.is_dir):
+        return found
+    places = "" if Path(name).expanduser().is_absolute() else f", in {root} or here"
+    raise stoker.ConfigError(f"{option}: there is no {kind} {name}{places}. {remedy or contents(root)}".rstrip())
+
+
+def contents(root: Path) -> str:
+    """A sentence that says what the root holds, if it is a folder."""
+    if not root.is_dir():
+        return ""
+    names = [entry.name for entry in stoker.visible_entries(root)]
+    return f"The root holds: {first_few(names, 12)}." if names else "The root is empty."
 
 
 def identity_of(file: str | Path) -> tuple[str, int, int, int]:

@@ -6,8 +6,6 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field, NonNegativeFloat
 
-import stoker
-
 Config = Mapping[str, Any] | None
 """An optimiser or a scheduler: its `_target_` and arguments."""
 
@@ -20,9 +18,3 @@ ClassBalance = NonNegativeFloat | Literal["complement"]
 def class_weights(frequencies: Sequence[float], balance: ClassBalance) -> torch.Tensor:
     shares = torch.tensor(frequencies)
     return 1 - shares if balance == "complement" else shares.where(shares > 0, 1) ** -balance
-
-
-def refuse_rounded(values: torch.Tensor, model: stoker.Model, name: str) -> None:
-    """Lightning's `bf16-true` and `16-true` round every float in the batch, which positions and labels cannot bear."""
-    if values.dtype == model.dtype and model.dtype in (torch.bfloat16, torch.float16):
-        raise stoker.ConfigError(f"trainer.precision would round the {name} to 16 bits. Use bf16-mixed or 16-mixed.")

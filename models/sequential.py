@@ -14,7 +14,8 @@ from torchmetrics.functional.classification import binary_auroc
 
 import stoker
 
-from .options import ClassBalance, Config, Dropout, class_weights, refuse_rounded
+from .checks import refuse_rounded, require_labels
+from .options import ClassBalance, Config, Dropout, class_weights
 from .recurrent import StackedLSTM
 
 log = logging.getLogger(__name__)
@@ -68,26 +69,25 @@ class LSTM(stoker.Model):
         return mask if self.steps == "every" else mask & (mask.cumsum(1) == mask.sum(1, keepdim=True))
 
     def loss(self, batch: dict[str, Any]) -> torch.Tensor:
-        return self.head.loss(*self._outputs_and_labels(batch))
+        return self.head.loss(self._outputs(batch), self._labels(batch))
 
     def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
-        outputs, labels = self._outputs_and_labels(batch)
-        counts = self.scored(batch["mask"]).sum(1).tolist()
-        return {"outputs": outputs.detach().cpu().split(counts), "labels": labels.cpu().split(counts)}
+        require_labels("labels" in batch)
+        return self._by_sequence(batch)
 
     def score(self, rows: stoker.Rows) -> Mapping[str, float | torch.Tensor]:
         return self.head.score(torch.cat(rows["outputs"]), torch.cat(rows["labels"]))
 
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
-        return {**self.evaluate(batch), "end": batch["first_row"] + batch["length"]}
+        return {**self._by_sequence(batch), "end": batch["first_row"] + batch["length"]}
 
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
         counts = torch.tensor([len(outputs) for outputs in rows["outputs"]])
-        labels, owner = torch.cat(rows["labels"]), torch.repeat_interleave(counts)
+        labels, owner = torch.cat(rows["labels"]) if "labels" in rows else None, torch.repeat_interleave(counts)
         fields = {
             "index": rows["index"][owner],
             "row": (rows["end"] - counts.cumsum(0))[owner] + torch.arange(len(owner)),
-            "labels": labels,
+            **({} if labels is None else {"labels": labels}),
             **self.head.predictions(torch.cat(rows["outputs"]), labels),
         }
         names = [source.name(index) for index in rows["index"].tolist()]
@@ -98,15 +98,25 @@ class LSTM(stoker.Model):
                 file[name] = values.numpy()
         return path
 
-    def _outputs_and_labels(self, batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
-        """The labels are [N,L] as the file stores them, whatever a step has added."""
+    def _by_sequence(self, batch: dict[str, Any]) -> stoker.Rows:
+        """Each sequence's `outputs`, and its `labels` where the batch has them."""
+        steps = {"outputs": self._outputs(batch)} | ({"labels": self._labels(batch)} if "labels" in batch else {})
+        counts = self.scored(batch["mask"]).sum(1).tolist()
+        return {name: values.detach().cpu().split(counts) for name, values in steps.items()}
+
+    def _outputs(self, batch: dict[str, Any]) -> torch.Tensor:
         if "mask" not in batch:
             raise stoker.ConfigError("The LSTM needs the batch's mask. Put the pad step back into dataset.transforms.")
-        labels, mask = batch["labels"], batch["mask"]
+        outputs: torch.Tensor = self(batch["data"], batch["mask"])
+        return outputs
+
+    def _labels(self, batch: dict[str, Any]) -> torch.Tensor:
+        """[N,L] as the file stores them, whatever a step has added."""
+        labels: torch.Tensor = batch["labels"]
         refuse_rounded(labels, self, "labels")
         if "label_shift" in batch:
             labels = labels - batch["label_shift"][:, None, None]
-        return self(batch["data"], mask), labels[self.scored(mask)]
+        return labels[self.scored(batch["mask"])]
 
 
 class _Classes(nn.Module):
@@ -149,10 +159,11 @@ class _Classes(nn.Module):
         ]
         return {**scores, "auc": torch.stack(areas).mean()} if areas else scores
 
-    def predictions(self, logits: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
-        classes, chosen, numbers = self.classes.cpu(), logits.argmax(-1), self.numbers(labels)
+    def predictions(self, logits: torch.Tensor, labels: torch.Tensor | None) -> dict[str, torch.Tensor]:
+        classes, chosen = self.classes.cpu(), logits.argmax(-1)
         fields = {"predictions": classes[chosen], "probabilities": logits.softmax(-1), "classes": classes}
-        if (count := len(classes)) <= _MOST_CLASSES_IN_CONFUSION:
+        if labels is not None and (count := len(classes)) <= _MOST_CLASSES_IN_CONFUSION:
+            numbers = self.numbers(labels)
             pairs = (numbers * count + chosen)[numbers >= 0]
             fields["confusion"] = pairs.bincount(minlength=count**2).view(count, count)
         return fields
@@ -179,5 +190,5 @@ class _Values(nn.Module):
         errors = values.double() - labels.double()
         return {"loss": self.loss(values, labels), "mse": errors.square().mean(), "mae": errors.abs().mean()}
 
-    def predictions(self, values: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+    def predictions(self, values: torch.Tensor, labels: torch.Tensor | None) -> dict[str, torch.Tensor]:
         return {"predictions": values}

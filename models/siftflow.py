@@ -15,6 +15,7 @@ from torch import nn
 import stoker
 
 from . import pretrained
+from .checks import require_labels
 from .options import ClassBalance, Config, class_weights
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class Segmenter(stoker.Model):
         return _weighted_mean(losses, self.class_weights[label * labelled] * labelled)
 
     def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
+        require_labels("label" in batch)
         losses, counts = {}, {}
         for row, logits in self._unpadded_logits(batch):
             label = batch["label"][row, : logits.shape[1], : logits.shape[2]]
@@ -161,7 +163,7 @@ def _block(inputs: int, outputs: int, dilation: int) -> list[nn.Module]:
     return [nn.Conv2d(inputs, outputs, 3, padding=dilation, dilation=dilation), nn.GroupNorm(1, outputs), nn.ReLU()]
 
 
-class Torchvision(Segmenter):
+class Pretrained(Segmenter):
     """A torchvision segmentation model. `weights` is `imagenet` or `coco` (downloaded), a file, or null."""
 
     def __init__(

@@ -11,6 +11,7 @@ from torchvision.models.video import resnet
 import stoker
 
 from . import pretrained
+from .checks import require_labels
 from .options import Config, Dropout
 
 
@@ -32,6 +33,7 @@ class VideoClassifier(stoker.Model):
         return nn.functional.cross_entropy(logits.flatten(0, 1), label.repeat_interleave(logits.shape[1], 0))
 
     def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
+        require_labels("label" in batch)
         logits, label = self(batch["video"]).float(), batch["label"]
         hits = logits.topk(min(5, logits.shape[-1])).indices == label[:, None, None]
         losses = nn.functional.cross_entropy(logits.mT, label[:, None].expand(logits.shape[:2]), reduction="none")
@@ -46,13 +48,20 @@ class VideoClassifier(stoker.Model):
 
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
         probability, prediction = self(batch["video"]).float().softmax(-1).mean(1).max(-1)
-        return {"label": batch["label"], "prediction": prediction, "probability": probability}
+        label = batch["label"] if "label" in batch else torch.full_like(prediction, -1)
+        return {"label": label, "prediction": prediction, "probability": probability}
 
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
         classes, path = self.info.classes, folder / "predictions.csv"
         columns = (rows[name].tolist() for name in ("index", "label", "prediction", "probability"))
         table = (
-            (index, source.name(index), classes[label], classes[prediction], round(probability, 6))
+            (
+                index,
+                source.name(index),
+                classes[label] if label >= 0 else "",
+                classes[prediction],
+                round(probability, 6),
+            )
             for index, label, prediction, probability in zip(*columns, strict=True)
         )
         stoker.write_csv(path, ("index", "video", "label", "prediction", "probability"), table)

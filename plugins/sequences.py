@@ -1,4 +1,4 @@
-"""Steps for sequences: `data` [T,...] with `labels` [T,L]."""
+"""Steps for sequences: `data` [T,...] with `labels` [T,L], which a file to predict for may lack."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,9 +28,9 @@ class Window(stoker.Transform):
     keys: Keys = _PER_FRAME
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        require(sample, *self.keys)
+        keys = _present(sample, self.keys)
         # A lazy value that can be sliced stays unread.
-        values = {key: raw if hasattr(raw := sample.raw(key), "__getitem__") else sample[key] for key in self.keys}
+        values = {key: raw if hasattr(raw := sample.raw(key), "__getitem__") else sample[key] for key in keys}
         # By len, because a sequence that is too large to read whole refuses to give its shape.
         (available,) = _lengths({key: [value] for key, value in values.items()}, len)
         spare = max(available - self.length, 0)
@@ -60,7 +60,9 @@ class ShiftLabels(stoker.Transform):
         self._smallest = info.get("label_min", 0)
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        require(sample, "labels")
+        if "labels" not in sample:
+            require(sample, "data")
+            return sample
         so_far = sample["label_shift"].item() if "label_shift" in sample else 0
         shift = self.first - self._smallest - so_far if self.by == "auto" else self.by
         sample["labels"] = sample["labels"].numpy() + shift
@@ -87,8 +89,7 @@ class Pad(stoker.Transform):
         self._longest = info.get("longest", 0)
 
     def __call__(self, batch: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        require(batch, *self.keys)
-        columns = {key: batch.raw(key) for key in self.keys}
+        columns = {key: batch.raw(key) for key in _present(batch, self.keys)}
         if stacked := [key for key, column in columns.items() if not isinstance(column, stoker.Column)]:
             raise stoker.ConfigError(f"pad must come before any batch step that reads {stacked[0]!r}, and only once.")
         lengths = _lengths({key: column.rows for key, column in columns.items()}, lambda row: row.shape[0])
@@ -162,6 +163,14 @@ class TimeMask(stoker.Transform):
         into_span = mask.cumsum(1)[:, None] - 1 - for_start % (frames - width + 1)
         _blank(batch["data"], ((into_span >= 0) & (into_span < width)).any(1) & mask)
         return batch
+
+
+def _present(sample: stoker.Sample, keys: Sequence[str]) -> Sequence[str]:
+    """`keys`, of which only `labels` may be absent."""
+    if "labels" not in sample:
+        keys = [key for key in keys if key != "labels"]
+    require(sample, *keys)
+    return keys
 
 
 def _lengths(sequences: Mapping[str, Sequence[Any]], count: Callable[[Any], int]) -> list[int]:

@@ -9,7 +9,7 @@ dataset:
   proposals: null # files, folders or patterns, or grid; when unset, they are looked for near the root
   subsets: {train: trainval, val: null, test: test} # lists in ImageSets/Main
   classes: null # a list of names, or a file of them; when unset, classes.txt in the root, or else VOC's 20
-  val_fraction: null
+  val_fraction: null # 0 when unset
   cache: false
   transforms:
     train:

@@ -20,7 +20,7 @@ dataset:
   max_history: 300 # the newest tokens are kept
   train_on_val: false
   min_word_count: 5 # in raw JSON, rarer words become UNK
-  val_fraction: null
+  val_fraction: null # 0 when unset
   transforms:
     train:
       history: {mode: "${dataset.history}", max_length: "${dataset.max_history}", fixed_width: false}

@@ -9,8 +9,6 @@ dataset:
     train:
       random_crop: {fill: [124, 116, 104]}
       normalize: {mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
-    eval:
-      normalize: {mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
 
 loader:
   last_batch: wrap # DeepLab's batch norm cannot train on a last batch of one image

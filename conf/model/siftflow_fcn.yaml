@@ -1,4 +1,4 @@
-_target_: stoker.models.siftflow.Torchvision
+_target_: stoker.models.siftflow.Pretrained
 head: fcn # or deeplabv3, lraspp
 backbone: resnet50 # or resnet101, mobilenet_v3_large
 weights: imagenet # or coco, both from torchvision; or a state dict's file; or null

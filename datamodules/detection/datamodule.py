@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 import stoker
 
+from ..labelled import ClassData
 from ..lists import read_classes, warn_of_overlap
-from ..paths import identity_of, locate
+from ..paths import identity_of, required
 from .annotations import Annotations, no_annotation
 from .demo import write_demo
 from .layout import VOC_CLASSES, Layout, Listing
@@ -25,7 +27,7 @@ Split = Literal["train", "val", "test"]
 _SUBSETS: Mapping[Split, str | None] = {"train": "trainval", "val": None, "test": "test"}
 
 
-class Detection(stoker.DataModule):
+class Detection(ClassData):
     """Images with box proposals and image labels; objects' boxes are there for scoring.
 
     `subsets` names each split's list in `ImageSets/Main`. `classes` is a list or a file of names: by default the
@@ -53,9 +55,11 @@ class Detection(stoker.DataModule):
 
     @cached_property
     def _layout(self) -> Layout:
-        return Layout(self.root)
+        return Layout(self.root, self.has_trained_info)
 
     def splits(self) -> Sequence[str]:
+        if self._layout.unlisted and "test" in self.subsets:
+            return ["test"]
         present = [split for split, subset in self.subsets.items() if self._layout.list_file(subset)]
         for split, subset in self.subsets.items():
             if split not in present and (not present or subset not in _SUBSETS.values()):
@@ -65,19 +69,32 @@ class Detection(stoker.DataModule):
                 )
         return present
 
-    def has_labels(self, split: str) -> bool:
-        return self._listing(split).annotations is not None
+    def find_classes(self) -> list[str]:
+        if self.classes is None:
+            file = stoker.FileFinder(self.root).find("classes.txt")
+            return [row.name for row in read_classes(file)] if file else list(VOC_CLASSES)
+        if isinstance(self.classes, str | Path):
+            file = required(
+                "dataset.classes", self.classes, self.root, "file", "Give a file of names, or a list: [a,b]."
+            )
+            return [row.name for row in read_classes(file)]
+        names = list(self.classes)
+        if not 0 < len(names) == len(set(map(stoker.FileFinder.fold, names))):
+            raise stoker.ConfigError(f"dataset.classes: expected one or more names, each once; got {names[:30]}.")
+        return names
 
-    def describe(self) -> dict[str, Any]:
-        classes = self._class_names()
-        counts = np.zeros(len(classes))
-        if "train" in self.splits() and (paths := self._listing("train").annotations):
-            counts = (Annotations(paths, classes, self.cache).labels == 1).sum(0)
-        return {"classes": classes, "class_frequencies": (counts / max(counts.sum(), 1)).tolist()}
+    def count_classes(self) -> NDArray[np.int64]:
+        listing = self._listing("train")
+        labels = Annotations(listing.annotations, self.class_names, self.cache).labels
+        counts: NDArray[np.int64] = (labels[self.not_held_out(listing.ids)] == 1).sum(0)
+        return counts
+
+    def missing_labels(self, split: str) -> stoker.DataError | None:
+        return self._listing(split).missing
 
     def open(self, split: str) -> stoker.Source:
-        listing, classes = self._listing(split), self.info.classes
-        annotations = None if listing.annotations is None else Annotations(listing.annotations, classes, self.cache)
+        listing, classes = self._listing(split), self.class_names
+        annotations = Annotations(listing.annotations, classes, self.cache) if self.check_labels(split) else None
         proposals = open_proposals(self._layout, listing, self.proposals, self.cache) if listing.ids else Grid()
         return Photographs(listing, annotations, proposals, len(classes), self.cache)
 
@@ -87,8 +104,6 @@ class Detection(stoker.DataModule):
     def _listing(self, split: str) -> Listing:
         if split not in self._listings:
             listing = self._train_listing() if split == "train" else self._layout.listing(self.subsets[split])
-            if listing.annotations is None:
-                log.warning("Most images of %s have no annotation: it can be predicted, not scored.", listing.subset)
             self._listings[split] = listing
         return self._listings[split]
 
@@ -106,22 +121,7 @@ class Detection(stoker.DataModule):
             log.info("train is %s without the %d images of %s.", subset, len(trained & held), self.subsets["val"])
         for ids, file in scored.values():
             warn_of_overlap(trained - held, ids, file)
-        return layout.listing(subset, needs_annotations=True, without=held)
-
-    def _class_names(self) -> list[str]:
-        if self.classes is None or isinstance(self.classes, str | Path):
-            if self.classes is None:
-                file = stoker.FileFinder(self.root).find("classes.txt")
-            elif not (file := locate(self.classes, self.root, Path.is_file)):
-                raise stoker.ConfigError(
-                    f"dataset.classes: there is no file {self.classes}, in {self.root} or here. "
-                    "Give a file of names, or a list: [a,b]."
-                )
-            return [row.name for row in read_classes(file)] if file else list(VOC_CLASSES)
-        names = list(self.classes)
-        if not 0 < len(names) == len(set(map(stoker.FileFinder.fold, names))):
-            raise stoker.ConfigError(f"dataset.classes: expected one or more names, each once; got {names[:30]}.")
-        return names
+        return layout.listing(subset, without=held)
 
 
 class Photographs(stoker.Source):

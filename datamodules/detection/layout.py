@@ -26,20 +26,32 @@ class Listing:
     subset: str
     ids: list[str]
     images: list[Path]
-    annotations: list[Path] | None
-    """None for a subset that is published without them, such as VOC2012's test set."""
+    annotations: list[Path]
+    missing: stoker.DataError | None
+    """Set if most annotations are missing, as those of VOC2012's test set are."""
+
+
+def image_id(listed: str) -> str:
+    """The id in what a list calls an image, which may be a file name or a path."""
+    return _AROUND_ID.sub("", listed.replace("\\", "/"))
 
 
 class Layout:
-    def __init__(self, root: Path) -> None:
+    """A model that `is_trained` needs no lists. Every subset is then all the images, which may lie in the root."""
+
+    def __init__(self, root: Path, is_trained: bool) -> None:
         self.root = root
         self._finder = stoker.FileFinder(root)
         images = self._finder.find("JPEGImages")
-        if images is None:
+        self.unlisted: list[str] = []
+        if is_trained and root.is_dir() and not self._finder.find("ImageSets"):
+            entries = stoker.visible_entries(images or root)
+            self.unlisted = [path.stem for path in entries if path.suffix.casefold() in _IMAGE_SUFFIXES]
+        if images is None and not self.unlisted:
             inside = sorted(found.parent for depth in ("*", "*/*") for found in root.glob(f"{depth}/JPEGImages"))
             remedy = f"Did you mean {' or '.join(map(str, inside[:3]))}?" if inside else "Give a VOC2007 or the like."
             raise stoker.ConfigError(f"dataset.root: {root} has no JPEGImages folder. {remedy}")
-        self._images = stoker.FileFinder(images)
+        self._images = stoker.FileFinder(images or root)
 
     def list_file(self, subset: str) -> Path | None:
         return self._finder.find(f"ImageSets/Main/{subset}.txt")
@@ -51,14 +63,14 @@ class Layout:
         return [name for name in names if "_" not in name or name.rpartition("_")[2] not in names]
 
     def ids(self, subset: str) -> list[str]:
-        """The rows of a list, repeats included. They may be file names or paths. Empty if there is no such list."""
+        """The rows of a list, repeats included. Without such a list, `unlisted`."""
         path = self.list_file(subset)
-        return [_AROUND_ID.sub("", row.replace("\\", "/")) for _, row in list_rows(path)] if path else []
+        return [image_id(row) for _, row in list_rows(path)] if path else self.unlisted
 
     def folded_ids(self, subset: str) -> list[str]:
         return list(map(_same_image, self.ids(subset)))
 
-    def listing(self, subset: str, needs_annotations: bool = False, without: Collection[str] = ()) -> Listing:
+    def listing(self, subset: str, without: Collection[str] = ()) -> Listing:
         """`without` has the ids to leave out, as `folded_ids` gives them."""
         rows = without_repeats(self.ids(subset), self.list_file(subset) or self.root, _same_image)
         listed = [name for name in rows if _same_image(name) not in without]
@@ -76,23 +88,20 @@ class Layout:
             "/".join((*path.parts[len(self._images.root.parts) : -1], path.stem)) if path else name
             for name, path in zip(listed, found, strict=True)
         ]
-        return Listing(subset, ids, images, self._annotations(ids, needs_annotations))
+        return Listing(subset, ids, images, *self._annotations(ids))
 
     def _image(self, name: str) -> Path | None:
         return next(filter(None, (self._images.find(name + suffix) for suffix in _IMAGE_SUFFIXES)), None)
 
-    def _annotations(self, ids: list[str], needed: bool) -> list[Path] | None:
+    def _annotations(self, ids: list[str]) -> tuple[list[Path], stoker.DataError | None]:
         folder = self._finder.find("Annotations") or self.root / "Annotations"
         finder = stoker.FileFinder(folder)
         found = [finder.find(f"{name}.xml") for name in ids]
+        paths = [path or folder / f"{name}.xml" for name, path in zip(ids, found, strict=True)]
         if not _mostly_missing(found):
-            return [path or folder / f"{name}.xml" for name, path in zip(ids, found, strict=True)]
-        if needed:
-            first = ids[found.index(None)]
-            raise stoker.DataError(
-                folder, f"has no XML file for {found.count(None)} of {len(ids)} training images, such as {first}"
-            )
-        return None
+            return paths, None
+        reason = f"has no XML file for {found.count(None)} of {len(ids)} images, such as {ids[found.index(None)]}"
+        return paths, stoker.DataError(folder, reason)
 
 
 def _same_image(name: str) -> str:

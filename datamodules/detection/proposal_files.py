@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 import stoker
 
+from ..lists import first_few
 from ..matlab import mat_variables, read_mat
 from ..paths import locate
-from .layout import Layout, Listing
+from .layout import Layout, Listing, image_id
 
 MAX_PROPOSALS = 1_000_000
 """For one image."""
@@ -117,11 +118,10 @@ def order_of(path: Path, layout: Layout, listing: Listing) -> list[str]:
 
 def uncovered(path: Path, listing: Listing, missing: Sequence[str]) -> stoker.DataError:
     kind = OtherImages if len(missing) == len(listing.ids) else stoker.DataError
-    first = ", ".join(missing[:3]) + (", ..." if len(missing) > 3 else "")
     return kind(
         path,
         f"does not cover the images: it has no proposals for {len(missing)} of the {len(listing.ids)} "
-        f"in {listing.subset} ({first}). {_REMEDY}",
+        f"in {listing.subset} ({first_few(missing)}). {_REMEDY}",
     )
 
 
@@ -174,7 +174,7 @@ def _ids(path: Path, stored: Any) -> list[str]:
     names = [stored] if isinstance(stored, str) else stored
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise stoker.DataError(path, "has 'images' that is not a cell of strings")
-    return [re.sub(r"(?i)^.*JPEGImages[/\\]|\.(jpe?g|png)$", "", name.strip()) for name in names]
+    return [image_id(name.strip()) for name in names]
 
 
 def _is_numeric(value: Any) -> bool:

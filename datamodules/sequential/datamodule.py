@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 import stoker
 
 from .. import hdf5
+from ..labelled import LabelledData
 from . import statistics
 from .demo import write_demo
-from .layout import SPELLINGS, find_field, find_files, find_runs
-from .source import Sequences
+from .layout import SPELLINGS, find_field, find_files, find_runs, missing_field
+from .source import LabelledSequences, Sequences
 
 log = logging.getLogger(__name__)
 
 
-class Sequential(stoker.DataModule):
+class Sequential(LabelledData):
     """Sequences of frames. A sample has `data` [T,...], `labels` [T,L], `length` and `first_row`; `pad` adds `mask`."""
 
     name = "sequential"
@@ -43,7 +44,6 @@ class Sequential(stoker.DataModule):
         self.target = target
         self.allow_nan = allow_nan
         self._opened: dict[str, Sequences] = {}
-        self._has_trained_info = False
 
     @cached_property
     def _files(self) -> dict[str, Path]:
@@ -54,18 +54,19 @@ class Sequential(stoker.DataModule):
         return not self.root.is_dir()
 
     def splits(self) -> Sequence[str]:
+        if self._is_one_file and self.has_trained_info and not self.has_labels("test"):
+            return ("test",)
         return tuple(self._files)
 
     def default_val_fraction(self) -> float:
         return 0.2 if self._is_one_file else 0.0
 
-    def use_info(self, info: Mapping[str, Any]) -> None:
-        super().use_info(info)
-        self._has_trained_info = True
+    def missing_labels(self, split: str) -> stoker.DataError | None:
+        return missing_field(hdf5.File(self._file(split)), "labels", self.fields)
 
     def open(self, split: str) -> stoker.Source:
-        sequences = self._sequences("train" if self._is_one_file else split)
-        if self._has_trained_info or split != self.splits()[0]:  # the first split is where `info` comes from
+        sequences = self._sequences(split)
+        if self.has_trained_info or split != self.splits()[0]:  # the first split is where `info` comes from
             self._check_fits(sequences)
         return sequences
 
@@ -83,7 +84,7 @@ class Sequential(stoker.DataModule):
     def measure(self, name: str) -> Mapping[str, Any]:
         if name not in ("frame_mean", "frame_std"):
             return super().measure(name)
-        if self._has_trained_info or not self.has_split("train"):
+        if self.has_trained_info or not self.has_split("train"):
             raise stoker.ConfigError(
                 "Standardising needs the statistics of the training frames: give a root with train.h5, "
                 "or a checkpoint that was trained with the standardize step."
@@ -101,16 +102,24 @@ class Sequential(stoker.DataModule):
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)
 
+    def _file(self, split: str) -> Path:
+        return self.root if self._is_one_file else self._files[split]
+
     def _sequences(self, split: str) -> Sequences:
         if split not in self._opened:
-            first_group = list(self._files).index(split) * hdf5.MAX_ROWS  # no two files share a group
-            path, classes = self._files[split], self.target == "classes"
-            self._opened[split] = Sequences(path, self.fields, classes, self.allow_nan, first_group)
+            first_group = self.splits().index(split) * hdf5.MAX_ROWS  # no two files share a group
+            given = hdf5.File(self._file(split)), self.fields, self.allow_nan, first_group
+            labelled = self.check_labels(split)
+            self._opened[split] = LabelledSequences(*given, self.target == "classes") if labelled else Sequences(*given)
         return self._opened[split]
 
-    def _described(self, split: str) -> tuple[Sequences, NDArray[np.bool_]]:
+    def _described(self, split: str) -> tuple[LabelledSequences, NDArray[np.bool_]]:
         """A split's file, and which of its sequences are not held out."""
         sequences = self._sequences(split)
+        if not isinstance(sequences, LabelledSequences):
+            raise stoker.ConfigError(
+                f"{self.root} has no labels to learn from. To predict for it, give task=predict and resume=RUN."
+            )
         return sequences, np.isin(sequences.groups(), np.asarray(self.source(split).groups()))
 
     def _longest(self) -> int:
@@ -132,7 +141,7 @@ class Sequential(stoker.DataModule):
             )
         if (shape := sequences.data.shape[1:]) != tuple(info.frame_shape):
             raise sequences.data.error(f"has frames of shape {shape}; in training they had {tuple(info.frame_shape)}")
-        if sequences.label_size != info.label_size:
+        if isinstance(sequences, LabelledSequences) and sequences.label_size != info.label_size:
             raise sequences.labels.error(
                 f"has {sequences.label_size} labels for each frame; in training there were {info.label_size}"
             )

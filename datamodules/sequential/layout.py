@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 import stoker
 
 from .. import hdf5
+from ..paths import contents
 
 log = logging.getLogger(__name__)
 
@@ -32,25 +33,33 @@ def find_files(root: Path) -> dict[str, Path]:
         if found:
             files[split] = found[0]
     if not files:
-        entries = ", ".join(entry.name for entry in stoker.visible_entries(root)[:8]) or "nothing"
         raise stoker.ConfigError(
-            f"dataset.root: {root} has no train.h5, val.h5 or test.h5; it has {entries}. "
+            f"dataset.root: {root} has no train.h5, val.h5 or test.h5. {contents(root)} "
             "Give a folder with those, or one HDF5 file."
         )
     return files
 
 
+def _choices(role: str, names: FieldNames) -> tuple[str, ...]:
+    return (given,) if (given := names.get(role)) else SPELLINGS[role]
+
+
+def missing_field(file: hdf5.File, role: str, names: FieldNames) -> stoker.DataError | None:
+    """The fault, if the file has no field for `role`."""
+    if any(name in file for name in _choices(role, names)):
+        return None
+    return stoker.DataError(
+        file.path,
+        f"has no field {' or '.join(map(repr, _choices(role, names)))}. {file.listing()} "
+        f"Choose one with dataset.fields.{role}=NAME.",
+    )
+
+
 def find_field(file: hdf5.File, role: str, names: FieldNames) -> hdf5.Field:
     """The field that `names` gives for `role`, or else the first known spelling."""
-    given = names.get(role)
-    choices = (given,) if given else SPELLINGS[role]
-    found = [name for name in choices if name in file]
-    if not found:
-        raise stoker.DataError(
-            file.path,
-            f"has no field {' or '.join(map(repr, choices))}. {file.listing()} "
-            f"Choose one with dataset.fields.{role}=NAME.",
-        )
+    if missing := missing_field(file, role, names):
+        raise missing
+    found = [name for name in _choices(role, names) if name in file]
     if len(found) > 1:
         log.warning("%s has %s. Reading %s; dataset.fields.%s chooses.", file.path, " and ".join(found), found[0], role)
     return file.field(found[0], text=role == "seq")

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,31 +62,70 @@ class Frames(stoker.Lazy):
 
 
 class Sequences(stoker.Source):
-    """`bounds[i]` up to `bounds[i + 1]` are the rows of sequence i, in both `data` and `labels`."""
+    """`bounds[i]` up to `bounds[i + 1]` are the rows of sequence i in `data`."""
 
-    def __init__(self, path: Path, names: FieldNames, classes: bool, allow_nan: bool, first_group: int) -> None:
-        file = hdf5.File(path)
-        self.data, self.labels, ids = (find_field(file, role, names) for role in ("data", "labels", "seq"))
-        for field in (self.labels, ids):
-            if len(field) != len(self.data):
-                raise field.error(
-                    f"has {len(field):,} rows and field {self.data.name!r} has {len(self.data):,}; "
-                    "expected one row for each frame in both"
-                )
-        for field in (self.data, self.labels):
-            if not field.row_bytes:
-                raise field.error(f"has shape {field.shape}, so its rows are empty")
+    def __init__(self, file: hdf5.File, names: FieldNames, allow_nan: bool, first_group: int) -> None:
+        self.data, ids = (find_field(file, role, names) for role in ("data", "seq"))
+        self._check_rows(ids)
+        self._check_rows(self.data)
         self.bounds, self._ids = find_runs(ids)
-        self.label_size = math.prod(self.labels.shape[1:])
-        self.first_group = first_group
-        self._classes = classes
+        self._first_group = first_group
         self._allow_nan = allow_nan
-        # Types that torch can compute with, and that lose nothing.
-        stored = self.labels.dtype
-        self._label_type = np.int64 if stored.kind != "f" else np.float32 if stored.itemsize <= 4 else np.float64
+
+    def _check_rows(self, field: hdf5.Field) -> None:
+        if len(field) != len(self.data):
+            raise field.error(
+                f"has {len(field):,} rows and field {self.data.name!r} has {len(self.data):,}; "
+                "expected one row for each frame in both"
+            )
+        if not field.row_bytes:
+            raise field.error(f"has shape {field.shape}, so its rows are empty")
 
     def __len__(self) -> int:
         return len(self._ids)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        start, stop = int(self.bounds[index]), int(self.bounds[index + 1])
+        frames = Frames(self.data, range(start, stop), self._allow_nan)
+        return {"data": frames, "length": stop - start, "first_row": start}
+
+    def name(self, index: int) -> str:
+        """The sequence's id, which a later sequence may have too."""
+        name = self._ids[index].item()
+        return name.decode(errors="replace") if isinstance(name, bytes) else str(name).removesuffix(".0")
+
+    def file(self, index: int) -> str:
+        return str(self.data.path)
+
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.bounds)
+
+    def groups(self) -> NDArray[np.int64]:
+        """Each sequence is a group of its own, numbered from `first_group`. Ids would not do: they may repeat."""
+        return self._first_group + np.arange(len(self))
+
+    def fingerprint(self) -> object:
+        return self.bounds.tobytes(), self.data.fingerprint()
+
+    def preview(self, sample: stoker.Sample, info: stoker.Info, panel: Panel) -> None:
+        draw_sequence(sample, info, panel)
+
+    def advice(self) -> list[str]:
+        return advise(self.data, len(self.data) / len(self))
+
+
+class LabelledSequences(Sequences):
+    """`labels` has the same rows as `data`. They are class numbers if `classes`, and otherwise any values."""
+
+    def __init__(self, file: hdf5.File, names: FieldNames, allow_nan: bool, first_group: int, classes: bool) -> None:
+        super().__init__(file, names, allow_nan, first_group)
+        self.labels = find_field(file, "labels", names)
+        self._check_rows(self.labels)
+        self.label_size = math.prod(self.labels.shape[1:])
+        self._classes = classes
+        # Types that torch can compute with, and that lose nothing.
+        stored = self.labels.dtype
+        self._label_type = np.int64 if stored.kind != "f" else np.float32 if stored.itemsize <= 4 else np.float64
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         start, stop = int(self.bounds[index]), int(self.bounds[index + 1])
@@ -117,26 +155,8 @@ class Sequences(stoker.Source):
             )
         return self.labels.error(f"has {'NaN' if math.isnan(value) else value} at row {row:,}; expected a label")
 
-    def name(self, index: int) -> str:
-        """The sequence's id, which a later sequence may have too."""
-        name = self._ids[index].item()
-        return name.decode(errors="replace") if isinstance(name, bytes) else str(name).removesuffix(".0")
-
-    def file(self, index: int) -> str:
-        return str(self.data.path)
-
-    def lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.bounds)
-
-    def groups(self) -> NDArray[np.int64]:
-        """Each sequence is a group of its own, numbered from `first_group`. Ids would not do: they may repeat."""
-        return self.first_group + np.arange(len(self))
-
     def fingerprint(self) -> object:
-        return self.bounds.tobytes(), self.labels.digest(), self.data.fingerprint()
-
-    def preview(self, sample: stoker.Sample, info: stoker.Info, panel: Panel) -> None:
-        draw_sequence(sample, info, panel)
+        return super().fingerprint(), self.labels.digest()
 
     def advice(self) -> list[str]:
-        return [line for field in (self.data, self.labels) for line in advise(field, len(self.data) / len(self))]
+        return super().advice() + advise(self.labels, len(self.data) / len(self))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .source import Sequences
+from .source import LabelledSequences
 
 MAX_CLASSES = 100_000
 
@@ -42,7 +42,7 @@ class Moments:
         return np.sqrt(self._squares / np.maximum(self._count, 1))
 
 
-def frame_moments(sequences: Sequences, chosen: NDArray[np.bool_]) -> dict[str, NDArray[np.float64]]:
+def frame_moments(sequences: LabelledSequences, chosen: NDArray[np.bool_]) -> dict[str, NDArray[np.float64]]:
     """The `mean` and `std` of each value of a frame, flattened. This reads every frame."""
     moments = Moments(int(np.prod(sequences.data.shape[1:])))
     for start, stop in sequences.data.spans():
@@ -52,7 +52,7 @@ def frame_moments(sequences: Sequences, chosen: NDArray[np.bool_]) -> dict[str, 
     return {"mean": moments.mean, "std": moments.std}
 
 
-def describe_values(sequences: Sequences, chosen: NDArray[np.bool_]) -> dict[str, Any]:
+def describe_values(sequences: LabelledSequences, chosen: NDArray[np.bool_]) -> dict[str, Any]:
     moments, smallest = Moments(sequences.label_size), np.inf
     for labels, _ in _usable_labels(sequences, chosen):
         moments.add(labels)
@@ -60,7 +60,7 @@ def describe_values(sequences: Sequences, chosen: NDArray[np.bool_]) -> dict[str
     return {"label_min": smallest, "label_mean": moments.mean.tolist(), "label_std": moments.std.tolist()}
 
 
-def describe_classes(sequences: Sequences, chosen: NDArray[np.bool_]) -> dict[str, Any]:
+def describe_classes(sequences: LabelledSequences, chosen: NDArray[np.bool_]) -> dict[str, Any]:
     of_frames: Counter[int] = Counter()
     of_last_frames: Counter[int] = Counter()
     for labels, is_last in _usable_labels(sequences, chosen):
@@ -77,7 +77,9 @@ def describe_classes(sequences: Sequences, chosen: NDArray[np.bool_]) -> dict[st
     return facts
 
 
-def _usable_labels(sequences: Sequences, chosen: NDArray[np.bool_]) -> Iterator[tuple[NDArray[Any], NDArray[np.bool_]]]:
+def _usable_labels(
+    sequences: LabelledSequences, chosen: NDArray[np.bool_]
+) -> Iterator[tuple[NDArray[Any], NDArray[np.bool_]]]:
     """Blocks of labels [frames, L], each with the marks of the frames that end a sequence."""
     good = bad = 0
     fault = None

@@ -4,23 +4,25 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 import stoker
 
-from ..paths import locate
+from ..labelled import ClassData
+from ..paths import required
 from .demo import write_demo
 from .labels import Numbering
-from .layout import Folders, find_layout
-from .source import Scenes
+from .layout import Folders, find_layout, images_alone
+from .source import Images, Pairs, Scenes
 from .torch_file import TorchFile
 
 log = logging.getLogger(__name__)
 
 
-class SiftFlow(stoker.DataModule):
+class SiftFlow(ClassData):
     """Scene labelling. A sample has `image` [3,H,W] and `label` [H,W]: classes from 0, and 255 for void."""
 
     name = "siftflow"
@@ -37,12 +39,13 @@ class SiftFlow(stoker.DataModule):
             raise stoker.ConfigError(f"dataset.labels: got {labels!r}; expected 'semantic' or 'geometric'.")
         self.labels = labels
         self.lists = lists
+        self._pairs_by_split: dict[str, Pairs] = {}
 
     @cached_property
     def _layout(self) -> Folders | TorchFile:
-        lists = locate(self.lists, self.root, Path.is_dir) if self.lists else None
-        if self.lists and lists is None:
-            raise stoker.ConfigError(f"dataset.lists: there is no folder {self.lists}, in {self.root} or here.")
+        if self.has_trained_info and (unlabelled := images_alone(self.root, self.class_names)):
+            return unlabelled
+        lists = required("dataset.lists", self.lists, self.root, "folder") if self.lists else None
         return find_layout(self.root, self.labels, lists)
 
     def splits(self) -> Sequence[str]:
@@ -51,15 +54,20 @@ class SiftFlow(stoker.DataModule):
     def default_val_fraction(self) -> float:
         return 0.2 if self.splits() == ["train"] else 0.0
 
-    def describe(self) -> dict[str, Any]:
-        classes = self._layout.legend.classes
-        counts = np.zeros(len(classes), np.int64)
-        if "train" in self.splits():
-            counts = self._scenes("train", classes).pixel_counts()[: len(classes)]
-        return {"classes": classes, "class_frequencies": (counts / max(counts.sum(), 1)).tolist()}
+    def find_classes(self) -> list[str]:
+        return self._layout.legend.classes
+
+    def count_classes(self) -> NDArray[np.int64]:
+        kept = self.not_held_out(self._pairs("train").names)
+        return self._scenes("train").pixel_counts(kept)[: len(self.class_names)]
+
+    def missing_labels(self, split: str) -> stoker.DataError | None:
+        return self._pairs(split).missing
 
     def open(self, split: str) -> stoker.Source:
-        scenes = self._scenes(split, self.info.classes)
+        if not self.check_labels(split):
+            return Images(self._pairs(split), self.cache)
+        scenes = self._scenes(split)
         if (file := self._layout.legend.assumed_in) and scenes.is_one_class_and_void():
             self._doubt_void(split, file)
         return scenes
@@ -67,8 +75,13 @@ class SiftFlow(stoker.DataModule):
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)
 
-    def _scenes(self, split: str, classes: Sequence[str]) -> Scenes:
-        return Scenes(self._layout.pairs(split), Numbering(self._layout.legend, classes, self.root), self.cache)
+    def _pairs(self, split: str) -> Pairs:
+        if split not in self._pairs_by_split:
+            self._pairs_by_split[split] = self._layout.pairs(split)
+        return self._pairs_by_split[split]
+
+    def _scenes(self, split: str) -> Scenes:
+        return Scenes(self._pairs(split), Numbering(self._layout.legend, self.class_names, self.root), self.cache)
 
     def _doubt_void(self, split: str, file: Path) -> None:
         """Masks of 0 and 255 would lose their foreground, and any model would then score perfectly."""
@@ -76,7 +89,7 @@ class SiftFlow(stoker.DataModule):
             f"the {split} masks hold one class and void, and nothing else. If 255 is a class, give each row its "
             "value, as in '0 background' and '255 thing'. If it is void, do the same and add '255 void'"
         )
-        other = split != "train" and "train" in self.splits() and self._scenes("train", self.info.classes)
+        other = split != "train" and "train" in self.splits() and self._scenes("train")
         if not other or other.is_one_class_and_void():
             raise stoker.DataError(file, reason)
         log.warning("%s: %s.", file, reason)  # train is sound, and a small split can be so by chance

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import stoker
 
+from ..labelled import class_numbers
 from ..lists import ClassRow, read_classes
 
 VOID = 255
@@ -75,14 +76,11 @@ class Numbering:
     """Turns stored values into positions in `classes`, by name, and void into 255."""
 
     def __init__(self, legend: Legend, classes: Sequence[str], root: Path) -> None:
-        number_of = {stoker.FileFinder.fold(name): number for number, name in enumerate(classes)}
-        if unknown := [name for name in legend.classes if stoker.FileFinder.fold(name) not in number_of]:
-            raise stoker.DataError(root, f"has classes that the model was not trained on: {', '.join(unknown[:5])}")
         self._legend = legend
         self._other = VOID if legend.void is None else _UNKNOWN
         self._table = np.full(256, self._other, np.uint8)
         self._table[[value for value in legend.void or () if value >= 0]] = VOID
-        self._table[list(legend.names)] = [number_of[stoker.FileFinder.fold(name)] for name in legend.classes]
+        self._table[list(legend.names)] = class_numbers(legend.classes, classes, root)
         self.key = f"{self._table.tobytes().hex()} {legend.void}"
         """Changes whenever the same values would give other numbers."""
 

@@ -3,12 +3,14 @@
 import logging
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import stoker
 
+from ..lists import first_few
+from ..paths import SPLIT_FOLDERS
 from .labels import GEOMETRIC, SEMANTIC, VOID, Legend
 from .pixels import Files
 from .source import Pairs
@@ -24,22 +26,36 @@ _OFFICIAL = {
     "geometric": ("GeoLabels", Legend.from_one(GEOMETRIC, void=(-1, 0))),
 }
 _MASK_FOLDERS = ("masks", "labels", "annotations")
-_SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+_DOWNLOAD, _TORCH_FILE, _CLASSES_FILE = "SiftFlowDataset", "siftflow.t7", "classes.txt"
 
 
 def find_layout(root: Path, labels: str, lists: Path | None) -> "Folders | TorchFile":
     finder = stoker.FileFinder(root)
-    if inner := finder.find("SiftFlowDataset"):
+    if inner := finder.find(_DOWNLOAD):
         return find_layout(inner, labels, lists)
     if any(finder.find(folder) for folder, _ in _OFFICIAL.values()):
         return _official(finder, labels, lists)
     if labels != "semantic":
         raise stoker.ConfigError(f"dataset.labels={labels} needs the official folder, and {root} has no GeoLabels/.")
-    if file := (root if root.is_file() else finder.find("siftflow.t7")):
+    if file := (root if root.is_file() else finder.find(_TORCH_FILE)):
         if lists:
             raise stoker.ConfigError(f"dataset.lists does not apply to {file}, which holds its own splits.")
         return TorchFile(file)
     return _plain(finder, lists)
+
+
+def images_alone(root: Path, classes: Sequence[str]) -> "Folders | None":
+    """A root with no sign of labels, as the test split of a model of `classes`. Its images may be in `images`."""
+    finder = stoker.FileFinder(root)
+    signs = (_DOWNLOAD, _TORCH_FILE, _CLASSES_FILE, *_MASK_FOLDERS, *(folder for folder, _ in _OFFICIAL.values()))
+    if not root.is_dir() or any(map(finder.find, signs)):
+        return None
+    images = finder.find("images")
+    if not images and not any(path.suffix.casefold() in IMAGE_SUFFIXES for path in stoker.visible_entries(root)):
+        return None
+    return Folders(
+        Legend(dict(enumerate(classes)), (VOID,)), {"test": Part(images or root, root / "masks", ".png")}, {}
+    )
 
 
 def _official(finder: stoker.FileFinder, labels: str, lists: Path | None) -> "Folders":
@@ -63,10 +79,10 @@ def _plain(finder: stoker.FileFinder, lists: Path | None) -> "Folders":
         return Part(images, masks or root / above / "masks" / below, ".png")
 
     parts = {}
-    for split, names in _SPLIT_FOLDERS.items():
+    for split, names in SPLIT_FOLDERS.items():
         if found := next(filter(None, (part(above=name) or part(below=name) for name in names)), None):
             parts[split] = found
-    whole, classes = part(), finder.find("classes.txt")
+    whole, classes = part(), finder.find(_CLASSES_FILE)
     if not (parts or whole):
         raise stoker.ConfigError(
             f"dataset.root: {root} has no images folder. Give SIFT Flow's folder (with Images/ and SemanticLabels/), "
@@ -95,7 +111,7 @@ def _check_covered(root: Path, parts: dict[str, "Part"], folders: list[Path]) ->
     left = [path for folder in folders if folder.resolve() not in used for _, path in _walk(folder, "", used)]
     if left:
         splits = ", ".join(str(part.images.relative_to(root)) for part in parts.values())
-        first = ", ".join(str(path.relative_to(root)) for path in left[:3]) + ", ..." * (len(left) > 3)
+        first = first_few([str(path.relative_to(root)) for path in left])
         raise stoker.DataError(
             root,
             f"has split folders ({splits}) that leave out {len(left)} images: {first}\n"
@@ -139,13 +155,14 @@ class Folders:
         names = self._listed.names(split) if self._listed else list(images)
         finder = stoker.FileFinder(part.masks)
         found = [finder.find(name + part.suffix) for name in names]
+        missing = None
         if names and not any(found):
-            raise stoker.DataError(part.masks, f"has no mask of the {split} split, such as {names[0]}{part.suffix}")
+            missing = stoker.DataError(part.masks, f"has no mask of the {split} split, such as {names[0]}{part.suffix}")
         # A mask that is missing keeps the path it should have, and is reported when its sample is read.
         masks = [path or part.masks / (name + part.suffix) for name, path in zip(names, found, strict=True)]
         shared = len(posixpath.commonpath([posixpath.dirname(name) for name in images]))
         short = [name[shared:].removeprefix("/") for name in names]
-        return Pairs(short, Files([images[name] for name in names]), Files(masks))
+        return Pairs(short, Files([images[name] for name in names]), Files(masks), missing)
 
 
 def _images_by_name(folder: Path) -> dict[str, Path]:

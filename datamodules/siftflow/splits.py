@@ -8,7 +8,7 @@ from pathlib import Path
 
 import stoker
 
-from ..lists import list_rows, warn_of_overlap, without_repeats
+from ..lists import first_few, list_rows, warn_of_overlap, without_repeats
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class ListedSplits:
                 raise stoker.DataError(
                     file,
                     f"{len(missing)} of {len(rows)} listed images are missing from {self._folder}: "
-                    f"{', '.join(missing[:3])}{', ...' * (len(missing) > 3)}\n"
+                    f"{first_few(missing)}\n"
                     "Restore them, or remove them from the list.",
                 )
             if not rows:

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 import stoker
 
+from ..labelled import ClassData, class_numbers
 from .demo import write_demo
 from .layout import ClassFolders, Entry, OfficialLists, find_layout
 
 _GROUP = re.compile(r"(.*_g\d+)_c\d+\.\w+$", re.IGNORECASE)
 
 
-class UCF101(stoker.DataModule):
+class UCF101(ClassData):
     """Action recognition from videos. A sample has `video` [3,T,H,W] and `label`; `clip` adds `frames`."""
 
     name = "ucf101"
@@ -33,7 +34,7 @@ class UCF101(stoker.DataModule):
 
     @cached_property
     def _layout(self) -> OfficialLists | ClassFolders:
-        return find_layout(self.root, self.fold)
+        return find_layout(self.root, self.fold, self.has_trained_info)
 
     def splits(self) -> Sequence[str]:
         return self._layout.splits()
@@ -41,39 +42,40 @@ class UCF101(stoker.DataModule):
     def default_val_fraction(self) -> float:
         return 0.2 if isinstance(self._layout, ClassFolders) and self.splits() == ["train"] else 0.0
 
-    def describe(self) -> dict[str, Any]:
+    def find_classes(self) -> list[str]:
         if len(self._layout.classes) < 2:
             raise stoker.ConfigError(
                 f"dataset.root: {self.root} has only the class {self._layout.classes[0]!r}. "
                 "Give the folder that has a folder of videos for each class."
             )
-        names = [entry.class_name for entry in self._layout.entries("train")] if "train" in self.splits() else []
-        labels = _labels(names, self._layout.classes, self.root)
-        counts = np.bincount(labels, minlength=len(self._layout.classes))
-        return {"classes": self._layout.classes, "class_frequencies": (counts / max(len(labels), 1)).tolist()}
+        return self._layout.classes
+
+    def count_classes(self) -> NDArray[np.int64]:
+        kept = self.not_held_out([entry.name for entry in self._layout.entries("train")])
+        return np.bincount(self._labels("train")[kept], minlength=len(self.class_names))
+
+    def missing_labels(self, split: str) -> stoker.DataError | None:
+        entries = self._layout.entries(split)
+        if not entries or entries[0].class_name:
+            return None
+        return stoker.DataError((self._layout.videos / entries[0].name).parent, "has videos but no class folders")
 
     def open(self, split: str) -> stoker.Source:
-        entries = self._layout.entries(split)
-        labels = _labels([entry.class_name for entry in entries], self.info.classes, self.root)
-        return Videos(self._layout.videos, entries, labels, self.cache)
+        labels = self._labels(split) if self.check_labels(split) else None
+        return Videos(self._layout.videos, self._layout.entries(split), labels, self.cache)
 
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)
 
-
-def _labels(names: Sequence[str], classes: Sequence[str], root: Path) -> NDArray[np.int64]:
-    number_of = {name: number for number, name in enumerate(classes)}
-    folded = {stoker.FileFinder.fold(name): number for name, number in number_of.items()}
-    number_of = {
-        name: folded[key] for name in set(names) if (key := stoker.FileFinder.fold(name)) in folded
-    } | number_of
-    if unknown := sorted(set(names) - number_of.keys()):
-        raise stoker.DataError(root, f"has classes that the model was not trained on: {', '.join(unknown[:5])}")
-    return np.array([number_of[name] for name in names], np.int64)
+    def _labels(self, split: str) -> NDArray[np.int64]:
+        names = [entry.class_name for entry in self._layout.entries(split)]
+        return np.array(class_numbers(names, self.class_names, self.root), np.int64)
 
 
 class Videos(stoker.Source):
-    def __init__(self, folder: Path, entries: Sequence[Entry], labels: NDArray[np.int64], cache: stoker.Cache) -> None:
+    def __init__(
+        self, folder: Path, entries: Sequence[Entry], labels: NDArray[np.int64] | None, cache: stoker.Cache
+    ) -> None:
         self._folder = str(folder)
         self._names = np.array([entry.name for entry in entries])
         self._labels = labels
@@ -83,7 +85,8 @@ class Videos(stoker.Source):
         return len(self._names)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"video": stoker.Video.open(self.file(index), self._cache), "label": int(self._labels[index])}
+        video = stoker.Video.open(self.file(index), self._cache)
+        return {"video": video} if self._labels is None else {"video": video, "label": int(self._labels[index])}
 
     def name(self, index: int) -> str:
         return str(self._names[index])
@@ -95,9 +98,9 @@ class Videos(stoker.Source):
         """Clips of one `_gNN` share an actor and a scene. Any other video is a group of its own."""
         return np.array([_GROUP.sub(r"\1", name).casefold() for name in self._names.tolist()])
 
-    def classes(self) -> NDArray[np.int64]:
+    def classes(self) -> NDArray[np.int64] | None:
         return self._labels
 
     def fingerprint(self) -> object:
         sizes = [stoker.file_identity(self.file(index))[1] for index in range(len(self))]
-        return self._names.tolist(), self._labels.tobytes(), sizes
+        return self._names.tolist(), None if self._labels is None else self._labels.tobytes(), sizes

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import stoker
 
 from ..lists import list_rows, without_repeats
+from ..paths import SPLIT_FOLDERS
 
 log = logging.getLogger(__name__)
 
 _VIDEO = re.compile(r"\.(3gp|asf|avi|flv|gif|m2ts|m4v|mkv|mov|mp4|mpe?g|mts|mxf|ogv|ts|webm|wmv|y4m)", re.IGNORECASE)
-_SPLIT_FOLDERS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_SPLIT_OF = {name: split for split, names in SPLIT_FOLDERS.items() for name in names}
 _OFFICIAL_NAME = re.compile(r"v_\w+_g\d\d_c\d\d\.avi$")
 _SEPARATOR = r"[\s,;]+"
 _CLASS_ROW = re.compile(rf'"?(\d{{1,9}})"?{_SEPARATOR}"?(.+?)"?')
@@ -26,9 +27,11 @@ class Entry(NamedTuple):
     name: str
     """The path below the videos' folder, as it is spelt on disk."""
     class_name: str
+    """Empty for a video without a label."""
 
 
-def find_layout(root: Path, fold: int) -> "OfficialLists | ClassFolders":
+def find_layout(root: Path, fold: int, is_trained: bool) -> "OfficialLists | ClassFolders":
+    """A model that `is_trained` needs neither its fold nor any classes from the files."""
     if not root.is_dir():
         raise stoker.ConfigError(f"dataset.root: {root} is a file. Give the folder that holds the class folders.")
     finder = stoker.FileFinder(root)
@@ -41,14 +44,11 @@ def find_layout(root: Path, fold: int) -> "OfficialLists | ClassFolders":
         if lists and lists.is_dir() and any(_is_list(path) for path in stoker.visible_entries(lists)):
             log.info("The splits are fold %d of the lists in %s.", fold, lists)
             return OfficialLists(videos, lists, fold)
-    if stoker.FileFinder(root.parent).find("ucfTrainTestlist") and root.name.casefold() in (
-        "ucf-101",
-        "ucf101",
-    ):
+    if root.name.casefold() in ("ucf-101", "ucf101") and stoker.FileFinder(root.parent).find("ucfTrainTestlist"):
         raise stoker.ConfigError(f"dataset.root: the official lists lie beside {root}. Use dataset.root={root.parent}")
-    if fold != 1:
+    if fold != 1 and not is_trained:
         raise stoker.ConfigError(f"dataset.fold={fold} needs the official lists, and {root} has none.")
-    return ClassFolders(videos)
+    return ClassFolders(videos, needs_classes=not is_trained)
 
 
 def _is_unpacked(path: Path) -> bool:
@@ -130,30 +130,36 @@ class OfficialLists:
 
 
 class ClassFolders:
-    """One folder for each class, in name order: directly in `videos`, or in its `train`, `val` and `test`."""
+    """One folder for each class, in name order: directly in `videos`, or in its `train`, `val` and `test`.
 
-    def __init__(self, videos: Path) -> None:
+    Where there are no such folders, the videos that lie there have no labels. In `videos` they are the test split.
+    """
+
+    def __init__(self, videos: Path, needs_classes: bool) -> None:
         self.videos = videos
-        homes = {_SPLIT_FOLDERS.get(path.name.casefold()): path for path in _folders(videos)}
-        is_split = bool(homes) and None not in homes and all(_folders(home) for home in homes.values())
+        homes = {_SPLIT_OF.get(path.name.casefold(), ""): path for path in _folders(videos)}
+        is_split = "" not in homes and any(_folders(home) for home in homes.values())
         self._entries = {
-            str(split): [
-                Entry(path.relative_to(videos).as_posix(), folder.name)
-                for folder in _folders(home)
-                for path in _videos_in(folder)
-            ]
-            for split, home in (homes if is_split else {"train": videos}).items()
+            split: self._found_in(home) for split, home in (homes if is_split else {"train": videos}).items()
         }
         everything = [entry for entries in self._entries.values() for entry in entries]
-        self.classes = sorted({entry.class_name for entry in everything})
-        if not self.classes:
+        self.classes = sorted({entry.class_name for entry in everything} - {""})
+        if not everything or (needs_classes and not self.classes):
             raise stoker.ConfigError(
                 f"dataset.root: {videos} has no ucfTrainTestlist/ and no folders of videos. Give the folder that "
                 "holds UCF-101/ and ucfTrainTestlist/, or one with a folder of videos for each class."
             )
+        if not self.classes:
+            self._entries = {"test": everything}
+            return
         log.info("There are no lists, so the classes are the %d folders of videos in %s.", len(self.classes), videos)
         if not is_split and all(_OFFICIAL_NAME.search(entry.name) for entry in everything):
             log.warning("These look like UCF101's videos. For its official splits, put ucfTrainTestlist/ in the root.")
+
+    def _found_in(self, home: Path) -> list[Entry]:
+        labelled = [(path, folder.name) for folder in _folders(home) for path in _videos_in(folder)]
+        found = labelled or [(path, "") for path in _videos_in(home)]
+        return [Entry(path.relative_to(self.videos).as_posix(), class_name) for path, class_name in found]
 
     def splits(self) -> list[str]:
         return list(self._entries)

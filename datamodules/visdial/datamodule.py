@@ -51,7 +51,7 @@ class VisDial(stoker.DataModule):
         super().__init__(root, **options)
         self.files = {role: name for role, name in (files or {}).items() if name is not None}
         if unknown := self.files.keys() - ROLES:
-            raise stoker.ConfigError(f"dataset.files has {', '.join(ROLES)}; got {min(unknown)}.")
+            raise stoker.ConfigError(f"dataset.files has {', '.join(ROLES)}; got {', '.join(sorted(unknown))}.")
         if root is None and self.files:
             raise stoker.ConfigError(f"dataset.files.{min(self.files)} needs dataset.root, or the demo data is used.")
         self.features = features

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import stoker
 
-from ..paths import locate
+from ..paths import contents, required
 
 Name = str | Path
 
@@ -26,7 +26,7 @@ class Layout:
                 "(raw JSON) or dataset.files.dialogs (HDF5)."
             )
         self._finder = stoker.FileFinder(root)
-        self._named = {role: self._required(name, f"dataset.files.{role}") for role, name in named.items()}
+        self._named = {role: required(f"dataset.files.{role}", name, root, "file") for role, name in named.items()}
         self.dense = self._file("dense", DENSE)
         self.raw: dict[str, Path] = {}
         self.preprocessed: tuple[Path, Path] | None = None
@@ -48,7 +48,7 @@ class Layout:
         if names == "auto":
             return [path] if (path := self._finder.find(FEATURES)) else []
         listed = [names] if isinstance(names, str | Path) else names or []
-        return [self._required(name, "dataset.features") for name in listed]
+        return [required("dataset.features", name, self._finder.root, "file") for name in listed]
 
     def _raw_files(self) -> dict[str, Path]:
         """Those named, and the others of one version. Versions never mix: v1.0 train contains v0.9 val."""
@@ -63,14 +63,6 @@ class Layout:
     def _file(self, role: str, default: str) -> Path | None:
         return self._named.get(role) or self._finder.find(default)
 
-    def _required(self, name: Name, option: str) -> Path:
-        if found := locate(name, self._finder.root, Path.is_file):
-            return found
-        path = Path(name).expanduser()
-        raise stoker.ConfigError(
-            f"{option}: there is no file {self._finder.root / path}. {_contents(self._finder.root)}"
-        )
-
 
 def _nothing_found(root: Path, dialogs: Path | None, params: Path | None) -> str:
     if dialogs:
@@ -79,10 +71,5 @@ def _nothing_found(root: Path, dialogs: Path | None, params: Path | None) -> str
         return f"{params} needs its {DIALOGS}, which is not in {root}. Name it with dataset.files.dialogs."
     return (
         f"dataset.root: {root} has neither {PARAMS} with {DIALOGS}, nor raw files such as visdial_1.0_train.json. "
-        f"{_contents(root)} Unzip any downloads, or name other files with dataset.files.train and dataset.files.val."
+        f"{contents(root)} Unzip any downloads, or name other files with dataset.files.train and dataset.files.val."
     )
-
-
-def _contents(root: Path) -> str:
-    names = [entry.name for entry in stoker.visible_entries(root)]
-    return f"The root holds: {', '.join(names[:12])}{', ...' if names[12:] else ''}." if names else "The root is empty."

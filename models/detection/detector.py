@@ -10,7 +10,8 @@ from torch import nn
 
 import stoker
 
-from ..options import Config, refuse_rounded
+from ..checks import refuse_rounded, require_labels
+from ..options import Config
 from .heads import Head
 from .metrics import Detections, Objects, average_precision, detect, judge, localized
 
@@ -58,8 +59,7 @@ class Detector(stoker.Model):
         scores, labels = self(batch), batch["labels"]
         padded = [batch[key].cpu() for key in ("gt_boxes", "gt_labels", "gt_difficult")]
         truths = [Objects(*(part[own[1] >= 0] for part in own)) for own in zip(*padded, strict=True)]
-        if any(not len(truth.boxes) and not own.any() for truth, own in zip(truths, labels.cpu(), strict=True)):
-            raise stoker.ConfigError("This split has no annotations, so it cannot be scored. Use task=predict.")
+        require_labels(all(len(truth.boxes) or own.any() for truth, own in zip(truths, labels.cpu(), strict=True)))
         pairs, class_count = list(zip(self._detections(batch, scores), truths, strict=True)), labels.shape[1]
         return {
             "loss": self._losses(scores, labels),

@@ -12,6 +12,7 @@ from torch import nn
 
 import stoker
 
+from ..checks import require_labels
 from ..options import Config, Dropout
 from . import metrics
 from .decoders import Discriminative, Generative
@@ -73,11 +74,7 @@ class DialogModel(stoker.Model):
         return self.decoder.loss(self.encoder(batch)[rounds], batch, rounds)
 
     def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
-        if "answer_ind" not in batch:
-            raise stoker.ConfigError(
-                "This split has no answers to score against. Score val with task.split=val, "
-                "or write the challenge's ranks file with task=predict."
-            )
+        require_labels("answer_ind" in batch)
         rounds = _real_rounds(batch)
         scores = self(batch, rounds)
         rows = {

@@ -192,3 +192,19 @@ def test_real_voc2012_objects_are_all_read(real, tmp_path):
     batch = whole(load(root), "train")
     assert (batch["gt_labels"] >= 0).sum(1).tolist() == [len(ElementTree.parse(f).findall("object")) for f in files]
     assert batch["gt_boxes"][-1, 0].tolist() == pytest.approx([129, 44.7, 375, 470])
+
+
+def test_class_frequencies_leave_out_the_held_out_images(root):
+    data = load(root, val_fraction=0.34)
+    frequencies, present = data.info.class_frequencies, data.batch("train", [0, 1])["labels"] == 1
+    assert len(data.source("train")) == 2 and frequencies == (present.sum(0) / 2).tolist()
+
+
+@pytest.mark.parametrize("below", [".", "JPEGImages"])
+def test_a_trained_model_needs_only_a_folder_of_images(root, tmp_path, below):
+    shutil.copytree(root / "JPEGImages", (new := tmp_path / "a" / "b" / "new") / below)
+    with pytest.raises(stoker.ConfigError, match=r"has no (JPEGImages|ImageSets)"):
+        load(new).splits()
+    data = load(new)
+    data.use_info(load(root).info)
+    assert list(proposals(data)) == ["a", "b", "c"] and not data.can_score("test")

@@ -27,6 +27,12 @@ def test_each_model_trains_in_bfloat16(dataset, mixed):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
+def test_labels_that_are_stored_as_integers_bear_true_bfloat16():
+    data, precision = stoker.load("sequential"), HalfPrecision("bf16-true")
+    model, batch = precision.convert_module(sequential.LSTM(data.info)), data.batch("train", [0, 1])
+    assert model.loss(precision.convert_input({**batch, "labels": batch["labels"].long()})).isfinite()
+
+
 @pytest.mark.parametrize("dataset", ["detection", "sequential"])
 def test_boxes_and_labels_are_never_rounded_silently(dataset):
     data, precision = stoker.load(dataset), HalfPrecision("bf16-true")

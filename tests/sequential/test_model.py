@@ -123,6 +123,18 @@ def test_a_regression_predicts_each_row_of_new_data_with_the_checkpoint_alone(cl
         assert file["predictions"].shape == (9, 1)
 
 
+def test_an_unlabelled_file_gets_the_predictions_that_it_would_with_labels(cli, tmp_path):
+    old, new = write(tmp_path / "old" / "train.h5"), write(tmp_path / "new" / "all.h5", labels=None) / "all.h5"
+    write(old / "test.h5")
+    steps = "+dataset.transforms.eval.window={length:2,position:last}", "+dataset.transforms.eval.shift_labels={}"
+    run = cli("dataset=sequential", f"dataset.root={old}", "trainer.max_steps=1", *steps, *QUIET)
+    runs = [cli("task=predict", f"resume={run.folder}", f"dataset.root={root}") for root in (old, new)]
+    with h5py.File(runs[0].folder / "predictions.h5") as known, h5py.File(runs[1].folder / "predictions.h5") as file:
+        assert set(known) - set(file) == {"labels", "confusion"}
+        assert all(np.array_equal(file[name], known[name]) for name in file)
+    assert "has no labels" in cli.error("task=test", f"resume={run.folder}", f"dataset.root={new}")
+
+
 def test_the_original_toy_file_trains_as_a_regression(cli, real):
     path = real / "sequential" / "toydata.h5"
     run = cli("dataset=sequential", f"dataset.root={path}", "dataset.fields.seq=seq", "dataset.target=values", *QUIET)

@@ -205,7 +205,9 @@ def test_a_split_that_does_not_fit_training_is_refused(tmp_path, changes, messag
 
 
 def test_a_wrong_folder_or_option_says_what_there_is(tmp_path):
-    with pytest.raises(stoker.ConfigError, match=r"has no train\.h5, val\.h5 or test\.h5; it has features\.h5"):
+    with pytest.raises(
+        stoker.ConfigError, match=r"has no train\.h5, val\.h5 or test\.h5\. The root holds: features\.h5"
+    ):
         module(write(tmp_path / "features.h5")).splits()
     with pytest.raises(stoker.ConfigError, match="has data, labels, seq; got label"):
         module(tmp_path, fields={"label": "x"})
@@ -238,3 +240,13 @@ def test_ordering_by_length_cuts_padding_and_keeps_every_sequence(tmp_path):
         assert sorted(torch.cat([batch["index"] for batch in batches]).tolist()) == list(range(160))
         padding[order] = sum((~batch["mask"]).sum() for batch in batches)
     assert padding["by_length"] < padding["shuffle"] / 4
+
+
+def test_only_the_test_file_may_lack_labels(tmp_path):
+    write(tmp_path / "train.h5")
+    data = module(write(tmp_path / "test.h5", labels=None))
+    assert whole(data, "test").keys() == whole(data).keys() - {"labels"}
+    assert not data.can_score("test") and not data.has_split("val")
+    (tmp_path / "test.h5").rename(tmp_path / "val.h5")
+    with pytest.raises(stoker.DataError, match=r"val\.h5: has no field 'labels'"):
+        module(tmp_path).source("val")

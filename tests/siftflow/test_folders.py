@@ -294,3 +294,21 @@ def test_the_real_folder_gives_its_stored_labels_with_either_lists(real):
         for name, labels in zip(names(data, split), labels_of(data, split), strict=True):
             stored = scipy.io.loadmat(root / "SemanticLabels" / SCENES / f"{name}.mat", squeeze_me=True)
             assert np.array_equal(labels, (stored["S"] - 1) % 256) and data.info.classes == list(stored["names"])
+
+
+def test_class_frequencies_leave_out_the_held_out_masks(plain):
+    whole = opened(plain, val_fraction=0).info.class_frequencies  # its cached counts must not serve the next
+    data = opened(plain)
+    frequencies, counts = data.info.class_frequencies, labels_of(data, "train").flatten().bincount()[:3]
+    assert frequencies == pytest.approx((counts / counts.sum()).tolist()) and frequencies != whole
+
+
+def test_only_the_test_folder_may_hold_images_without_masks(tmp_path):
+    write_plain(tmp_path, images="train/images", masks="train/masks")
+    shutil.copytree(tmp_path / "train/images", tmp_path / "test/images")
+    data = opened(tmp_path)
+    assert data.batch("test", [0]).keys() == {"image", "index"}
+    assert not data.can_score("test") and not data.has_split("val")
+    (tmp_path / "test").rename(tmp_path / "val")
+    with pytest.raises(stoker.DataError, match="has no mask of the val split"):
+        opened(tmp_path).source("val")

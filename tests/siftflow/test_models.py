@@ -1,6 +1,7 @@
 """Losses, scores, predictions, and whole runs."""
 
 import math
+import shutil
 
 import numpy as np
 import PIL.Image
@@ -11,7 +12,7 @@ from torch.nn import functional
 from torchmetrics.functional import classification
 
 import stoker
-from stoker.models.siftflow import Segmenter, Small, Torchvision, count_pixels, segmentation_scores
+from stoker.models.siftflow import Pretrained, Segmenter, Small, count_pixels, segmentation_scores
 from tests.siftflow.files import save, write_plain
 
 INFO = stoker.Info(classes=["a", "b", "c"], class_frequencies=[0.8, 0.2, 0.0])
@@ -84,22 +85,22 @@ def test_torchvision_models_take_a_backbone_or_a_whole_model_and_refuse_another(
     (downloads := tmp_path / "hub" / "checkpoints").mkdir(parents=True)
     url = torchvision.models.MobileNet_V3_Large_Weights.IMAGENET1K_V1.url
     torch.save(classifier.state_dict(), downloads / url.rpartition("/")[2])
-    model = Torchvision(INFO, "lraspp", "mobilenet_v3_large", "imagenet")
+    model = Pretrained(INFO, "lraspp", "mobilenet_v3_large", "imagenet")
     assert torch.equal(model.network.backbone["0"][0].weight, classifier.features[0][0].weight)
-    restored, image = Torchvision(INFO, "lraspp", "mobilenet_v3_large"), random_batch()["image"]
+    restored, image = Pretrained(INFO, "lraspp", "mobilenet_v3_large"), random_batch()["image"]
     restored.load_state_dict(model.state_dict())
     assert torch.equal(restored(image), model(image))
     torch.save({"state_dict": model.state_dict()}, file)
-    other = Torchvision(stoker.Info(classes=["x"], class_frequencies=[1.0]), "lraspp", "mobilenet_v3_large", file)
+    other = Pretrained(stoker.Info(classes=["x"], class_frequencies=[1.0]), "lraspp", "mobilenet_v3_large", file)
     assert torch.equal(other.network.classifier.cbr[0].weight, model.network.classifier.cbr[0].weight)
     torch.save(Small(INFO).state_dict(), file)
     with pytest.raises(stoker.ConfigError, match=r"does not fit model\.backbone"):
-        Torchvision(INFO, "lraspp", "mobilenet_v3_large", file)
+        Pretrained(INFO, "lraspp", "mobilenet_v3_large", file)
 
 
 def test_a_head_names_the_backbones_that_it_has():
     with pytest.raises(stoker.ConfigError, match=r"needs model\.backbone=mobilenet_v3_large"):
-        Torchvision(INFO, "lraspp", "resnet50")
+        Pretrained(INFO, "lraspp", "resnet50")
 
 
 def test_the_default_model_learns_the_demo_data(cli):
@@ -151,3 +152,19 @@ def test_the_real_folder_trains_tests_and_predicts(cli, real):
     assert tested.metrics["test/miou"] == run.metrics["val/miou"] > 0
     listed = {row.rpartition("\\")[2].removesuffix(".jpg") for row in (root / "TestSet1.txt").read_text().split()}
     assert {path.stem for path in (predicted.folder / "predictions").glob("*.png")} == listed
+
+
+def test_unlabelled_images_get_the_predictions_that_they_would_with_masks(cli, tmp_path):
+    root = write_plain(tmp_path / "own", sizes=[(16, 24), (24, 16), (16, 16)])
+    run = cli("dataset=siftflow", f"dataset.root={root}", "dataset.val_fraction=0", "trainer.max_steps=1", *QUIET)
+
+    def predicted(*overrides):
+        folder = cli("task=predict", f"resume={run.folder}", *overrides).folder / "predictions"
+        return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+    expected = predicted()
+    assert sorted(expected) == ["classes.txt", "p0.png", "p1.png", "p2.png"]
+    shutil.rmtree(root / "masks")
+    assert predicted() == expected
+    assert predicted(f"dataset.root={root / 'images'}", "dataset.val_fraction=0.5") == expected
+    assert "has no labels" in cli.error("task=test", f"resume={run.folder}")

@@ -162,3 +162,23 @@ def test_the_official_lists_are_read_whole(real, tmp_path, fold, sizes):
     data = UCF101(tmp_path, fold=fold)
     assert (len(data.source("train")), len(data.source("test"))) == sizes
     assert data.info.classes[34:37] == ["Hammering", "HammerThrow", "HandstandPushups"]
+
+
+@pytest.mark.parametrize("with_lists", [True, False])
+def test_class_frequencies_leave_out_the_held_out_videos(download, tmp_path, with_lists):
+    root = download if with_lists else shutil.copytree(download / "UCF-101", tmp_path / "own")
+    data = UCF101(root, val_fraction=0.5)
+    frequencies, labels = data.info.class_frequencies, [label for _, label in listed(root, val_fraction=0.5)]
+    assert frequencies == [labels.count(number) / len(labels) for number in (0, 1)]
+    assert frequencies != UCF101(root, val_fraction=0).info.class_frequencies
+
+
+def test_only_the_test_folder_may_hold_videos_without_classes(tmp_path):
+    for name in ("training/jump/a.avi", "training/walk/b.avi", "test/c.avi"):
+        write_video(tmp_path / name, 3)
+    data = UCF101(tmp_path)
+    assert data.info.classes == ["jump", "walk"] and list(data.source("test")[0]) == ["video"]
+    assert not data.can_score("test") and not data.has_split("val")
+    (tmp_path / "test").rename(tmp_path / "val")
+    with pytest.raises(stoker.DataError, match="val: has videos but no class folders"):
+        UCF101(tmp_path).source("val")

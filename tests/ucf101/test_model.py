@@ -31,6 +31,16 @@ def test_train_test_and_predict_on_a_download(cli, download):
     assert sum(row["label"] == row["prediction"] for row in rows) / 2 == run.metrics["val/clip_top1"]
 
 
+def test_a_folder_of_unlabelled_videos_is_predicted_and_not_scored(cli, download):
+    run = cli("dataset=ucf101", f"dataset.root={download}", "trainer.max_steps=1")
+    new = f"resume={run.folder}", f"dataset.root={download / 'UCF-101' / 'Zumba'}"
+    with (cli("task=predict", *new).folder / "predictions.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 3 and rows[0]["video"] == "v_Zumba_g01_c01.avi"
+    assert all(row["label"] == "" and row["prediction"] in ("Archery", "Zumba") for row in rows)
+    assert "has no labels" in cli.error("task=test", *new)
+
+
 def test_other_class_folders_are_scored_whole_and_the_trained_ones_by_their_held_out_part(cli, download, tmp_path):
     own, other = (shutil.copytree(download / "UCF-101", tmp_path / name) for name in ("own", "other"))
     (other / TEST[0]).unlink()
