@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytorch_lightning as pl
 import torch
 
 import stoker
@@ -105,6 +106,8 @@ class ToyModel(stoker.Model):
         return torch.nn.functional.cross_entropy(self.network(batch["x"]), batch["y"])
 
     def evaluate(self, batch):
+        if self.trainer.sanity_checking and os.environ.get("TOY_SIGNAL") == "SIGTERM 0":
+            os.kill(os.getpid(), signal.SIGTERM)
         if self.seen and os.environ.get("TOY_DIES_VALIDATING"):
             os.kill(os.getpid(), signal.SIGKILL)
         loss = torch.nn.functional.cross_entropy(self.network(batch["x"]), batch["y"], reduction="none")
@@ -117,6 +120,26 @@ class ToyModel(stoker.Model):
         table = zip(rows["index"].tolist(), rows["prediction"], strict=True)
         stoker.write_csv(folder / "predictions.csv", ["index", "prediction"], table)
         return folder / "predictions.csv"
+
+
+class HookedModel(ToyModel):
+    """Changes its weights in the hooks that follow a callback's, and its score worsens with every step."""
+
+    def on_train_batch_end(self, *_):
+        self.network[0].bias.data.mul_(0.9)
+
+    def on_train_epoch_end(self):
+        self.network[0].weight.data.mul_(0.9)
+
+    def score(self, rows):
+        return {"loss": self.global_step}
+
+
+class StopsInFirstBatch(pl.Callback):
+    """As `trainer.max_time` may."""
+
+    def on_train_batch_end(self, trainer, *_):
+        trainer.should_stop |= trainer.global_step == 0
 
 
 ARGUMENTS = (f"--config-dir={Path(__file__).with_name('conf')}", "plugins=[tests.toy]", "dataset=toy")

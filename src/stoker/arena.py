@@ -17,7 +17,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker import buffers
+from stoker import buffers, forks
 
 _SIZE = 1 << 32
 
@@ -105,6 +105,7 @@ class Borrower:
         view = np.frombuffer(self._memory, np.uint8, stop - start, start)
         self._held[number] = start, stop
         weakref.finalize(view, self._done.append, number).atexit = False
+        forks.keep_for_children(view)
         return view
 
     def returned(self) -> list[int]:

@@ -18,10 +18,11 @@ from stoker.runs import Run
 log = logging.getLogger(__name__)
 
 
-class Checkpoints(pl.Callback):
+class Checkpoints(pl.callbacks.Checkpoint):
     """Keeps `last.ckpt` at the last step taken and `best.ckpt` at the best score.
 
-    Lightning's `ModelCheckpoint` leaves its `last.ckpt` at the best step when it monitors a score.
+    Lightning's `ModelCheckpoint` leaves its `last.ckpt` at the best step when it monitors a score. It also saves
+    before the model's own `on_train_batch_end`, so a step is saved here in the first hook after that.
     """
 
     def __init__(self, run: Run, model: Model, every_n_steps: int | None, every_minutes: float | None) -> None:
@@ -32,6 +33,7 @@ class Checkpoints(pl.Callback):
         self._saved_at = time.monotonic()
         self._step = 0
         self._terminated = False
+        self._owes_save = self._owes_stop = self._held_stop = False
         self.validated_step = -1
         self.best: float | None = None
         # From the file, since `last.ckpt` may be older than `best.ckpt`.
@@ -43,20 +45,28 @@ class Checkpoints(pl.Callback):
         self._step = trainer.global_step
         # Lightning's handler stops between any two batches, and would lose accumulated gradients.
         signal.signal(signal.SIGTERM, self._note_termination)
+        if any(callback.stopping_reason_message for callback in trainer.early_stopping_callbacks):
+            log.info("The run has stopped early. To train on, remove EarlyStopping from trainer.callbacks.")
+            trainer.should_stop = True
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
         if trainer.global_step == self._step:
+            # A stop that `max_time` or a callback asks for waits until the accumulated gradients are used.
+            self._held_stop, trainer.should_stop = self._held_stop or trainer.should_stop, False
             return
         self._step = trainer.global_step
         is_late = time.monotonic() - self._saved_at > self._every_s
-        terminated, is_late = ranks.any_of(self._terminated, is_late)
+        self._owes_stop, is_late = ranks.any_of(self._terminated, is_late)
         is_due = bool(self._every_n_steps and self._step % self._every_n_steps == 0)
-        if self._step == trainer.max_steps:
+        if self._step == trainer.max_steps or self._held_stop:
             trainer.should_stop = True  # which makes Lightning validate, even in mid-epoch
-        if terminated:
-            self._stop(trainer)
-        if is_late or is_due or trainer.is_last_batch or trainer.should_stop:
-            self._save(trainer, LAST)
+        self._owes_save = is_late or is_due or trainer.is_last_batch or trainer.should_stop
+
+    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
+        self._do_what_is_owed(trainer)
+
+    def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._do_what_is_owed(trainer)
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if trainer.sanity_checking:
@@ -70,9 +80,8 @@ class Checkpoints(pl.Callback):
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._run.data.skips.share()
-        if ranks.any_of(self._terminated)[0]:
-            self._stop(trainer)
-        self._save(trainer, LAST)
+        self._owes_save, (self._owes_stop,) = True, ranks.any_of(self._terminated)
+        self._do_what_is_owed(trainer)
 
     def on_save_checkpoint(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
@@ -84,10 +93,13 @@ class Checkpoints(pl.Callback):
     def _note_termination(self, *_: object) -> None:
         self._terminated = True
 
-    def _stop(self, trainer: pl.Trainer) -> None:
-        self._save(trainer, LAST)
-        log.info("Stopped by SIGTERM at step %d. Go on with resume=%s", trainer.global_step, self._run.folder)
-        raise SystemExit(128 + signal.SIGTERM)
+    def _do_what_is_owed(self, trainer: pl.Trainer) -> None:
+        if self._owes_save or self._owes_stop:
+            self._save(trainer, LAST)
+            self._owes_save = False
+        if self._owes_stop:
+            log.info("Stopped by SIGTERM at step %d. Go on with resume=%s", trainer.global_step, self._run.folder)
+            raise SystemExit(128 + signal.SIGTERM)
 
     def _save(self, trainer: pl.Trainer, name: Path) -> None:
         trainer.save_checkpoint(self._run.folder / name, weights_only=False)

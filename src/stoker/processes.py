@@ -3,6 +3,7 @@
 A batch's large arrays stay where the worker wrote them, in its arena. The rest comes through a pipe.
 """
 
+import concurrent.futures.thread  # noqa: F401 (its exit hook must be the older one, so that it runs after ours)
 import gc
 import io
 import logging
@@ -14,6 +15,8 @@ import pickle
 import signal
 import threading
 import traceback
+import weakref
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -21,7 +24,7 @@ import cv2
 import numpy as np
 import torch
 
-from stoker import activity, arena, discovery
+from stoker import activity, arena, discovery, forks
 from stoker.errors import ConfigError, StokerError
 from stoker.fetch import Fetched, Fetcher, Job
 
@@ -42,8 +45,8 @@ class WorkerProcess:
         theirs.close()
         self._arena = _share_arena(self._link, self._process.pid)
         parts = self._process, self._link, self._arena, self._turn
-        # Runs at exit too, before multiprocessing sends its children the SIGTERM that this one ignores.
         self.close = multiprocessing.util.Finalize(self, _stop, parts, exitpriority=0)
+        _running.add(self)
 
     def __call__(self, job: Job, finish: bool = False) -> Fetched:
         with self._turn:
@@ -71,16 +74,29 @@ class WorkerProcess:
         return StokerError(f"A worker process died {cause} {where}.{advice}")
 
 
+_running: weakref.WeakSet[WorkerProcess] = weakref.WeakSet()
+
+
+def _close_all() -> None:
+    for process in list(_running):
+        process.close()
+
+
+# `atexit` would come too late: Python first waits for the threads, and they wait for a worker that hangs.
+threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+
+
 def _share_arena(link: Connection, pid: int) -> arena.Borrower | None:
-    descriptor = arena.create()
-    link.send(descriptor is not None)
-    if descriptor is None:
-        return None
-    try:
-        multiprocessing.reduction.send_handle(link, descriptor, pid)
-        return arena.Borrower(descriptor)
-    finally:
+    """Without one, on another system or under a tight `ulimit -v`, whole batches come through the pipe."""
+    descriptor, borrower = arena.create(), None
+    with suppress(OSError):
+        borrower = None if descriptor is None else arena.Borrower(descriptor)
+    link.send(borrower is not None)
+    if descriptor is not None:
+        if borrower:
+            multiprocessing.reduction.send_handle(link, descriptor, pid)
         os.close(descriptor)
+    return borrower
 
 
 def _stop(
@@ -111,6 +127,7 @@ def _serve(link: Connection, record: activity.Activity, plugins: list[str], payl
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    forks.part_from_parent()
     gc.freeze()  # or each full collection would copy the pages that a fork shares
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
@@ -119,7 +136,9 @@ def _serve(link: Connection, record: activity.Activity, plugins: list[str], payl
     fetcher = pickle.loads(payload) if isinstance(payload, bytes) else payload
     activity.report_to(record)
     relay = _LogRelay()
-    lender = arena.Lender(multiprocessing.reduction.recv_handle(link)) if link.recv() else None
+    lender = None
+    with suppress(OSError):
+        lender = arena.Lender(multiprocessing.reduction.recv_handle(link)) if link.recv() else None
     while True:
         try:
             epoch, indices, finish, returned = link.recv()
@@ -173,10 +192,16 @@ def _portable(error: Exception) -> Exception:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor and value.dtype != torch.bfloat16:
-            array: Any = np.asarray(value.numpy(force=True), order="C")
-            return _tensor, (array.shape, array.dtype.str, pickle.PickleBuffer(array))
-        return NotImplemented
+        if type(value) is not torch.Tensor or value.layout != torch.strided:
+            return NotImplemented
+        if not value.is_contiguous():  # a layout such as channels last decides which kernels the model uses
+            order = value.dim_order()
+            return torch.permute, (value.permute(order).contiguous(), tuple(map(order.index, range(len(order)))))
+        try:
+            array: Any = value.numpy(force=True)
+        except TypeError:  # NumPy lacks the type
+            return NotImplemented
+        return _tensor, (array.shape, array.dtype.str, pickle.PickleBuffer(array))
 
 
 def _tensor(shape: tuple[int, ...], dtype: str, content: Any) -> torch.Tensor:

@@ -23,10 +23,9 @@ def settle(trainer: pl.Trainer) -> None:
     closed = (ended or taken == 0) and epochs["current"]["processed"] == begun
 
     validation = loop["epoch_loop.val_loop.batch_progress"]
-    was_validating = validation["current"]["ready"] and not validation["is_last_batch"]
+    owed = int(not closed and (batches["current"]["completed"] < taken or not validation["is_last_batch"]))
     # Marked as cut short in its first batch, a validation runs whole, if one is due here.
-    owed = int(not closed and (batches["current"]["completed"] < taken or was_validating))
-    validation.update(total=_all(0) | {"ready": owed, "started": owed}, current=_all(0), is_last_batch=False)
+    validation.update(total=_all(0) | {"ready": owed, "started": owed}, current=_all(0), is_last_batch=not owed)
     for counts in (epochs["total"], epochs["current"]):
         # An epoch that `max_steps` cut short counts as done in Lightning. Here it is open again.
         counts.update(ready=begun, started=begun, processed=begun - (not closed), completed=begun - (not closed))

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -14,6 +15,7 @@ import torch
 from hydra.core.hydra_config import HydraConfig
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from omegaconf import DictConfig
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from stoker import checkpoints, config, console, discovery, randomness, ranks, run_folder
 from stoker.datamodule import DataModule
@@ -138,6 +140,9 @@ def _in_plain_words() -> Iterator[None]:
     except SystemExit as stop:
         if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into a plain failure
             raise stop.__context__ from None
+        if isinstance(stop, SIGTERMException):  # which would exit with 0
+            log.info("Stopped by SIGTERM.")
+            raise SystemExit(128 + signal.SIGTERM) from None
         raise
     except Exception as error:
         if ranks.position()[1] > 1:

@@ -30,7 +30,8 @@ class SkipLog:
             first = "".join(f"\n  {skip.file}: {skip.reason}" for skip in list(bad.values())[:3])
             raise StokerError(
                 f"{len(bad)} of the {size} samples of the {split} split are bad, which is more than "
-                f"loader.max_bad_fraction={self.max_bad_fraction:g}. task=check lists them all. The first:{first}"
+                f"loader.max_bad_fraction={self.max_bad_fraction:g}. Mend them, or raise that share. "
+                f"task=check lists them all. The first:{first}"
             )
 
     def share(self) -> None:

@@ -33,7 +33,8 @@ def build_trainer(
         # Plain DDP regroups its gradients after the first step, so a resumed run would sum in another order.
         arguments["strategy"] = "ddp_find_unused_parameters_true"
     arguments.setdefault("logger", instantiate(logger, "logger", save_dir=str(folder)) if logger else False)
-    trainer: pl.Trainer = call(pl.Trainer, arguments, "trainer", default_root_dir=folder, enable_checkpointing=False)
+    saves = any(isinstance(callback, pl.callbacks.Checkpoint) for callback in arguments["callbacks"])
+    trainer: pl.Trainer = call(pl.Trainer, arguments, "trainer", default_root_dir=folder, enable_checkpointing=saves)
     log.info("Running on %d %s device(s).", trainer.world_size, trainer.strategy.root_device.type)
     return trainer
 

@@ -64,7 +64,12 @@ class Workers:
         for worker in self._workers:
             self._idle.put(worker)
         self._pool = _single_threaded_torch_pool(len(self._workers))
-        self.closed = False
+        self._owner: int | None = os.getpid()
+
+    @property
+    def closed(self) -> bool:
+        """Also in a forked copy, which has none of the threads."""
+        return self._owner != os.getpid()
 
     def map(
         self, jobs: Iterable[Job], then: Callable[[Fetched], Result], finish: bool = False
@@ -74,6 +79,8 @@ class Workers:
         pending = deque(itertools.islice(submitted, self.count + _SPARE_BATCHES if self.count else 0))
         try:
             while True:
+                if self.closed:
+                    raise StokerError("The workers were closed during this epoch. Ask for its batches again.")
                 if not self.count:
                     pending.extend(itertools.islice(submitted, 1))
                 if not pending:
@@ -82,7 +89,7 @@ class Workers:
                 if self.count:
                     pending.extend(itertools.islice(submitted, 1))
                 yield pending.popleft().result()
-        except Exception:
+        except (Exception, KeyboardInterrupt):
             self.close()
             raise
         finally:
@@ -90,7 +97,9 @@ class Workers:
                 future.cancel()
 
     def close(self) -> None:
-        self.closed = True
+        if self.closed:
+            return
+        self._owner = None
         self._pool.shutdown(wait=False, cancel_futures=True)
         for process in self.processes:
             process.close()
@@ -107,11 +116,13 @@ class Workers:
             self._idle.put(worker)
 
     def _await(self, future: Future[Result]) -> None:
-        while not _is_done(future, within_s=min(self._timeout, 1)):
+        tick, waited = min(self._timeout, 1), 0.0  # counted in ticks, since the clock runs on under Ctrl-Z
+        while not _is_done(future, tick):
+            waited += tick
             for worker in self._workers:
                 now, job = worker.activity, worker.job
                 limit = self._timeout if now.step else max(self._timeout, _SPAWN_GRACE_S)
-                if job and job.indices and time.monotonic() - now.since > limit:
+                if job and job.indices and min(waited, time.monotonic() - now.since) > limit:
                     raise StokerError(
                         f"A worker has been stuck for over {limit:g} s {self._fetcher.doing(job, now)}. "
                         "Check the file and its disk, or raise loader.timeout."

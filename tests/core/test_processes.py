@@ -2,15 +2,22 @@ import logging
 import multiprocessing
 import os
 import resource
+import subprocess
+import sys
+import threading
+import time
 from dataclasses import dataclass
 
 import numpy as np
 import psutil
 import pytest
 import torch
+from rich.console import Console
+from rich.live import Live
 
 import stoker
 from tests.batches import assert_identical
+from tests.commands import REPOSITORY
 from tests.toy import Toy
 
 MEGABYTE = 1 << 20
@@ -28,7 +35,8 @@ class Bulky(stoker.Transform):
         own[:] = rng.integers(256)
         batch["own"], batch["part"] = torch.from_numpy(own), torch.from_numpy(own[5000:])
         batch["foreign"] = torch.from_numpy(rng.random((100, 200))).T
-        batch["odd"] = [torch.tensor(3), torch.empty(0, 4), torch.ones(2).bfloat16(), torch.ones(3).bool()]
+        batch["odd"] = [torch.tensor(3), torch.empty(0, 4), torch.ones(2).bfloat16(), torch.eye(2).to_sparse()]
+        batch["channels_last"] = torch.arange(24.0).reshape(1, 2, 3, 4).contiguous(memory_format=torch.channels_last)
         batch["pid"] = os.getpid()
         return batch
 
@@ -56,7 +64,7 @@ def in_a_process(function, daemon=False):
     receiver, sender = multiprocessing.Pipe()
     process = multiprocessing.get_context("fork").Process(target=lambda: sender.send(function()), daemon=daemon)
     process.start()
-    process.join()
+    process.join(120)
     assert process.exitcode == 0
     return receiver.recv()
 
@@ -69,6 +77,7 @@ def test_batches_that_are_kept_stay_whole_while_others_come_and_go_and_after_the
         batch["own"].zero_()
     data.close()
     assert_identical(kept, epochs(toy(Bulky(), num_workers=0), 2))
+    assert kept[0]["channels_last"].is_contiguous(memory_format=torch.channels_last)
 
 
 def test_a_view_keeps_its_part_of_a_batch():
@@ -110,3 +119,81 @@ def test_auto_forks_two_workers_unless_it_may_have_no_children():
 def test_what_every_worker_logs_is_shown_once(caplog):
     epochs(toy(Warns(), mode="processes"))
     assert [record.getMessage() for record in caplog.records if record.name == "stoker.toy"] == ["100% odd"]
+
+
+def test_a_file_that_was_opened_before_the_fork_has_a_position_for_each_worker(tmp_path):
+    (tmp_path / "bytes").write_bytes(bytes(range(22)))
+
+    class Seeks(stoker.Transform):
+        def __call__(self, sample, rng):
+            file.seek(sample["index"])
+            time.sleep(0.01)
+            return {**sample, "byte": file.read(1)[0]}
+
+    with (tmp_path / "bytes").open("rb", buffering=0) as file:
+        batches = epochs(toy(Seeks(), mode="processes"))
+    assert_identical([batch["byte"] for batch in batches], [batch["index"] for batch in batches])
+
+
+def test_a_forked_child_keeps_its_batch_while_the_parent_goes_on():
+    data, context = toy(Bulky(), mode="processes"), multiprocessing.get_context("fork")
+    held, gone_on = [next(data.batches())["own"].numpy()], context.Event()
+    value = int(held[0][0])
+    child = context.Process(target=lambda: os._exit(int(not (gone_on.wait(120) and (held[0] == value).all()))))
+    child.start()
+    held.clear()
+    epochs(data, 3)
+    data.close()
+    gone_on.set()
+    child.join()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("mode", ["threads", "processes"])
+def test_a_forked_child_starts_workers_of_its_own(mode):
+    data = toy(Bulky(), mode=mode)
+    indices = [batch["index"].tolist() for batch in data.batches()]
+    assert in_a_process(lambda: [batch["index"].tolist() for batch in data.batches()]) == indices
+    assert len(epochs(data)) == 11
+
+
+def test_a_step_can_print_when_the_fork_came_while_a_progress_bar_was_drawn():
+    drawing, done = threading.Event(), threading.Event()
+
+    class SlowBar:
+        def __rich__(self):
+            drawing.set()
+            done.wait()
+            return ""
+
+    class Prints(stoker.Transform):
+        def __call__(self, sample, rng):
+            print("sample", file=sys.stderr)
+            return sample
+
+    with Live(console=Console(force_terminal=True), auto_refresh=False) as live:
+        live.update(SlowBar())
+        threading.Thread(target=live.refresh).start()
+        drawing.wait()
+        try:
+            assert len(epochs(toy(Prints(), mode="processes", timeout=10))) == 11
+        finally:
+            done.set()
+
+
+def test_a_program_can_end_while_a_worker_hangs():
+    program = (
+        "from tests.toy import *; steps = {'train': [Trouble('hang')]}\n"
+        "batches = Toy(transforms=steps, batch_size=4, order='file', num_workers=2, mode='processes').batches()\n"
+        "next(batches)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], cwd=REPOSITORY, timeout=200).returncode == 0
+
+
+def test_an_epoch_whose_workers_were_closed_says_so():
+    data = toy(Bulky())
+    batches = data.batches()
+    next(batches)
+    data.close()
+    with pytest.raises(stoker.StokerError, match="closed during this epoch"):
+        next(batches)

@@ -85,6 +85,31 @@ def test_a_run_killed_after_every_checkpoint_ends_like_an_unbroken_one(cli, opti
     assert run.result["monitor"] == unbroken.result["monitor"]
 
 
+def test_checkpoints_hold_what_the_models_own_hooks_and_early_stopping_did(cli):
+    stopping = "{_target_:pytorch_lightning.callbacks.EarlyStopping,monitor:val/loss,patience:2}"
+    options = "model._target_=tests.toy.HookedModel", f"+trainer.callbacks=[{stopping}]", "trainer.max_epochs=9"
+    unbroken = cli(*ARGUMENTS, *options)
+    assert last(unbroken)["global_step"] == STEPS
+    run = cli.start(*ARGUMENTS, *options, environment={"TOY_SIGNAL": "SIGTERM 2"})
+    run.wait()
+    cli.start(f"resume={run.folder}", environment={"TOY_SIGNAL": "SIGKILL 7"}).wait()
+    assert last(run)["global_step"] == 8
+    assert_same_training(cli(f"resume={run.folder}"), unbroken)
+    assert_same_training(cli(f"resume={run.folder}"), unbroken)
+
+
+def test_a_stop_between_accumulated_batches_waits_for_the_step(cli):
+    options = *ARGUMENTS, "trainer.accumulate_grad_batches=2"
+    run = cli(*options, "+trainer.callbacks=[{_target_:tests.toy.StopsInFirstBatch}]")
+    assert last(run)["global_step"] == 1
+    assert_same_training(cli(f"resume={run.folder}"), cli(*options))
+
+
+def test_sigterm_before_training_is_no_success(cli):
+    run = cli.start(*ARGUMENTS, "trainer.num_sanity_val_steps=2", environment={"TOY_SIGNAL": "SIGTERM 0"})
+    assert run.wait() == 128 + signal.SIGTERM, run.output
+
+
 def test_a_fine_tune_that_stopped_before_its_first_checkpoint_keeps_its_starting_weights(cli):
     start = f"ckpt={cli(*ARGUMENTS).folder}/checkpoints/last.ckpt"
     run = cli.start(*ARGUMENTS, start, environment={"TOY_SIGNAL": "SIGKILL 1"})

@@ -64,6 +64,8 @@ class Check:
         }
         if faults:
             run.fault = f"The check found {len(faults)} fault(s), all listed in {run.folder / 'run.log'}."
+            if any(findings.fault for split in found.values() for findings in split):
+                run.fault += "\nMend or remove the bad files, or go on without them with loader.on_error=skip."
         else:
             log.info("The check found no fault.")
         return {"bad_files": len({file for file, _ in bad}), "leaks": len(leaks), "unrepeatable_steps": len(steps)}
@@ -90,7 +92,8 @@ class Check:
             return list(itertools.chain.from_iterable(shown))
 
     def _unrepeatable(self, data: DataModule, found: dict[str, list[Findings]]) -> list[str]:
-        log.info("Running each step twice.")
+        if found:
+            log.info("Running each step twice.")
         names: list[str] = []
         for split, findings in found.items():
             good = [sample.index for sample in findings if not sample.fault]
