@@ -5,6 +5,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from stoker.media.video_index import ANY_TAGS
+
 BITS = 8
 
 
@@ -42,7 +44,7 @@ def write_video(
 
 
 def plain_frames(path):
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path), **ANY_TAGS) as container:
         return list(container.decode(video=0))
 
 

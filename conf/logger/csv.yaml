@@ -1,2 +1,1 @@
-_target_: pytorch_lightning.loggers.CSVLogger
-name: logs
+_target_: stoker.CsvLogger

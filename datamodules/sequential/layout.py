@@ -48,10 +48,11 @@ def missing_field(file: hdf5.File, role: str, names: FieldNames) -> stoker.DataE
     """The fault, if the file has no field for `role`."""
     if any(name in file for name in _choices(role, names)):
         return None
+    others = [other for other in SPELLINGS if other != role and not set(_choices(other, names)) & set(file.names)]
     return stoker.DataError(
         file.path,
         f"has no field {' or '.join(map(repr, _choices(role, names)))}. {file.listing()} "
-        f"Choose one with dataset.fields.{role}=NAME.",
+        f"Choose with {' and '.join(f'dataset.fields.{each}=NAME' for each in (role, *others))}.",
     )
 
 

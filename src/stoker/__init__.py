@@ -16,6 +16,7 @@ __all__ = [
     "Column",
     "ColumnSource",
     "ConfigError",
+    "CsvLogger",
     "DataError",
     "DataModule",
     "DataOptions",

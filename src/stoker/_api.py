@@ -4,6 +4,7 @@ from stoker.buffers import empty as empty
 from stoker.cache import Cache as Cache
 from stoker.cache import file_identity as file_identity
 from stoker.checkpoints import read_weights as read_weights
+from stoker.csv_logger import CsvLogger as CsvLogger
 from stoker.datamodule import DataModule as DataModule
 from stoker.datamodule import DataOptions as DataOptions
 from stoker.errors import ConfigError as ConfigError

@@ -13,6 +13,7 @@ import sys
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +33,10 @@ def create() -> int | None:
         return None
     # Under `ulimit -v`, the arenas of many workers must leave most addresses to the program.
     size = min(_SIZE, _limit(resource.RLIMIT_AS) // 256, _limit(resource.RLIMIT_FSIZE))
-    descriptor = os.memfd_create("stoker-batches")
+    try:
+        descriptor = os.memfd_create("stoker-batches")
+    except OSError:  # a sandbox may forbid it
+        return None
     os.ftruncate(descriptor, max(size, 1))
     return descriptor
 
@@ -88,7 +92,7 @@ class Lender:
         return block
 
     def _release(self, start: int, size: int) -> None:
-        self._memory.madvise(mmap.MADV_REMOVE, start, size)
+        _discard(self._memory, start, size)
         self._free[size].append(start)
 
 
@@ -121,8 +125,13 @@ class Borrower:
         page, end = mmap.PAGESIZE, 0
         for start, stop in [*sorted(self._held.values()), (len(self._memory), 0)]:
             if (gap := start // page * page - end) > 0:
-                self._memory.madvise(mmap.MADV_REMOVE, end, gap)
+                _discard(self._memory, end, gap)
             end = max(end, -(-stop // page) * page)
+
+
+def _discard(memory: mmap.mmap, start: int, size: int) -> None:
+    with suppress(OSError):  # where the system cannot, the pages stay until the arena goes
+        memory.madvise(mmap.MADV_REMOVE, start, size)
 
 
 def _address(memory: mmap.mmap | memoryview) -> int:

@@ -2,12 +2,14 @@
 
 import logging
 import math
+import shlex
 import signal
 import time
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 
 from stoker import checkpoints, ranks
 from stoker.datamodule import DataModule
@@ -43,6 +45,7 @@ class Checkpoints(pl.callbacks.Checkpoint):
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._run.save_config()
         self._step = trainer.global_step
+        log.info("Training from step %d, in %s", self._step, self._run.folder)
         # Lightning's handler stops between any two batches, and would lose accumulated gradients.
         signal.signal(signal.SIGTERM, self._note_termination)
         if any(callback.stopping_reason_message for callback in trainer.early_stopping_callbacks):
@@ -83,6 +86,10 @@ class Checkpoints(pl.callbacks.Checkpoint):
         self._owes_save, (self._owes_stop,) = True, ranks.any_of(self._terminated)
         self._do_what_is_owed(trainer)
 
+    def on_exception(self, trainer: pl.Trainer, pl_module: pl.LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, KeyboardInterrupt) and (self._run.folder / LAST).exists():
+            log.info("Go on from the last checkpoint with resume=%s", shlex.quote(str(self._run.folder)))
+
     def on_save_checkpoint(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:
@@ -98,7 +105,8 @@ class Checkpoints(pl.callbacks.Checkpoint):
             self._save(trainer, LAST)
             self._owes_save = False
         if self._owes_stop:
-            log.info("Stopped by SIGTERM at step %d. Go on with resume=%s", trainer.global_step, self._run.folder)
+            folder = shlex.quote(str(self._run.folder))
+            log.info("Stopped by SIGTERM at step %d. Go on with resume=%s", trainer.global_step, folder)
             raise SystemExit(128 + signal.SIGTERM)
 
     def _save(self, trainer: pl.Trainer, name: Path) -> None:
@@ -116,6 +124,8 @@ class EpochReport(pl.Callback):
         self._computed_s = 0.0
         self._began = 0.0
         self._reported = (0.0, 0.0)
+        self._loss_sum: torch.Tensor | float = 0.0
+        self._batches = 0
 
     @property
     def wait_share(self) -> float:
@@ -124,18 +134,21 @@ class EpochReport(pl.Callback):
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
         self._began = time.perf_counter()
 
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
+        self._loss_sum = self._loss_sum + trainer.callback_metrics.get("train/loss", math.nan)
+        self._batches += 1
         self._computed_s += time.perf_counter() - self._began
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         waited, computed = self._reported
         self._reported = self._data.waited_s, self._computed_s
-        if self._computed_s == computed:
+        if not self._batches:
             return
         share = _share(self._data.waited_s - waited, self._computed_s - computed)
-        pl_module.log("train/wait_share", share, sync_dist=True)
-        shown = {"train/loss": trainer.callback_metrics.get("train/loss", math.nan), **self._model.scores}
-        scores = ", ".join(f"{name} {float(value):.4g}" for name, value in shown.items())
+        mean = {"train/mean_loss": float(self._loss_sum) / self._batches}
+        self._loss_sum, self._batches = 0.0, 0
+        pl_module.log_dict({**mean, "train/wait_share": share}, sync_dist=True)
+        scores = ", ".join(f"{name} {value:.4g}" for name, value in (mean | self._model.scores).items())
         log.info("Epoch %d: %s; waited for data %.0f%% of the time", trainer.current_epoch, scores, 100 * share)
 
 

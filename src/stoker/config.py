@@ -173,6 +173,11 @@ def _before(key: str, overrides: Sequence[str]) -> list[str]:
 def _unknown_key(key: str, node: Any, adds: bool) -> str:
     if node.get("dataset") is None and key.startswith(("dataset.", "model.")):
         return f"{key}: choose a data set first, with dataset=NAME. {suggest('', choices('dataset'))}"
+    sections = {"": node} | {f"{name}.": node.get(name) for name in ("loader", "trainer", "dataset", "task", "cache")}
+    leaf = key.rpartition(".")[2]
+    homes = [f"{at}{leaf}" for at, keys in sections.items() if leaf in list(keys or ())]
+    if homes and key not in homes and key.count(".") < 2:
+        return f"There is no key {key}. Did you mean {' or '.join(homes)}?"
     for part in key.split("."):
         if not isinstance(node, DictConfig) or part not in node:
             break

@@ -272,6 +272,14 @@ class DataModule(pl.LightningDataModule, ABC):
 
     # Lightning
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "trainer" and any(cls.__module__.startswith("lightning.") for cls in type(value).__mro__):
+            raise ConfigError(
+                "Lightning's two packages cannot be mixed, and Stoker uses pytorch_lightning. "
+                "Write `import pytorch_lightning as L`: the names are the same."
+            )
+        super().__setattr__(name, value)
+
     def train_dataloader(self) -> TrainLoader:
         return TrainLoader(self)
 
@@ -300,6 +308,7 @@ class DataModule(pl.LightningDataModule, ABC):
         if self._splits.all_for_testing or (unsplit := self._splits.unsplit()) is None:
             return
         if self.val_fraction == 0 or resume.fingerprint(unsplit) != state_dict["trained_on"]:
-            log.warning("All of %s is evaluated. If the model was trained on some of it, that flatters it.", self.root)
+            if self.has_labels("train"):
+                log.warning("All of %s is evaluated. That flatters a model that was trained on some of it.", self.root)
             self.close()
             self._splits = Splits(self, all_for_testing=True)

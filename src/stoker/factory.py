@@ -12,6 +12,8 @@ from stoker.overrides import quoted
 
 def load(dataset: str, *overrides: str) -> DataModule:
     """The datamodule of `dataset=DATASET` with the command line's overrides, such as `"dataset.root=/data"`."""
+    if wrong := [override for override in (dataset, *overrides) if not isinstance(override, str)]:
+        raise TypeError(f'load takes each override as a string of its own: load(NAME, "a=1", "b=2"); got {wrong[0]!r}')
     first = dataset if "=" in dataset else f"dataset={dataset}"
     return build_datamodule(config.plain(config.compose([quoted(override) for override in (first, *overrides)])))
 
@@ -34,6 +36,11 @@ def build_datamodule(settings: Mapping[str, Any]) -> DataModule:
         raise ConfigError(
             f"loader.{name}: there is no such setting. {suggest(name, settings['loader'].keys() - unknown)}"
         )
+    homes = {name: where for name, (where, _) in common.items()} | {
+        name: f"loader.{name}" for name in settings["loader"]
+    }
+    for name in dataset.keys() & homes.keys():
+        raise ConfigError(f"dataset.{name} would have no effect. Set {homes[name]} instead.")
     data = instantiate(dataset, "dataset", **options, **settings["loader"])
     if not isinstance(data, DataModule):
         raise ConfigError(f"dataset._target_: {type(data).__name__} must subclass stoker.DataModule.")

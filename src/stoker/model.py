@@ -5,6 +5,8 @@ counts exactly once, however unevenly the ranks shared them.
 """
 
 import itertools
+import logging
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,14 +14,15 @@ from typing import Any, Literal
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.trainer.states import TrainerFn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from stoker import ranks
+from stoker import progress, ranks
 from stoker.errors import ConfigError
 from stoker.info import Info
 from stoker.instantiate import instantiate, locate
 from stoker.source import Source
+
+log = logging.getLogger(__name__)
 
 Rows = Mapping[str, Any]
 """Results with one entry for each sample: tensors [B, ...] of a fixed row shape, or lists of anything."""
@@ -28,7 +31,7 @@ Rows = Mapping[str, Any]
 class Model(pl.LightningModule, ABC):
     """`optimizer` and `scheduler` are `_target_` mappings; a scheduler may add `interval: step`.
 
-    `ReduceLROnPlateau` follows `monitor`, at the validation that ends an epoch.
+    `ReduceLROnPlateau` follows `monitor`, and its patience counts validations.
     """
 
     monitor: str = "val/loss"
@@ -88,13 +91,12 @@ class Model(pl.LightningModule, ABC):
             arguments.setdefault("mode", self.monitor_mode)
         scheduler = instantiate(arguments, "model.scheduler", optimizer=optimizer)
         schedule = {"scheduler": scheduler, "interval": interval, "monitor": self.monitor}
-        if isinstance(scheduler, ReduceLROnPlateau):  # so that Lightning asks for the score only when there is one
-            schedule["frequency"] = self.trainer.check_val_every_n_epoch or 1
+        if isinstance(scheduler, ReduceLROnPlateau):
+            # It steps with each validation. Lightning would step it after the checkpoint, and not in a resumed epoch.
+            schedule["frequency"] = sys.maxsize
+            if not self.trainer.enable_validation:
+                log.warning("Without validation, ReduceLROnPlateau never changes the learning rate.")
         return {"optimizer": optimizer, "lr_scheduler": schedule}
-
-    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        if not isinstance(scheduler, ReduceLROnPlateau):  # that one steps with the validation
-            scheduler.step()
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> torch.Tensor:
         loss = self.loss(batch)
@@ -115,10 +117,9 @@ class Model(pl.LightningModule, ABC):
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
-        # Lightning would step it after the epoch's checkpoint, and not at all in a resumed epoch.
-        if self.trainer.state.fn == TrainerFn.FITTING and self.trainer.is_last_batch and self.monitor in self.scores:
+        if self.monitor in self.scores and progress.is_scheduled_validation(self.trainer):
             for scheduled in self.trainer.lr_scheduler_configs:
-                if isinstance(scheduled.scheduler, ReduceLROnPlateau) and not self.trainer.sanity_checking:
+                if isinstance(scheduled.scheduler, ReduceLROnPlateau):
                     scheduled.scheduler.step(self.scores[self.monitor])
 
     def on_test_epoch_end(self) -> None:

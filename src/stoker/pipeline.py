@@ -10,10 +10,11 @@ from stoker.errors import ConfigError, suggest
 from stoker.info import Info
 from stoker.instantiate import call, check_value, instantiate_nested, locate
 from stoker.sample import Sample
-from stoker.transform import Stage, Transform
+from stoker.transform import Geometric, Stage, Transform
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
 _CPU = torch.device("cpu")
+_PROBED_SIZE, _PROBES = (480, 640), 20
 
 Steps = Mapping[str, Any] | Sequence[Callable[..., Any]]
 """Transform objects, or a mapping from step name to an object or to its arguments."""
@@ -57,6 +58,17 @@ class Pipeline:
         """The steps with `encodes` that only one of the two pipelines has."""
         own, theirs = ([step for step in side.steps if step.transform.encodes] for side in (self, other))
         return sorted({step.name for step in own + theirs if (step in own) != (step in theirs)})
+
+    def crops_beyond_its_resize(self) -> tuple[Step, Step] | None:
+        """A leading resize and the step after it, if that one must pad: a sign that only one size was changed."""
+        pair = [(step, step.transform) for step in self.stages["sample"] if isinstance(step.transform, Geometric)][:2]
+        if len(pair) < 2:
+            return None
+        ((first, resize), (second, crop)), rng = pair, randomness.generator("probe")
+        if (window := resize.window(_PROBED_SIZE, rng)) is None or not window.fixed:
+            return None
+        cropped = [crop.window(window.size, rng) for _ in range(_PROBES)]
+        return (first, second) if all(later and later.pads for later in cropped) else None
 
     def run(
         self,

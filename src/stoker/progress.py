@@ -10,6 +10,7 @@ The names here are private to Lightning. `tests/runs/test_resume.py` pins them.
 from typing import Any
 
 import pytorch_lightning as pl
+from pytorch_lightning.trainer.states import TrainerFn
 
 
 def settle(trainer: pl.Trainer) -> None:
@@ -42,6 +43,15 @@ def next_batch(trainer: pl.Trainer) -> int:
     if trainer.lightning_module.automatic_optimization:
         loop._batches_that_stepped = trainer.global_step  # the loggers' step, which a resume can leave one off
     return loop.batch_progress.current.ready
+
+
+def is_scheduled_validation(trainer: pl.Trainer) -> bool:
+    """Whether a run that is not stopped here would validate here too."""
+    if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
+        return False
+    loop, every = trainer.fit_loop.epoch_loop, trainer.val_check_batch
+    taken = 1 + (loop.total_batch_idx if trainer.check_val_every_n_epoch is None else loop.batch_idx)
+    return not trainer.should_stop or bool(every and taken % every == 0)
 
 
 def _all(count: int) -> dict[str, int]:

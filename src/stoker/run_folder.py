@@ -89,12 +89,12 @@ def save_result(result: Mapping[str, Any], folder: Path) -> None:
     # JSON has no NaN.
     metrics = {name: value if math.isfinite(value) else None for name, value in result["metrics"].items()}
     content = {"format": RESULT_FORMAT, **result, "metrics": metrics, "versions": versions}
-    _write(folder / RESULT, json.dumps(content, indent=2) + "\n")
+    _write(folder / RESULT, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def _write(path: Path, text: str) -> None:
     with writing(path), replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 @contextmanager

@@ -109,24 +109,17 @@ class Sample(MutableMapping[str, Any]):
                 self._values[key] = [part.load() for part in value] if _is_nested(value) else _loaded(value)
         return self
 
-    def map(self, change: Callable[[Any], Any]) -> "Sample":
-        """Read every value, and return a new sample with `change` applied to each."""
-        return Sample(
-            {
-                key: [part.map(change) for part in value] if _is_nested(value) else change(_loaded(value))
-                for key, value in self._values.items()
-            }
-        )
-
     def map_tensors(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Sample":
-        """Like `map`, for the tensor of each value that has one. Types are kept."""
+        """Read every value, and return a new sample with `change` applied to each tensor. Types are kept."""
 
         def changed(value: Any) -> Any:
+            if _is_nested(value):
+                return [part.map_tensors(change) for part in value]
             if isinstance(value, Spatial) and value.tensor is not None:
                 return value.holding(change(value.tensor))
             return change(value) if isinstance(value, torch.Tensor) else value
 
-        return self.map(changed)
+        return Sample({key: changed(_loaded(value)) for key, value in self._values.items()})
 
     def to_dict(self, plain: Callable[[Spatial], Any] = operator.attrgetter("tensor")) -> dict[str, Any]:
         """Plain dicts, lists and tensors. `plain` gives the tensor of an image, a video, a mask or boxes."""

@@ -65,7 +65,8 @@ def run(overrides: Sequence[str], config_dir: str | None, config_name: str | Non
         rows = sweep_summary.report(folder)
     callbacks.on_multirun_end(config=master, config_name=master.hydra.job.config_name)
     if unfinished := sum(row.status != "done" for row in rows):
-        raise StokerError(f"{unfinished} of {len(rows)} jobs did not finish. {_again(folder)}")
+        mend = " Mend what made them fail." * any(row.status == "failed" for row in rows)
+        raise StokerError(f"{unfinished} of {len(rows)} jobs did not finish.{mend} {_again(folder)}")
 
 
 def shared_overrides(overrides: Sequence[str], config_dir: str | None, config_name: str | None) -> list[str]:

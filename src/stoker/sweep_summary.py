@@ -77,7 +77,7 @@ def _show(header: Sequence[str], cells: Sequence[Sequence[object]], least: int) 
 
 
 def _table(header: Sequence[str], cells: Sequence[Sequence[object]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for name in header:
         table.add_column(Text(name), overflow="fold")
     for line in cells:

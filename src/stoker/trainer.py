@@ -41,9 +41,25 @@ def build_trainer(
 
 def choose_device(settings: Mapping[str, Any]) -> torch.device:
     """The first device that a trainer with these settings would use."""
+    return _bare_trainer(settings).strategy.root_device
+
+
+def devices_on_node(settings: Mapping[str, Any]) -> int:
+    """From the settings alone where they say it, so that a run on eight GPUs can be looked at on a laptop."""
+    return _stated_devices(settings["devices"]) or _bare_trainer(settings).num_devices
+
+
+def _bare_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
     chosen = {key: settings[key] for key in ("accelerator", "devices")}
     trainer: pl.Trainer = call(pl.Trainer, chosen, "trainer", logger=False, enable_checkpointing=False)
-    return trainer.strategy.root_device
+    return trainer
+
+
+def _stated_devices(devices: object) -> int:
+    """0 for `auto` and -1, which depend on the machine."""
+    if isinstance(devices, str) and "," in devices:
+        devices = [part for part in devices.split(",") if part.strip()]
+    return len(devices) if isinstance(devices, list) else int(str(devices)) if str(devices).isdecimal() else 0
 
 
 def _listed(value: Any) -> list[Any]:

@@ -126,6 +126,8 @@ class Workers:
                     raise StokerError(
                         f"A worker has been stuck for over {limit:g} s {self._fetcher.doing(job, now)}. "
                         "Check the file and its disk, or raise loader.timeout."
+                        + " If a library cannot bear a fork, set loader.start_method=spawn."
+                        * bool(self.processes)
                     )
 
 

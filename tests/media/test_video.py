@@ -132,6 +132,13 @@ def test_bt709_video_is_not_read_as_bt601(tmp_path):
     np.testing.assert_allclose(stoker.Video.open(tmp_path / "hd.mp4").read()[:, 0, 16, 16], colour, atol=3)
 
 
+def test_tags_that_are_not_utf_8_do_no_harm(tmp_path):
+    path = write_video(tmp_path / "tagged.avi", 5)
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe9v\xff"))
+    assert numbers_shown(stoker.Video.open(path).read()) == list(range(5))
+
+
 def test_a_seek_that_goes_wrong_falls_back_to_a_plain_decode(tmp_path):
     path = str(KINDS["one_keyframe.avi"](tmp_path / "video.avi"))
     index = video_index.scan(path)

@@ -245,7 +245,7 @@ def test_a_logged_step_gives_the_batches_that_training_saw(cli, tmp_path):
     model = ("plugins=[tests.toy,recording.py]", "model._target_=recording.Recording")
     run = cli(*toy.ARGUMENTS, *settings, *bad, *model, environment={"SEEN": str(tmp_path / "seen")})
     seen = [json.loads(line) for line in (tmp_path / "seen").read_text().splitlines()]
-    (log,) = run.folder.glob("logs/*/metrics.csv")
+    (log,) = run.folder.glob("logs/metrics.csv")
     losses = {int(row["step"]): row["train/loss"] for row in csv.DictReader(log.open()) if row["train/loss"]}
     before = sorted(run.folder.rglob("*"))
     for step, expected in ((3, seen[5:6]), (4, seen[6:8])):

@@ -1,3 +1,4 @@
+import csv
 import signal
 
 import pytest
@@ -12,6 +13,11 @@ STEPS = 12  # three epochs of four batches
 
 def last(run):
     return torch.load(run.folder / "checkpoints/last.ckpt", weights_only=True)
+
+
+def curves(run):
+    rows = csv.DictReader((run.folder / "logs/metrics.csv").read_text().splitlines())
+    return [(row["step"], name, row[name]) for row in rows for name in ("train/loss", "val/loss") if row[name]]
 
 
 def assert_same_training(resumed, unbroken):
@@ -50,10 +56,12 @@ def test_sigterm_saves_and_the_run_goes_on_exactly(cli, options):
 
 @pytest.mark.parametrize("killed_in", [1, 4, 5, 7])
 def test_after_kill_9_the_run_goes_on_from_its_last_periodic_checkpoint(cli, killed_in):
-    unbroken = cli(*ARGUMENTS)
-    run = cli.start(*ARGUMENTS, "task.checkpoint_every_n_steps=3", environment={"TOY_SIGNAL": f"SIGKILL {killed_in}"})
+    options = *ARGUMENTS, "task.checkpoint_every_n_steps=3", "trainer.log_every_n_steps=1"
+    unbroken = cli(*options)
+    run = cli.start(*options, environment={"TOY_SIGNAL": f"SIGKILL {killed_in}"})
     assert run.wait() == -signal.SIGKILL
-    assert_same_training(cli(f"resume={run.folder}", "loader.mode=processes"), unbroken)
+    assert_same_training(cli(f"resume={run.folder}", "loader.mode=threads"), unbroken)
+    assert curves(run) == curves(unbroken)
 
 
 PLATEAU = [
@@ -62,9 +70,11 @@ PLATEAU = [
 ]
 
 
-def test_a_plateau_scheduler_steps_once_for_each_validated_epoch_in_the_monitors_direction(cli):
+def test_a_plateau_scheduler_steps_once_for_each_scheduled_validation_in_the_monitors_direction(cli):
     run = cli(*ARGUMENTS, *PLATEAU, "trainer.max_epochs=6", "trainer.check_val_every_n_epoch=2")
     assert last(run)["optimizer_states"][0]["param_groups"][0]["lr"] == 0.01 / 4
+    run = cli(*ARGUMENTS, *PLATEAU, "trainer.val_check_interval=3", "trainer.max_steps=9")
+    assert last(run)["lr_schedulers"][0]["last_epoch"] == 2
     run = cli("dataset=sequential", "trainer.max_steps=1", "trainer.limit_val_batches=1", f"+{PLATEAU[1]}")
     assert last(run)["lr_schedulers"][0]["mode"] == "max"
 
@@ -72,6 +82,7 @@ def test_a_plateau_scheduler_steps_once_for_each_validated_epoch_in_the_monitors
 @pytest.mark.parametrize("options", [PLATEAU, [f"trainer.max_steps={STEPS}"], ["trainer.val_check_interval=2"]])
 def test_a_run_killed_after_every_checkpoint_ends_like_an_unbroken_one(cli, options):
     """Each run is killed in its second batch or its first validation, so most start from a resumed run's file."""
+    options = [*options, "trainer.log_every_n_steps=1"]
     unbroken = cli(*ARGUMENTS, *options)
     kills = {"TOY_SIGNAL": "SIGKILL 2", "TOY_DIES_VALIDATING": "1"}
     run = cli.start(*ARGUMENTS, *options, "task.checkpoint_every_n_steps=1", environment=kills)
@@ -83,6 +94,7 @@ def test_a_run_killed_after_every_checkpoint_ends_like_an_unbroken_one(cli, opti
     run = cli(f"resume={run.folder}")
     assert_same_training(run, unbroken)
     assert run.result["monitor"] == unbroken.result["monitor"]
+    assert curves(run) == curves(unbroken)
 
 
 def test_checkpoints_hold_what_the_models_own_hooks_and_early_stopping_did(cli):

@@ -1,3 +1,4 @@
+import csv
 import os
 import signal
 import time
@@ -17,7 +18,7 @@ def snapshot(folder):
 def test_training_leaves_its_config_log_checkpoints_and_result(cli):
     run = cli(*ARGUMENTS)
     assert {"config.yaml", "run.log", "result.json"} <= {path.name for path in run.folder.iterdir()}
-    assert "val/loss" in next(run.folder.glob("logs/*/metrics.csv")).read_text()
+    assert "val/loss" in next(run.folder.glob("logs/metrics.csv")).read_text()
     assert "sample: toy_noise" in (run.folder / "run.log").read_text()
     assert "Warning" not in run.output
     result = run.result
@@ -66,7 +67,7 @@ def test_the_cache_can_be_seen_and_cleared_without_touching_other_files(cli, tmp
 
 
 def test_tensorboard_is_a_choice(cli):
-    assert list(cli(*ARGUMENTS, "logger=tensorboard", "trainer.max_steps=1").folder.glob("logs/*/events.*"))
+    assert list(cli(*ARGUMENTS, "logger=tensorboard", "trainer.max_steps=1").folder.glob("logs/events.*"))
 
 
 def test_skipped_files_are_listed_in_the_result(cli):
@@ -132,3 +133,28 @@ def test_a_full_disk_is_explained_and_keeps_the_last_checkpoint(cli):
 def test_an_unwritable_cache_is_explained(cli, tmp_path):
     (tmp_path / "file").touch()
     assert "cache.dir=PATH" in cli.error("dataset=ucf101", f"cache.dir={tmp_path / 'file/cache'}")
+
+
+def test_an_epoch_reports_the_mean_of_its_losses(cli):
+    run = cli(*ARGUMENTS, "trainer.max_epochs=1", "trainer.log_every_n_steps=1")
+    rows = list(csv.DictReader((run.folder / "logs/metrics.csv").read_text().splitlines()))
+    mean = sum(float(row["train/loss"] or 0) for row in rows) / 4
+    assert float(rows[-1]["train/mean_loss"]) == pytest.approx(mean)
+    assert f"Epoch 0: train/mean_loss {mean:.4g}" in run.output
+
+
+def test_a_crop_that_is_larger_than_the_resize_before_it_is_pointed_out(cli):
+    brief = (
+        "dataset=ucf101",
+        "dataset.transforms.train.clip.length=2",
+        "trainer.max_steps=1",
+        "trainer.limit_val_batches=0",
+    )
+    warning = "random_crop is larger than what resize leaves"
+    assert warning in cli(*brief, "dataset.transforms.train.resize.size=64").output
+    assert warning not in cli(*brief).output
+
+
+def test_a_setting_in_the_wrong_section_is_sent_to_the_right_one(cli):
+    for override in ("batch_size=4", "dataset.batch_size=4", "+dataset.batch_size=4"):
+        assert "loader.batch_size" in cli.error(*ARGUMENTS, override)

@@ -43,7 +43,7 @@ FRAME = np.dtype([("packet", "<i8"), ("checksum", "<u8"), ("is_start", "?")])
 # Containers that hold their own frames. Playlists and the like would make FFmpeg open other files.
 _CONTAINERS = "avi,mov,matroska,mpeg,mpegts,mpegvideo,m4v,h264,hevc,flv,asf,ogg,gif,ivf,yuv4mpegpipe,mxf,nut"
 # Tags need not be UTF-8. From version 19 on, PyAV accepts that unasked.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
 class Orientation(NamedTuple):
@@ -93,7 +93,7 @@ class VideoIndex:
 @contextmanager
 def opened(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
     try:
-        with av.open(f"file:{path}", container_options={"format_whitelist": _CONTAINERS}, **_ANY_TAGS) as container:
+        with av.open(f"file:{path}", container_options={"format_whitelist": _CONTAINERS}, **ANY_TAGS) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, VideoStream) or stream.codec_context is None:
                 raise DataError(path, "has no video stream that FFmpeg can decode")

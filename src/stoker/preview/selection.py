@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import pytorch_lightning as pl
 from pydantic import PositiveInt
 
 from stoker import checkpoints, resume
 from stoker.errors import ConfigError
 from stoker.fetch import Job
-from stoker.instantiate import call, check_value
+from stoker.instantiate import check_value
 from stoker.runs import Run
+from stoker.trainer import devices_on_node
 
 log = logging.getLogger(__name__)
 
@@ -71,25 +71,9 @@ class Schedule:
         return self.at(epoch, range(step * together, min((step + 1) * together, self.length)))
 
 
-def devices_on_node(trainer: Mapping[str, Any]) -> int:
-    """From the settings alone where they say it, so that a run on eight GPUs can be looked at on a laptop."""
-    if stated := _stated_devices(trainer["devices"]):
-        return stated
-    chosen = {key: trainer[key] for key in ("accelerator", "devices")}
-    here: pl.Trainer = call(pl.Trainer, chosen, "trainer", logger=False, enable_checkpointing=False)
-    return here.num_devices
-
-
 def _count(trainer: Mapping[str, Any], key: str) -> int:
     count: int = check_value(trainer.get(key, 1), PositiveInt, f"trainer.{key}")
     return count
-
-
-def _stated_devices(devices: object) -> int:
-    """0 for `auto` and -1, which depend on the machine."""
-    if isinstance(devices, str) and "," in devices:
-        devices = [part for part in devices.split(",") if part.strip()]
-    return len(devices) if isinstance(devices, list) else int(str(devices)) if str(devices).isdecimal() else 0
 
 
 def _adopt_checkpoint(run: Run, split: str) -> int | None:

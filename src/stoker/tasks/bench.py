@@ -7,13 +7,12 @@ from typing import Literal
 import torch
 from pydantic import PositiveFloat
 
-from stoker.preview.selection import devices_on_node
 from stoker.profiling import profile
 from stoker.profiling_report import draw_chart, parts_table, trials_table
 from stoker.profiling_training import compare_training
 from stoker.runs import Run
 from stoker.throughput import measure
-from stoker.trainer import choose_device
+from stoker.trainer import choose_device, devices_on_node
 from stoker.tuning import tune
 from stoker.tuning_causes import causes
 from stoker.workers import usable_cpus

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stoker import run_folder
-from stoker.errors import StokerError
+from stoker.errors import ConfigError, StokerError
 from stoker.runs import Run
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,8 @@ class Test:
             log.info("There is no test split with labels, so val is scored.")
             split = "val"
         run.data.fetcher(split)
+        if not run.data.can_score(split):
+            raise ConfigError(f"The {split} split has no labels, so it cannot be scored. Use task=predict.")
         evaluate = trainer.test if split == "test" else trainer.validate
         evaluate(model, datamodule=run.data, verbose=False)
         run.result["samples"] = model.samples

@@ -28,6 +28,8 @@ class Train:
             data.fetcher(split)  # a wrong step or a missing file shows before any rank is started
         if data.has_split("val") and (unlike := data.pipeline("train").encodes_unlike(data.pipeline("val"))):
             log.warning("dataset.transforms.train and .eval differ in %s, so scores will mislead.", ", ".join(unlike))
+        if steps := data.pipeline("train").crops_beyond_its_resize():
+            log.warning("%s is larger than what %s leaves, so every picture is padded.", steps[1].name, steps[0].name)
         start, goes_on = _start(run)
         model = run.model(start)
         saver = Checkpoints(run, model, self.checkpoint_every_n_steps, self.checkpoint_every_minutes)
