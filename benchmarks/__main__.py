@@ -4,7 +4,7 @@ import json
 
 from benchmarks import options, report
 from benchmarks.compare import compare
-from stoker.workers import usable_cpus
+from stoker.loading.workers import usable_cpus
 
 
 def main() -> None:

@@ -3,8 +3,6 @@
 from stoker.buffers import empty as empty
 from stoker.cache import Cache as Cache
 from stoker.cache import file_identity as file_identity
-from stoker.checkpoints import read_weights as read_weights
-from stoker.csv_logger import CsvLogger as CsvLogger
 from stoker.datamodule import DataModule as DataModule
 from stoker.datamodule import DataOptions as DataOptions
 from stoker.errors import ConfigError as ConfigError
@@ -36,5 +34,7 @@ from stoker.sample import Column as Column
 from stoker.sample import Sample as Sample
 from stoker.source import ColumnSource as ColumnSource
 from stoker.source import Source as Source
+from stoker.training.checkpoints import read_weights as read_weights
+from stoker.training.csv_logger import CsvLogger as CsvLogger
 from stoker.transform import Geometric as Geometric
 from stoker.transform import Transform as Transform

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from stoker.cache import Cache
-from stoker.fetch import Fetcher, Job
+from stoker.loading.fetch import Fetcher, Job
 from stoker.media.raster import Raster
 from stoker.pipeline import Pipeline
 

@@ -113,9 +113,9 @@ def _dispatch(options: argparse.Namespace) -> None:
         _show(options, overrides, sweeping)
         return
     if sweeping or (composed := config.compose(overrides, *sources)).hydra.mode == RunMode.MULTIRUN:
-        from stoker import sweep
+        from stoker.sweep import launch
 
-        sweep.run(overrides, *sources)
+        launch.run(overrides, *sources)
         return
     if composed.task.get("name") in _REPORTS:
         from stoker.instantiate import instantiate
@@ -143,7 +143,7 @@ def _show(options: argparse.Namespace, overrides: list[str], sweeping: bool) -> 
     from stoker import config_report
 
     if sweeping:
-        from stoker.sweep import shared_overrides
+        from stoker.sweep.launch import shared_overrides
 
         overrides = shared_overrides(overrides, options.config_dir, options.config_name)
     if options.cfg:

@@ -15,20 +15,21 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
 from stoker import cache as caching
-from stoker import cache_usage, config, progress, ranks, resume
-from stoker.delivery import Delivery
+from stoker import cache_usage, config, ranks
 from stoker.errors import ConfigError
-from stoker.fetch import Fetcher, Job
 from stoker.info import Info
 from stoker.instantiate import call
-from stoker.loader import EvalLoader, TrainLoader
+from stoker.loading.delivery import Delivery
+from stoker.loading.fetch import Fetcher, Job
+from stoker.loading.loader import EvalLoader, TrainLoader
+from stoker.loading.sampler import EvalSampler, LastBatch, Order, TrainSampler
+from stoker.loading.settings import LoaderSettings
+from stoker.loading.skips import SkipLog
+from stoker.loading.workers import Workers
 from stoker.pipeline import Pipeline, Steps
-from stoker.sampler import EvalSampler, LastBatch, Order, TrainSampler
-from stoker.settings import LoaderSettings
-from stoker.skips import SkipLog
 from stoker.source import Source
 from stoker.splits import Splits
-from stoker.workers import Workers
+from stoker.training import progress, resume
 
 log = logging.getLogger(__name__)
 
@@ -296,7 +297,7 @@ class DataModule(pl.LightningDataModule, ABC):
         self.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return resume.save(self) | {"trained_on": resume.fingerprint(self._splits.unsplit())}
+        return resume.save(self) | {"trained_on": resume.fingerprint(self._splits.unsplit()), "root": str(self.root)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on with training, or else get ready to evaluate the model that was saved with this state."""
@@ -307,8 +308,19 @@ class DataModule(pl.LightningDataModule, ABC):
         self.use_info(state_dict["info"])
         if self._splits.all_for_testing or (unsplit := self._splits.unsplit()) is None:
             return
-        if self.val_fraction == 0 or resume.fingerprint(unsplit) != state_dict["trained_on"]:
+        is_changed = resume.fingerprint(unsplit) != state_dict["trained_on"]
+        if (
+            self.val_fraction == 0
+            or (is_changed and str(self.root) != state_dict["root"])
+            or not self.has_labels("train")
+        ):
             if self.has_labels("train"):
                 log.warning("All of %s is evaluated. That flatters a model that was trained on some of it.", self.root)
             self.close()
             self._splits = Splits(self, all_for_testing=True)
+        elif is_changed:
+            log.warning(
+                "%s has changed since training, so a few of its held-out samples may have been trained on. "
+                "If it is all new, dataset.val_fraction=0 evaluates all of it.",
+                self.root,
+            )

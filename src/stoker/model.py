@@ -16,11 +16,12 @@ import pytorch_lightning as pl
 import torch
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from stoker import progress, ranks
+from stoker import ranks
 from stoker.errors import ConfigError
 from stoker.info import Info
 from stoker.instantiate import instantiate, locate
 from stoker.source import Source
+from stoker.training import progress
 
 log = logging.getLogger(__name__)
 

@@ -17,13 +17,14 @@ from lightning_fabric.utilities.exceptions import MisconfigurationException
 from omegaconf import DictConfig
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from stoker import checkpoints, config, console, discovery, randomness, ranks, run_folder
+from stoker import config, console, discovery, randomness, ranks, run_folder
 from stoker.datamodule import DataModule
 from stoker.errors import ConfigError, StokerError
 from stoker.factory import build_datamodule
 from stoker.instantiate import instantiate
 from stoker.model import Model
-from stoker.trainer import build_trainer
+from stoker.training import checkpoints
+from stoker.training.trainer import build_trainer
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ class Run:
         if not isinstance(model, Model):
             raise ConfigError(f"model._target_: {type(model).__name__} must subclass stoker.Model.")
         if checkpoint:
-            checkpoints.load_weights(model, checkpoint)
+            checkpoints.load_weights(model, checkpoint, info.get("classes"))
         return model
 
     def trained_model(self) -> Model:
@@ -107,6 +108,8 @@ class Run:
         run_folder.save_result(result | self.result, self.folder)
         for name, value in metrics.items():
             log.info("%-28s %.6g", name, value)
+        for split, count in self.result["samples"].items():
+            log.info("%-28s %d", f"{split} samples", count)
         log.info("Results are in %s", self.folder)
 
 

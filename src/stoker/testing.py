@@ -9,10 +9,10 @@ import torch
 
 from stoker import randomness
 from stoker.datamodule import DataModule
-from stoker.delivery import Delivery
-from stoker.fetch import Fetcher, Job
 from stoker.info import Info
 from stoker.lazy import Spatial
+from stoker.loading.delivery import Delivery
+from stoker.loading.fetch import Fetcher, Job
 from stoker.media.boxes import Boxes
 from stoker.media.image import Image, Mask
 from stoker.media.raster import Picture

@@ -7,7 +7,7 @@ import stoker
 from stoker import config
 from stoker.factory import build_datamodule
 from stoker.instantiate import instantiate
-from stoker.trainer import build_trainer
+from stoker.training.trainer import build_trainer
 
 
 def settings_of(*overrides):

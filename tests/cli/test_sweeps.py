@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from stoker import config, run_folder
-from stoker.sweep_folder import SweepFolder
+from stoker.sweep.folder import SweepFolder
 from tests import toy
 from tests.cli import slurm
 

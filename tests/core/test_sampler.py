@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stoker.sampler import EvalSampler, TrainSampler
+from stoker.loading.sampler import EvalSampler, TrainSampler
 
 LENGTHS = np.random.default_rng(0).integers(10, 60, 203)
 

@@ -9,10 +9,11 @@ import pytest
 import torch
 
 import stoker
-from stoker import activity, profiling, profiling_training
-from stoker.profiling import Part
-from stoker.tuning import Setting, search
-from stoker.tuning_causes import causes
+from stoker import activity
+from stoker.bench import profile, with_model
+from stoker.bench.causes import causes
+from stoker.bench.profile import Part
+from stoker.bench.tuning import Setting, search
 from tests import toy
 from tests.commands import REPOSITORY
 
@@ -43,7 +44,7 @@ class Clock:
 
 def test_each_part_is_charged_its_own_time_for_a_sample(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(profiling, "time", clock.module)
+    monkeypatch.setattr(profile, "time", clock.module)
 
     class Costly(stoker.Transform):
         def __init__(self, stage, ms, decoding_ms=0):
@@ -57,7 +58,7 @@ def test_each_part_is_charged_its_own_time_for_a_sample(monkeypatch):
 
     steps = {"last": Costly("device", 8), "first": Costly("sample", 1, 4), "middle": Costly("batch", 12)}
     usual = activity.current()
-    parts = profiling.profile(toy.Toy(size=8, batch_size=4, transforms={"train": steps}), "train", CPU, 0.1)
+    parts = profile.profile(toy.Toy(size=8, batch_size=4, transforms={"train": steps}), "train", CPU, 0.1)
     expected = {"read": 0, "decode": 4, "first": 1, "collate": 0, "middle": 3, "transfer": 0, "last": 2}
     assert [part.name for part in parts] == list(expected)
     assert [part.ms for part in parts] == pytest.approx(list(expected.values()))
@@ -67,7 +68,7 @@ def test_each_part_is_charged_its_own_time_for_a_sample(monkeypatch):
 
 def test_the_wait_is_what_the_loader_adds_to_a_step(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(profiling_training, "time", clock.module)
+    monkeypatch.setattr(with_model, "time", clock.module)
 
     class Slow(stoker.Transform):
         stage = "batch"
@@ -76,11 +77,9 @@ def test_the_wait_is_what_the_loader_adds_to_a_step(monkeypatch):
             clock.spend(30)
             return batch
 
-    feed = profiling_training._Feed(
-        toy.Toy(size=8, batch_size=4, num_workers=0, transforms={"train": [Slow()]}), CPU, 1
-    )
+    feed = with_model._Feed(toy.Toy(size=8, batch_size=4, num_workers=0, transforms={"train": [Slow()]}), CPU, 1)
     seen = []
-    with pytest.raises(profiling_training._Finished):
+    with pytest.raises(with_model._Finished):
         for batch in feed:
             seen.append(tuple(batch["index"].tolist()))
             clock.spend(10)

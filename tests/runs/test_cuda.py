@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import stoker
-from stoker.delivery import Delivery
-from stoker.fetch import Job
+from stoker.loading.delivery import Delivery
+from stoker.loading.fetch import Job
 from tests.runs.test_every_dataset import DATASETS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import stoker
-from stoker.sampler import TrainSampler
+from stoker.loading.sampler import TrainSampler
 from tests.batches import assert_identical
 from tests.runs.test_resume import last
 

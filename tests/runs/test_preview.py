@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker import config
-from stoker.fetch import Job
+from stoker.loading.fetch import Job
 from stoker.preview.colors import as_bytes
 from stoker.preview.tracing import trace
 from stoker.tasks.preview import Preview

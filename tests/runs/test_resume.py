@@ -39,7 +39,8 @@ def test_a_finished_run_can_be_extended_and_resumed_again_to_no_effect(cli):
     unbroken = cli(*ARGUMENTS)
     run = cli(*ARGUMENTS, "trainer.max_epochs=1")
     assert_same_training(cli(f"resume={run.folder}", "trainer.max_epochs=3"), unbroken)
-    assert_same_training(cli(f"resume={run.folder}"), unbroken)
+    assert_same_training(again := cli(f"resume={run.folder}"), unbroken)
+    assert "Nothing was left to train" in again.output
 
 
 @pytest.mark.parametrize("options", [[], ["trainer.accumulate_grad_batches=2"], ["trainer.limit_train_batches=3"]])

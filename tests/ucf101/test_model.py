@@ -1,4 +1,5 @@
 import csv
+import itertools
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ from torchvision.models.video import r2plus1d_18, resnet
 import stoker
 from stoker.models.ucf101 import R2Plus1D, Small
 from tests.ucf101.conftest import TEST
+from tests.videos import write_video
 
 INFO = stoker.Info(classes=list("abcdef"))
 
@@ -91,3 +93,21 @@ def test_a_checkpoint_trained_from_caffe2_widths_needs_no_starting_weights(tmp_p
     held_by_an_optimizer = list(restored.parameters())
     restored.load_state_dict(trained.state_dict())
     assert set(restored.parameters()) == set(held_by_an_optimizer)
+
+
+def test_own_videos_that_changed_after_training(cli, tmp_path):
+    root = tmp_path / "own"
+    for label, number in itertools.product("ab", range(5)):
+        write_video(root / label / f"{label}{number}.avi", 3 + number)
+    brief = "dataset=ucf101", f"dataset.root={root}", "dataset.transforms.train.clip.length=2", "trainer.max_steps=1"
+    run = cli(*brief)
+
+    (root / "a/a0.avi").unlink()
+    tested = cli(f"resume={run.folder}", "task=test")
+    assert tested.result["samples"] == {"test": 2}
+    assert "has changed since training" in tested.output
+
+    write_video(root / "c/c0.avi", 3)
+    start = f"ckpt={run.folder}/checkpoints/last.ckpt"
+    assert "has 2 classes and the data 3, so these start afresh: network.23.weight" in cli(*brief, start).output
+    assert "does not fit this model" in cli.error(*brief, start, "model.width=8")

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from pydantic import PositiveInt
 
-from stoker import checkpoints, resume
 from stoker.errors import ConfigError
-from stoker.fetch import Job
 from stoker.instantiate import check_value
+from stoker.loading.fetch import Job
 from stoker.runs import Run
-from stoker.trainer import devices_on_node
+from stoker.training import checkpoints, resume
+from stoker.training.trainer import devices_on_node, stated_devices
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Schedule:
         self._split = split
         saved_batch = _adopt_checkpoint(run, split)
         batch_size = run.data.settings.batch_size
-        if saved_batch and not _stated_devices(self._trainer["devices"]):
+        if saved_batch and not stated_devices(self._trainer["devices"]):
             self.ranks = max(saved_batch // batch_size, 1)
         else:
             self.ranks = devices_on_node(self._trainer) * _count(self._trainer, "num_nodes")

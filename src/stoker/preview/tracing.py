@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from stoker.delivery import Delivery
-from stoker.fetch import Fetcher, Job
 from stoker.lazy import Lazy, Spatial
+from stoker.loading.delivery import Delivery
+from stoker.loading.fetch import Fetcher, Job
 from stoker.media.raster import Picture
 from stoker.pipeline import Pipeline, Step
 from stoker.preview.colors import Colors, follow

@@ -7,15 +7,15 @@ from typing import Literal
 import torch
 from pydantic import PositiveFloat
 
-from stoker.profiling import profile
-from stoker.profiling_report import draw_chart, parts_table, trials_table
-from stoker.profiling_training import compare_training
+from stoker.bench.causes import causes
+from stoker.bench.profile import profile
+from stoker.bench.report import draw_chart, parts_table, trials_table
+from stoker.bench.throughput import measure
+from stoker.bench.tuning import tune
+from stoker.bench.with_model import compare_training
+from stoker.loading.workers import usable_cpus
 from stoker.runs import Run
-from stoker.throughput import measure
-from stoker.trainer import choose_device, devices_on_node
-from stoker.tuning import tune
-from stoker.tuning_causes import causes
-from stoker.workers import usable_cpus
+from stoker.training.trainer import choose_device, devices_on_node
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from pydantic import PositiveInt
 from rich.console import Console
 from rich.progress import track
 
+from stoker.check.inspection import Findings, Inspector
+from stoker.check.repeatability import unrepeatable_steps
 from stoker.datamodule import DataModule
 from stoker.errors import DataError
-from stoker.fetch import Job
-from stoker.inspection import Findings, Inspector
-from stoker.repeatability import unrepeatable_steps
+from stoker.loading.fetch import Job
 from stoker.runs import Run
 
 log = logging.getLogger(__name__)

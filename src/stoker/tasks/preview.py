@@ -11,8 +11,8 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from stoker.datamodule import DataModule
 from stoker.errors import ConfigError
-from stoker.fetch import Job
 from stoker.info import Info
+from stoker.loading.fetch import Job
 from stoker.preview.captions import caption, contents
 from stoker.preview.media import draw_media
 from stoker.preview.selection import Chosen, Schedule

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import PositiveFloat, PositiveInt
 
-from stoker import checkpoints
-from stoker.callbacks import Checkpoints, EpochReport
 from stoker.errors import ConfigError
 from stoker.run_folder import LAST
 from stoker.runs import Run
+from stoker.training import checkpoints
+from stoker.training.callbacks import Checkpoints, EpochReport
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +36,13 @@ class Train:
         report = EpochReport(data, model)
         trainer = run.trainer([report, saver])
         trainer.fit(model, datamodule=data, ckpt_path=start if goes_on else None, weights_only=True)
+        if report.wait_share is None:
+            log.info("Nothing was left to train. To go further, raise trainer.max_epochs or trainer.max_steps.")
         if saver.validated_step != trainer.global_step and data.has_split("val") and trainer.limit_val_batches:
             trainer.validate(model, datamodule=data, verbose=False)
         run.result |= {"samples": model.samples, "steps": trainer.global_step}
         run.result["monitor"] = {"name": model.monitor, "mode": model.monitor_mode, "best": saver.best}
-        return {**model.scores, "train/wait_share": report.wait_share}
+        return model.scores if report.wait_share is None else {**model.scores, "train/wait_share": report.wait_share}
 
 
 def _start(run: Run) -> tuple[Path | None, bool]:

@@ -11,8 +11,8 @@ from rich.text import Text
 from stoker import run_folder
 from stoker.files import write_csv
 from stoker.overrides import key_of, parse
-from stoker.sweep_folder import Job, SweepFolder
-from stoker.sweep_job import OUTPUT, outcome
+from stoker.sweep.folder import Job, SweepFolder
+from stoker.sweep.job import OUTPUT, outcome
 
 SUMMARY = "summary.csv"
 _UNLIMITED = 100_000

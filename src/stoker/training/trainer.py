@@ -10,8 +10,8 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import RichProgressBar
 
-from stoker.checkpoints import AtomicWrites
 from stoker.instantiate import call, instantiate, instantiate_nested
+from stoker.training.checkpoints import AtomicWrites
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def choose_device(settings: Mapping[str, Any]) -> torch.device:
 
 def devices_on_node(settings: Mapping[str, Any]) -> int:
     """From the settings alone where they say it, so that a run on eight GPUs can be looked at on a laptop."""
-    return _stated_devices(settings["devices"]) or _bare_trainer(settings).num_devices
+    return stated_devices(settings["devices"]) or _bare_trainer(settings).num_devices
 
 
 def _bare_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
@@ -55,7 +55,7 @@ def _bare_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
     return trainer
 
 
-def _stated_devices(devices: object) -> int:
+def stated_devices(devices: object) -> int:
     """0 for `auto` and -1, which depend on the machine."""
     if isinstance(devices, str) and "," in devices:
         devices = [part for part in devices.split(",") if part.strip()]

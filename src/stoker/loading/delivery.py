@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from stoker import activity
-from stoker.fetch import Fetched, Fetcher
+from stoker.loading.fetch import Fetched, Fetcher
 from stoker.sample import Sample
 
 

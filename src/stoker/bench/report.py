@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from stoker.bench.profile import Part
+from stoker.bench.tuning import Trial
 from stoker.preview.sheet import GREY, plain_style, printable, save
-from stoker.profiling import Part
-from stoker.tuning import Trial
 
 _KINDS = {
     "source": ("reading and decoding", "#0072b2"),

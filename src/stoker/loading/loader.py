@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from stoker import progress, randomness, ranks
+from stoker import randomness, ranks
+from stoker.training import progress
 
 if TYPE_CHECKING:
     from stoker.datamodule import DataModule

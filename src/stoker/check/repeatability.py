@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from stoker.collate import collate
+from stoker.check.inspection import contents
 from stoker.errors import DataError
-from stoker.fetch import Fetcher, Job
-from stoker.inspection import contents
 from stoker.lazy import Spatial
+from stoker.loading.collate import collate
+from stoker.loading.fetch import Fetcher, Job
 from stoker.pipeline import Pipeline
 from stoker.sample import Sample
 from stoker.transform import Stage

@@ -13,8 +13,8 @@ import xxhash
 
 from stoker import activity
 from stoker.errors import DataError
-from stoker.fetch import Fetched, Fetcher, Job
 from stoker.lazy import Lazy
+from stoker.loading.fetch import Fetched, Fetcher, Job
 from stoker.media.image import Mask
 from stoker.media.video import Video
 from stoker.sample import Column, Sample

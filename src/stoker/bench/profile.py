@@ -9,8 +9,8 @@ import torch
 
 from stoker import activity
 from stoker.datamodule import DataModule
-from stoker.delivery import Delivery
-from stoker.fetch import Job
+from stoker.loading.delivery import Delivery
+from stoker.loading.fetch import Job
 from stoker.transform import Geometric
 
 

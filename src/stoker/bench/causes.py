@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from stoker.bench.profile import Part
 from stoker.datamodule import DataModule
-from stoker.profiling import Part
 
 _LARGE_SHARE = 0.3
 _BATCHES_LOOKED_AT = 1000

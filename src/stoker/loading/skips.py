@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from stoker import ranks
 from stoker.errors import StokerError
-from stoker.fetch import Skip
+from stoker.loading.fetch import Skip
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,12 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
-from stoker import checkpoints, ranks
+from stoker import ranks
 from stoker.datamodule import DataModule
 from stoker.model import Model
 from stoker.run_folder import BEST, LAST
 from stoker.runs import Run
+from stoker.training import checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -128,8 +129,9 @@ class EpochReport(pl.Callback):
         self._batches = 0
 
     @property
-    def wait_share(self) -> float:
-        return _share(self._data.waited_s, self._computed_s)
+    def wait_share(self) -> float | None:
+        """None until a batch has been trained on."""
+        return _share(self._data.waited_s, self._computed_s) if self._computed_s else None
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
         self._began = time.perf_counter()
@@ -153,4 +155,4 @@ class EpochReport(pl.Callback):
 
 
 def _share(waited: float, computed: float) -> float:
-    return waited / (waited + computed) if computed else 0.0
+    return waited / (waited + computed)

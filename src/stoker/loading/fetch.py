@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from stoker import activity, buffers, randomness
-from stoker.collate import collate, split_rows
 from stoker.errors import ConfigError, DataError, StokerError
 from stoker.lazy import Spatial
+from stoker.loading.collate import collate, split_rows
 from stoker.media.image import Mask
 from stoker.pipeline import Pipeline
 from stoker.sample import Sample

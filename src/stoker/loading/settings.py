@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stoker.errors import ConfigError
-from stoker.fetch import Fetcher
+from stoker.loading.fetch import Fetcher
+from stoker.loading.sampler import LastBatch, Order
+from stoker.loading.workers import Workers, usable_cpus
 from stoker.pipeline import Pipeline
-from stoker.sampler import LastBatch, Order
-from stoker.workers import Workers, usable_cpus
 
 _MOST_AUTO_WORKERS = 32
 _THREADS_THAT_FILL_THE_GIL = 4

@@ -23,11 +23,12 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from stoker import config, run_folder, sweep_summary
+from stoker import config, run_folder
 from stoker.errors import ConfigError, StokerError
 from stoker.overrides import as_typed, key_of, last_value, parse, quoted
-from stoker.sweep_folder import SweepFolder
-from stoker.sweep_job import JobRunner, wait_for
+from stoker.sweep import summary
+from stoker.sweep.folder import SweepFolder
+from stoker.sweep.job import JobRunner, wait_for
 
 _TRIED_JOBS = 8
 
@@ -62,7 +63,7 @@ def run(overrides: Sequence[str], config_dir: str | None, config_name: str | Non
         raise StokerError(f"The launcher lost a job: {error}\n{_again(folder)}") from error
     finally:
         logging.getLogger().handlers.clear()  # Hydra's, which would print an error a second time
-        rows = sweep_summary.report(folder)
+        rows = summary.report(folder)
     callbacks.on_multirun_end(config=master, config_name=master.hydra.job.config_name)
     if unfinished := sum(row.status != "done" for row in rows):
         mend = " Mend what made them fail." * any(row.status == "failed" for row in rows)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import torch
 
+from stoker.bench.throughput import steady_rate
 from stoker.datamodule import DataModule
-from stoker.throughput import steady_rate
 
 _NOISE = 1.05  # a smaller gain is not worth a change
 _REMATCHES = 2

@@ -1,17 +1,22 @@
 """Checkpoint files: written whole or not at all, and read without running code."""
 
 import io
+import logging
 import os
 import pickle
+from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from stoker import resume, run_folder
+from stoker import run_folder
 from stoker.errors import ConfigError
 from stoker.files import replacing
+from stoker.training import resume
+
+log = logging.getLogger(__name__)
 
 
 class AtomicWrites(TorchCheckpointIO):
@@ -55,8 +60,22 @@ def read(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-def load_weights(model: torch.nn.Module, path: Path) -> None:
-    state = read(path)["state_dict"]
+def load_weights(model: torch.nn.Module, path: Path, classes: Sized | None) -> None:
+    """With another number of `classes`, as in fine-tuning, the layers that score them keep their new weights."""
+    checkpoint = read(path)
+    state, counts = (
+        checkpoint["state_dict"],
+        (len(checkpoint["stoker"]["info"].get("classes") or ()), len(classes or ())),
+    )
+
+    def differs_in_classes_alone(saved: Any, own: Any) -> bool:
+        sizes = zip(getattr(saved, "shape", ()), getattr(own, "shape", ()), strict=False)
+        return {(old, new) for old, new in sizes if old != new} == {counts}
+
+    fresh = {name: own for name, own in model.state_dict().items() if differs_in_classes_alone(state.get(name), own)}
+    if fresh:
+        log.info("The checkpoint has %d classes and the data %d, so these start afresh: %s", *counts, ", ".join(fresh))
+        state = state | fresh
     try:
         model.load_state_dict(state)
     except RuntimeError as error:

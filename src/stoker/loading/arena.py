@@ -18,7 +18,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker import buffers, forks
+from stoker import buffers
+from stoker.loading import forks
 
 _SIZE = 1 << 32
 

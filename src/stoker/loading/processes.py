@@ -24,9 +24,10 @@ import cv2
 import numpy as np
 import torch
 
-from stoker import activity, arena, discovery, forks
+from stoker import activity, discovery
 from stoker.errors import ConfigError, StokerError
-from stoker.fetch import Fetched, Fetcher, Job
+from stoker.loading import arena, forks
+from stoker.loading.fetch import Fetched, Fetcher, Job
 
 
 class WorkerProcess:

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from stoker import ranks
 from stoker.cache import digest
 from stoker.errors import ConfigError
-from stoker.fetch import Skip
+from stoker.loading.fetch import Skip
 from stoker.source import Source
 
 if TYPE_CHECKING:

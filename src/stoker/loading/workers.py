@@ -18,8 +18,8 @@ import torch
 
 from stoker import activity
 from stoker.errors import StokerError
-from stoker.fetch import Fetched, Fetcher, Job
-from stoker.processes import WorkerProcess
+from stoker.loading.fetch import Fetched, Fetcher, Job
+from stoker.loading.processes import WorkerProcess
 
 Result = TypeVar("Result")
 

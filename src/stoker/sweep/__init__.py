@@ -1,0 +1,1 @@
+"""Sweeps. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""What Stoker adds to Lightning's loop: checkpoints, exact resuming and logs."""
