@@ -123,6 +123,7 @@ class Standardize(stoker.Transform):
     stage = "device"
     needs = ("frame_mean", "frame_std")
     draws = False
+    encodes = True
 
     def setup(self, info: stoker.Info) -> None:
         mean, std = (np.reshape(info[name], info.frame_shape) for name in self.needs)

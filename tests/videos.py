@@ -31,8 +31,8 @@ def write_video(
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=25, options={"b": "300k", "threads": "1", **(options or {})})
-        stream.height, stream.width = size
-        stream.pix_fmt = pix_fmt
+        stream.codec_context.height, stream.codec_context.width = size
+        stream.codec_context.pix_fmt = pix_fmt
         for name, value in stream_fields.items():
             setattr(stream.codec_context, name, value)
         for number in range(count):

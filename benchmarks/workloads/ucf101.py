@@ -110,7 +110,7 @@ def _generated(folder: Path) -> list[Path]:
         options = {"g": "12"} if number % 2 else {"g": "600", "bf": "2", "sc_threshold": "1000000000"}
         with av.open(str(path), "w") as container:
             stream = container.add_stream("mpeg4", rate=25, options={"b": "450k", **options})
-            stream.height, stream.width = 240, 320
+            stream.codec_context.height, stream.codec_context.width = 240, 320
             for time in range(rng.integers(80, 260)):
                 moved = np.roll(texture, (time // 2, time), (0, 1)).astype(np.uint8)
                 frame = av.VideoFrame.from_ndarray(moved, format="rgb24")

@@ -45,7 +45,7 @@ def _write_video(path: Path, motion: tuple[int, int], rng: np.random.Generator) 
     texture, down, across = _texture(rng), motion[0], motion[1] * int(rng.choice([-1, 1]))
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate=25, options={"g": "12", "b": "400k", "threads": "1"})
-        stream.height, stream.width = _HEIGHT, _WIDTH
+        stream.codec_context.height, stream.codec_context.width = _HEIGHT, _WIDTH
         for time in range(rng.integers(36, 48)):
             frame = av.VideoFrame.from_ndarray(np.roll(texture, (down * time, across * time), (0, 1)), format="rgb24")
             container.mux(stream.encode(frame.reformat(format="yuv420p", threads=1)))

@@ -21,7 +21,7 @@ from yaml import YAMLError
 
 from stoker import discovery
 from stoker.errors import ConfigError, suggest
-from stoker.overrides import key_of, last_value, parse
+from stoker.overrides import as_typed, key_of, last_value, parse
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ LAST = Path("checkpoints/last.ckpt")
 SAVED_CONFIG = Path(".hydra/config.yaml")
 """In a run's folder. Its interpolations are unresolved, so they follow the overrides of a resumed run."""
 
+_OTHER_KEYS = ("seed", "resume", "ckpt", "plugins", "objective", "cache")
 _RESUMED = "stoker_resumed"
 
 
@@ -173,11 +174,8 @@ def _before(key: str, overrides: Sequence[str]) -> list[str]:
 def _unknown_key(key: str, node: Any, adds: bool) -> str:
     if node.get("dataset") is None and key.startswith(("dataset.", "model.")):
         return f"{key}: choose a data set first, with dataset=NAME. {suggest('', choices('dataset'))}"
-    sections = {"": node} | {f"{name}.": node.get(name) for name in ("loader", "trainer", "dataset", "task", "cache")}
-    leaf = key.rpartition(".")[2]
-    homes = [f"{at}{leaf}" for at, keys in sections.items() if leaf in list(keys or ())]
-    if homes and key not in homes and key.count(".") < 2:
-        return f"There is no key {key}. Did you mean {' or '.join(homes)}?"
+    if key.count(".") < 2 and (meant := _namesakes(key, plain(node, resolve=False))):
+        return f"There is no key {key}. Did you mean {' or '.join(meant)}?"
     for part in key.split("."):
         if not isinstance(node, DictConfig) or part not in node:
             break
@@ -188,3 +186,28 @@ def _unknown_key(key: str, node: Any, adds: bool) -> str:
     known += [group for group in GROUPS if group not in known and "." not in key]
     advice = f" To add a new key, write +{key}=VALUE." if adds else ""
     return f"{key}: there is no key {part!r}. {suggest(part, known)}{advice}"
+
+
+def _namesakes(key: str, settings: Mapping[str, Any]) -> list[str]:
+    """The keys elsewhere that end as `key` does, as `trainer.max_epochs` for `epochs`. None if `key` exists."""
+
+    def paths(node: Mapping[str, Any], prefix: str) -> Iterator[str]:
+        for name, value in node.items():
+            yield f"{prefix}{name}"
+            if isinstance(value, Mapping) and name != "transforms":
+                yield from paths(value, f"{prefix}{name}.")
+
+    known, last = list(paths(settings, "")), key.rpartition(".")[2]
+    return [] if key in known else [path for path in known if f".{path}".endswith((f".{last}", f"_{last}"))][:3]
+
+
+def warn_of_unused(composed: DictConfig) -> None:
+    """A key that was added at the top does nothing for Stoker's own tasks, unless another refers to it."""
+    if not str(composed.task._target_).startswith("stoker."):
+        return
+    settings = plain(composed, resolve=False)
+    referred_to = re.findall(r"\$\{(?:[\w.]+:)?\.*(\w+)", str(settings))
+    added = {key_of(override) for override in as_typed(composed.hydra.overrides.task) if override.startswith("+")}
+    for key in sorted(added & settings.keys() - {*GROUPS, *_OTHER_KEYS, *referred_to}):
+        meant = _namesakes(key, {name: value for name, value in settings.items() if name != key})
+        log.warning("Nothing uses the key %s.%s", key, f" Did you mean {' or '.join(meant)}?" * bool(meant))

@@ -52,7 +52,10 @@ def quoted(override: str, sweeping: bool = False) -> str:
     """`override` as typed, in a form that Hydra reads as it was meant. Quoting it again changes nothing."""
     key, equals, value = override.partition("=")
     if not key or (not equals and not key.startswith("~")):
-        raise ConfigError(f"{override!r} is not an override. Write KEY=VALUE, such as dataset=NAME.")
+        raise ConfigError(
+            f"{override!r} is not an override. Write KEY=VALUE, such as dataset=NAME or task=train, "
+            "and quote a value that has spaces."
+        )
     if not equals or value == "null":
         return override
     if value.startswith(("'", '"', "${")) and _parsed(override):

@@ -126,6 +126,7 @@ def execute(composed: DictConfig) -> None:
     with run_folder.writing(folder):
         console.start_logging(folder / "run.log" if run_folder.is_first_rank() else None)
     console.quiet_lightning()
+    config.warn_of_unused(composed)
     run = Run(composed, folder)
     if str(folder) != settings["resume"]:  # a resumed run keeps its config until the new one is accepted
         run.save_config()

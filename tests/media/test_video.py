@@ -1,5 +1,6 @@
 import dataclasses
 import struct
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -45,10 +46,10 @@ def pack_b_frames(path):
     packed = [content.replace(START, mark + START, key) for content, key in zip(packed, is_key, strict=True)]
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate=25)
-        stream.height, stream.width = 48, 64
+        stream.codec_context.height, stream.codec_context.width = 48, 64
         for number, content in enumerate(packed):
             packet = av.Packet(content)
-            packet.stream, packet.pts, packet.dts, packet.time_base = stream, number, number, stream.average_rate**-1
+            packet.stream, packet.pts, packet.dts, packet.time_base = stream, number, number, Fraction(1, 25)
             packet.is_keyframe = is_key[number]
             container.mux(packet)
     return path
@@ -125,7 +126,7 @@ def test_bt709_video_is_not_read_as_bt601(tmp_path):
     colour = np.array([200, 40, 90], np.uint8)
     with av.open(str(tmp_path / "hd.mp4"), "w") as container:
         stream = container.add_stream("libx264", rate=25, options={"x264-params": "colormatrix=bt709"})
-        stream.height = stream.width = 32
+        stream.codec_context.height = stream.codec_context.width = 32
         frame = av.VideoFrame.from_ndarray(np.tile(colour, (32, 32, 1)), format="rgb24")
         container.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="itu709")))
         container.mux(stream.encode(None))

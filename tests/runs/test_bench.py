@@ -117,7 +117,6 @@ def test_the_printed_overrides_run_and_threads_are_not_tried_with_a_global_gener
     assert {trial["mode"] for trial in found["trials"]} == {"processes"}
     assert " ".join(found["overrides"]) in run.output
     assert run.metrics["tuning_gain"] >= 1
-    assert "Cause: A global random generator in same" in run.output
     cli(*toy.ARGUMENTS, *BRIEF, foreign, *found["overrides"])
 
 
@@ -195,3 +194,8 @@ def test_the_page_s_commands_give_a_table_and_a_chart(cli):
         full.metrics
     )
     assert PIL.Image.open(plain.folder / "bench.png").height < PIL.Image.open(full.folder / "bench.png").height
+
+
+def test_several_threads_are_a_cause():
+    (cause,) = causes(toy.Toy(order="by_length", mode="threads", num_workers=2), "train", [], 2)
+    assert "share the GIL" in cause

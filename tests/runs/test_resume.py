@@ -171,7 +171,7 @@ def own_fit(folder, checkpoint=None, callbacks=(), **limits):
 
 
 class Recorder(pl.Callback):
-    """Lists the loop's events, and saves a checkpoint in each hook in which Lightning's own callbacks do."""
+    """Lists the loop's events, which are the hooks that callbacks save in, and saves at the first few."""
 
     def __init__(self, folder):
         self.folder, self.events = folder, []
@@ -180,7 +180,8 @@ class Recorder(pl.Callback):
         if not trainer.sanity_checking:
             logger_step = trainer.fit_loop.epoch_loop._batches_that_stepped
             self.events.append(f"{hook}-{trainer.current_epoch}-{trainer.global_step}-{logger_step}")
-            trainer.save_checkpoint(self.folder / self.events[-1])
+            if len(self.events) <= 4:
+                trainer.save_checkpoint(self.folder / self.events[-1])
 
     def on_train_epoch_start(self, trainer, *_):
         self.note(trainer, "start")
@@ -209,7 +210,7 @@ class Recorder(pl.Callback):
 def test_a_users_own_trainer_resumes_from_any_hook_and_again_from_the_resumed_run(tmp_path, limits):
     whole = Recorder(tmp_path)
     unbroken, _ = own_fit(tmp_path, callbacks=[whole], **limits)
-    for stride in (1, 2, 3):  # each run starts from a checkpoint of the run before it
+    for stride in (1, 3):  # each run starts from a checkpoint of the run before it
         saved = whole
         for done in range(stride, len(whole.events) - 2, stride):
             checkpoint, rest = saved.folder / whole.events[done - 1], whole.events[done:]

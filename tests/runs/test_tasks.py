@@ -158,3 +158,7 @@ def test_a_crop_that_is_larger_than_the_resize_before_it_is_pointed_out(cli):
 def test_a_setting_in_the_wrong_section_is_sent_to_the_right_one(cli):
     for override in ("batch_size=4", "dataset.batch_size=4", "+dataset.batch_size=4"):
         assert "loader.batch_size" in cli.error(*ARGUMENTS, override)
+    assert "Did you mean trainer.max_epochs?" in cli.error(*ARGUMENTS, "epochs=3")
+    output = cli(*ARGUMENTS, "+lr=0.1", "+steps=1", "trainer.max_steps=${steps}").output
+    assert "Nothing uses the key lr. Did you mean model.optimizer.lr?" in output
+    assert "the key steps" not in output

@@ -97,7 +97,7 @@ def opened(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
             stream = container.streams.best("video")
             if not isinstance(stream, VideoStream) or stream.codec_context is None:
                 raise DataError(path, "has no video stream that FFmpeg can decode")
-            check_pixels(path, stream.height, stream.width)
+            check_pixels(path, stream.codec_context.height, stream.codec_context.width)
             stream.codec_context.thread_count = 1
             yield container, stream
     except av.FFmpegError as error:

@@ -54,6 +54,9 @@ def run(overrides: Sequence[str], config_dir: str | None, config_name: str | Non
     try:
         with config.explained([]):
             sweeper.sweep(arguments)
+    except KeyboardInterrupt:
+        print(_again(folder), file=sys.stderr)
+        raise
     except Exception as error:
         # A launcher gives up at the first job that its scheduler lost. The others are still worth having.
         for job in folder.jobs():

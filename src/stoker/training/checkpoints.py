@@ -37,7 +37,7 @@ class AtomicWrites(TorchCheckpointIO):
 def read_weights(path: Path) -> Any:
     """Any file that `torch.save` wrote, if it holds only tensors and plain values."""
     if not path.is_file():
-        raise ConfigError(f"There is no checkpoint at {path}.")
+        raise ConfigError(f"There is no checkpoint at {path}." + " For a run's folder, use resume=." * path.is_dir())
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except (
