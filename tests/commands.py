@@ -14,9 +14,16 @@ import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parent.parent
+DATASETS = ("ucf101", "sequential", "visdial", "siftflow", "detection")
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["stoker.runs", "stoker.cli", "stoker.plugins", "torch._dynamo", "tests.commands"])
+_context.set_forkserver_preload(
+    [
+        *("stoker._api", "stoker.cli", "stoker.plugins", "stoker.foreign", "torch._dynamo", "tests.commands"),
+        *(f"stoker.tasks.{task}" for task in ("train", "evaluate", "check", "preview", "bench")),
+        *(f"stoker.{kind}.{name}" for kind in ("datamodules", "models") for name in DATASETS),
+    ]
+)
 
 
 def _command(arguments, folder, output, environment):
