@@ -9,7 +9,7 @@ import torch
 import stoker
 from stoker.loading.delivery import Delivery
 from stoker.loading.fetch import Job
-from tests.runs.test_every_dataset import DATASETS
+from tests.commands import DATASETS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

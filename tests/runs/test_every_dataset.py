@@ -9,9 +9,9 @@ import torch
 import stoker
 from stoker.loading.sampler import TrainSampler
 from tests.batches import assert_identical
+from tests.commands import DATASETS
 from tests.runs.test_resume import last
 
-DATASETS = ["ucf101", "sequential", "visdial", "siftflow", "detection"]
 SMALL = {"ucf101": ["dataset.transforms.train.clip.length=8"]}
 
 
