@@ -15,6 +15,7 @@ import psutil
 import torch
 
 import stoker
+from benchmarks.startup import private_mb
 
 _TRAINING = (
     "dataset=ucf101",
@@ -68,17 +69,19 @@ def stays_flat(clips: int, mode: str, overrides: list[str]) -> bool:
     data = stoker.load("ucf101", f"loader.mode={mode}", *overrides)
     batches = itertools.chain.from_iterable(data.batches("train", epoch) for epoch in itertools.count())
     own, readings, seen = psutil.Process(), [], 0
+    first = next(batches)
+    time.sleep(5)  # a full queue takes the most buffers, and without this it would first be reached by chance
+    del first
     for mark in range(1, 6):
         while seen < clips * mark / 5:
             seen += len(next(batches)["index"])
         time.sleep(1)  # let the workers fill their queue and close their files
         processes = [own, *own.children(recursive=True)]
-        readings.append(
-            (sum(p.memory_full_info().pss for p in processes) // 10**6, sum(p.num_fds() for p in processes))
-        )
+        # Not PSS, which moves whenever another program maps the same libraries.
+        readings.append((round(private_mb()), sum(process.num_fds() for process in processes)))
     data.close()
     memory, files = zip(*readings, strict=True)
-    print(f"{mode}, after each fifth of {seen} clips: PSS {memory} MB, open files {files}")
+    print(f"{mode}, after each fifth of {seen} clips: private memory {memory} MB, open files {files}")
     return bool(memory[-1] <= memory[0] * _MEMORY_SLACK and files[-1] <= files[0])
 
 
