@@ -36,10 +36,9 @@ def build_datamodule(settings: Mapping[str, Any]) -> DataModule:
         raise ConfigError(
             f"loader.{name}: there is no such setting. {suggest(name, settings['loader'].keys() - unknown)}"
         )
-    homes = {name: where for name, (where, _) in common.items()} | {
-        name: f"loader.{name}" for name in settings["loader"]
-    }
-    for name in dataset.keys() & homes.keys():
+    homes = {name: where for name, (where, _) in common.items()}
+    homes |= {name: f"loader.{name}" for name in settings["loader"]}
+    if name := min(dataset.keys() & homes.keys(), default=""):
         raise ConfigError(f"dataset.{name} would have no effect. Set {homes[name]} instead.")
     data = instantiate(dataset, "dataset", **options, **settings["loader"])
     if not isinstance(data, DataModule):

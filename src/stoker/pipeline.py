@@ -82,12 +82,12 @@ class Pipeline:
         """Apply one stage to a sample, or to the batch of the samples that `index` lists."""
         for name, transform in self.stages[stage]:
             activity.begin(name, index if isinstance(index, int) else activity.WHOLE_BATCH)
+            draws = transform.draws or transform.uses_global_rng
+            rng = randomness.generator(seed, epoch, index, name) if draws else randomness.WITHHELD
             if transform.uses_global_rng:
-                rng = randomness.generator(seed, epoch, index, name)
                 with randomness.global_generators(rng, device):
                     result = transform(sample, rng)
             else:
-                rng = randomness.generator(seed, epoch, index, name) if transform.draws else randomness.WITHHELD
                 result = transform(sample, rng)
             sample = result if type(result) is Sample else _as_sample(result, sample, name)
         return sample

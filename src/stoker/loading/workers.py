@@ -133,7 +133,7 @@ class Workers:
 
 def _is_done(future: Future[Result], within_s: float) -> bool:
     with suppress(TimeoutError):
-        future.exception(within_s)  # at a third of the cost of `wait`
+        future.exception(within_s)  # unlike `wait`, it sets up no waiter
     return future.done()
 
 
