@@ -2,7 +2,7 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,15 +20,9 @@ log = logging.getLogger(__name__)
 class LabelledData(stoker.DataModule):
     """The test split may lack labels. Once a checkpoint supplies `info`, any split may, and can be predicted."""
 
-    has_trained_info = False
-
     @abstractmethod
     def missing_labels(self, split: str) -> stoker.DataError | None:
         """What one of `splits()` lacks, if it has no labels. A few that are missing are faults of their samples."""
-
-    def use_info(self, info: Mapping[str, Any]) -> None:
-        super().use_info(info)
-        self.has_trained_info = True
 
     def has_labels(self, split: str) -> bool:
         try:
@@ -83,13 +77,6 @@ class ClassData(LabelledData):
         if "train" in self.splits() and self.check_labels("train"):
             counts += self.count_classes()
         return {"classes": self.class_names, "class_frequencies": (counts / max(counts.sum(), 1)).tolist()}
-
-    def not_held_out(self, names: Sequence[str]) -> NDArray[np.intp]:
-        """The positions of the samples that `val_fraction` leaves in train, among the `names` of them all."""
-        if not (self.default_val_fraction() if self.val_fraction is None else self.val_fraction):
-            return np.arange(len(names))
-        train = self.source("train")
-        return np.flatnonzero(np.isin(names, [train.name(index) for index in range(len(train))]))
 
 
 def class_numbers(names: Sequence[str], classes: Sequence[str], root: Path) -> list[int]:

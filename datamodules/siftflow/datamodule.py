@@ -58,8 +58,7 @@ class SiftFlow(ClassData):
         return self._layout.legend.classes
 
     def count_classes(self) -> NDArray[np.int64]:
-        kept = self.not_held_out(self._pairs("train").names)
-        return self._scenes("train").pixel_counts(kept)[: len(self.class_names)]
+        return self._scenes("train").pixel_counts(self.not_held_out())[: len(self.class_names)]
 
     def missing_labels(self, split: str) -> stoker.DataError | None:
         return self._pairs(split).missing

@@ -51,8 +51,7 @@ class UCF101(ClassData):
         return self._layout.classes
 
     def count_classes(self) -> NDArray[np.int64]:
-        kept = self.not_held_out([entry.name for entry in self._layout.entries("train")])
-        return np.bincount(self._labels("train")[kept], minlength=len(self.class_names))
+        return np.bincount(self._labels("train")[self.not_held_out()], minlength=len(self.class_names))
 
     def missing_labels(self, split: str) -> stoker.DataError | None:
         entries = self._layout.entries(split)

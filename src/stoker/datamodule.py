@@ -10,8 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypedDict
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
+from numpy.typing import NDArray
 from pytorch_lightning.trainer.states import TrainerFn
 
 from stoker import cache as caching
@@ -98,6 +100,8 @@ class DataModule(pl.LightningDataModule, ABC):
         self.waited_s = 0.0
         """How long a trainer has waited for training batches."""
         self.predict_split = "test"
+        self.has_trained_info = False
+        """Whether `info` came from a checkpoint. The files then need no labels, and must fit its classes."""
         self._root = root
         self._announced: set[str] = set()
         self._transforms = dict(transforms or {})
@@ -162,6 +166,7 @@ class DataModule(pl.LightningDataModule, ABC):
         if self.__dict__.get("info") != info:
             self.close()
             self.info, self._splits, self._pipelines = Info(info), Splits(self), {}
+        self.has_trained_info = True
 
     def has_split(self, split: str) -> bool:
         return self._splits.origin(split) is not None
@@ -176,6 +181,10 @@ class DataModule(pl.LightningDataModule, ABC):
 
     def source(self, split: str) -> Source:
         return self._splits.source(split)
+
+    def not_held_out(self) -> NDArray[np.int64]:
+        """The samples of `open("train")` that `val_fraction` leaves to train on. Take statistics of these alone."""
+        return self._splits.not_held_out()
 
     def pipeline(self, split: str) -> Pipeline:
         phase = "train" if split == "train" else "eval"
@@ -306,21 +315,7 @@ class DataModule(pl.LightningDataModule, ABC):
             progress.settle(self.trainer)
             return
         self.use_info(state_dict["info"])
-        if self._splits.all_for_testing or (unsplit := self._splits.unsplit()) is None:
-            return
-        is_changed = resume.fingerprint(unsplit) != state_dict["trained_on"]
-        if (
-            self.val_fraction == 0
-            or (is_changed and str(self.root) != state_dict["root"])
-            or not self.has_labels("train")
-        ):
-            if self.has_labels("train"):
-                log.warning("All of %s is evaluated. That flatters a model that was trained on some of it.", self.root)
+        splits = self._splits.for_evaluating(state_dict["trained_on"], state_dict["root"])
+        if splits is not self._splits:
             self.close()
-            self._splits = Splits(self, all_for_testing=True)
-        elif is_changed:
-            log.warning(
-                "%s has changed since training, so a few of its held-out samples may have been trained on. "
-                "If it is all new, dataset.val_fraction=0 evaluates all of it.",
-                self.root,
-            )
+            self._splits = splits

@@ -4,8 +4,12 @@ import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stoker.errors import ConfigError
 from stoker.source import Source, Subset, hold_out
+from stoker.training.resume import fingerprint
 
 if TYPE_CHECKING:
     from stoker.datamodule import DataModule
@@ -20,12 +24,12 @@ class Splits:
 
     def __init__(self, data: "DataModule", all_for_testing: bool = False) -> None:
         self._data = data
-        self.all_for_testing = all_for_testing
+        self._all_for_testing = all_for_testing
         self._sources: dict[str, Source] = {}
 
     @property
     def _fraction(self) -> float:
-        if self.all_for_testing:
+        if self._all_for_testing:
             return 0
         return self._data.default_val_fraction() if self._data.val_fraction is None else self._data.val_fraction
 
@@ -33,7 +37,7 @@ class Splits:
         """The split on disk that `split` is read from."""
         if split not in SPLITS:
             raise ConfigError(f"There is no split called {split!r}. Choose from: {', '.join(SPLITS)}.")
-        from_train = ["train"] if self._fraction or self.all_for_testing else []
+        from_train = ["train"] if self._fraction or self._all_for_testing else []
         choices: Mapping[str, list[str]] = {
             "train": ["train"],
             "val": [*from_train, "val", "test"],
@@ -62,6 +66,33 @@ class Splits:
             return None
         source = self.source("train")
         return source.whole if isinstance(source, Subset) else source
+
+    def not_held_out(self) -> NDArray[np.int64]:
+        source = self.source("train")
+        return source.indices if isinstance(source, Subset) else np.arange(len(source))
+
+    def for_evaluating(self, trained_on: str | None, trained_in: str) -> "Splits":
+        """These splits, or else all the files as val and test if none was held out for this model.
+
+        `trained_on` is the fingerprint of its `unsplit` data, and `trained_in` that data's root.
+        """
+        data = self._data
+        if self._all_for_testing or (unsplit := self.unsplit()) is None:
+            return self
+        if not data.has_labels("train"):
+            return Splits(data, all_for_testing=True)
+        is_changed = fingerprint(unsplit) != trained_on
+        is_other_data = is_changed and str(data.root) != trained_in
+        if data.val_fraction == 0 or is_other_data:
+            log.warning("All of %s is evaluated. That flatters a model that was trained on some of it.", data.root)
+            return Splits(data, all_for_testing=True)
+        if is_changed:
+            log.warning(
+                "%s has changed since training, so a few of its held-out samples may have been trained on. "
+                "If it is all new, dataset.val_fraction=0 evaluates all of it.",
+                data.root,
+            )
+        return self
 
     def _open(self, split: str) -> Source:
         data, origin, fraction = self._data, self.origin(split), self._fraction
