@@ -224,8 +224,7 @@ class DataModule(pl.LightningDataModule, ABC):
 
     def _deliver(self, split: str, jobs: Iterable[Job], device: torch.device | str) -> Iterator[dict[str, Any]]:
         delivery = Delivery(self.fetcher(split), device)
-        sents = self.workers(split).map(jobs, delivery.send, delivery.finishes_in_worker)
-        for sent in delivery.copied_ahead(sents):
+        for sent in delivery.sent_ahead(self.workers(split).map(jobs, delivery.finishes_in_worker)):
             if sent.fetched.skipped:
                 self.skips.add(split, len(self.source(split)), sent.fetched.skipped)
             if self.cache.keeps_media and split not in self._announced and sent.fetched.job.indices:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,7 @@ class Bulky(stoker.Transform):
         batch["own"], batch["part"] = torch.from_numpy(own), torch.from_numpy(own[5000:])
         batch["foreign"] = torch.from_numpy(rng.random((100, 200))).T
         batch["odd"] = [torch.tensor(3), torch.empty(0, 4), torch.ones(2).bfloat16(), torch.eye(2).to_sparse()]
+        batch["narrow"] = [torch.ones(shape).to(torch.float8_e4m3fn) for shape in ((), (0, 2), (3, 2))]
         batch["channels_last"] = torch.arange(24.0).reshape(1, 2, 3, 4).contiguous(memory_format=torch.channels_last)
         batch["pid"] = os.getpid()
         return batch
@@ -188,6 +190,43 @@ def test_a_program_can_end_while_a_worker_hangs():
         "next(batches)"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=REPOSITORY, timeout=200).returncode == 0
+
+
+def test_jobs_and_replies_larger_than_a_socket_holds_do_not_block_each_other():
+    class Indices(stoker.ColumnSource):
+        def __len__(self):
+            return 1_200_000
+
+        def gather(self, indices):
+            return {"listed": indices.tolist()}
+
+    class Huge(Toy):
+        def open(self, split):
+            return Indices()
+
+    def delivers_all():
+        batches = Huge(batch_size=200_000, num_workers=2, mode="processes").batches()
+        return sum(len(batch["listed"]) for batch in batches)
+
+    assert in_a_process(delivers_all) == 1_200_000
+
+
+def test_threads_of_the_users_can_share_a_data_set():
+    data = toy(Bulky(), mode="processes")
+    expected = epochs(data)
+    with ThreadPoolExecutor(3) as pool:
+        for batches in pool.map(epochs, [data] * 6):
+            assert_identical(batches, expected)
+
+
+def test_a_worker_that_was_killed_between_epochs_is_reported_and_then_replaced():
+    strangers, data = set(psutil.Process().children()), toy(Bulky(), mode="processes")
+    expected = epochs(data)
+    victim, *_ = set(psutil.Process().children()) - strangers
+    victim.kill()
+    with pytest.raises(stoker.StokerError, match="died by SIGKILL"):
+        epochs(data)
+    assert_identical(epochs(data), expected)
 
 
 def test_an_epoch_whose_workers_were_closed_says_so():

@@ -113,9 +113,9 @@ class Borrower:
         forks.keep_for_children(view)
         return view
 
-    def returned(self) -> list[int]:
-        """The loans whose last view has gone since the last call."""
-        numbers = [self._done.popleft() for _ in range(len(self._done))]
+    def returned(self, most: int = sys.maxsize) -> list[int]:
+        """Loans whose last view has gone, each once."""
+        numbers = [self._done.popleft() for _ in range(min(len(self._done), most))]
         for number in numbers:
             del self._held[number]
         return numbers

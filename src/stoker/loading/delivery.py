@@ -1,18 +1,21 @@
 """The last stretch: the transfer to the device, and the device steps.
 
-`send` runs on a worker's thread and `receive` on the consumer's. For the CPU, the workers run the device steps too.
+For the CPU, the workers have run the device steps already.
 """
 
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from stoker import activity
 from stoker.loading.fetch import Fetched, Fetcher
+from stoker.loading.threads import single_threaded_torch_executor
 from stoker.sample import Sample
+
+Item = TypeVar("Item")
 
 
 class Sent(NamedTuple):
@@ -36,14 +39,14 @@ class Delivery:
         with torch.cuda.device(self.device):
             return Sent(_moved(fetched, torch.Tensor.pin_memory))
 
-    def copied_ahead(self, sents: Iterable[Sent]) -> Iterator[Sent]:
-        """On CUDA, start each copy one batch early. The rest wait in pinned memory, and leave the GPU's free."""
+    def sent_ahead(self, batches: Iterable[Fetched]) -> Iterator[Sent]:
+        """On CUDA, a thread pins each batch two early, and its copy starts one early."""
         if self._stream is None:
-            yield from sents
+            yield from map(Sent, batches)
             return
-        for sent, _ in itertools.pairwise(itertools.chain(map(self.start_copy, sents), [None])):
-            assert sent is not None
-            yield sent
+        with single_threaded_torch_executor(1) as pinner:
+            pinning = _one_early(pinner.submit(self.send, fetched) for fetched in batches)
+            yield from _one_early(self.start_copy(pinned.result()) for pinned in pinning)
 
     def start_copy(self, sent: Sent) -> Sent:
         assert self._stream is not None
@@ -66,6 +69,11 @@ class Delivery:
         if self.device.type == "mps" and tensor.dtype == torch.float64:
             tensor = tensor.float()
         return tensor.to(self.device)
+
+
+def _one_early(items: Iterable[Item]) -> Iterator[Item]:
+    """Each item, once the next has been made."""
+    return (item for item, _ in itertools.pairwise(itertools.chain(items, [None])) if item is not None)
 
 
 def _moved(fetched: Fetched, move: Callable[[torch.Tensor], torch.Tensor]) -> Fetched:

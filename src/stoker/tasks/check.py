@@ -87,7 +87,7 @@ class Check:
         ]
         console = Console(stderr=True)
         with closing(data.settings.start_workers(inspector)) as workers:
-            done = workers.map(jobs, lambda fetched: fetched.batch["findings"])
+            done = (fetched.batch["findings"] for fetched in workers.map(jobs))
             shown = track(done, f"Reading {split}", len(jobs), console=console, disable=not console.is_terminal)
             return list(itertools.chain.from_iterable(shown))
 

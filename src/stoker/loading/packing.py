@@ -1,0 +1,45 @@
+"""Pickling a worker's reply, so that its large arrays stay where the worker wrote them."""
+
+import io
+import pickle
+from typing import Any
+
+import numpy as np
+import torch
+
+from stoker.loading import arena
+
+
+def packed(reply: object, lender: arena.Lender | None) -> tuple[bytes, list[arena.Loan]]:
+    """The pickle, and the parts of the arena that are its `buffers`."""
+    body, loans = io.BytesIO(), list[arena.Loan]()
+
+    def stays_in_pickle(content: pickle.PickleBuffer) -> bool:
+        if loan := lender and lender.lend(content):
+            loans.append(loan)
+        return not loan
+
+    _Pickler(body, protocol=5, buffer_callback=stays_in_pickle).dump(reply)
+    return body.getvalue(), loans
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not torch.Tensor or value.layout != torch.strided or value.is_quantized:
+            return NotImplemented
+        if not value.is_contiguous():  # a layout such as channels last decides which kernels the model uses
+            order = value.dim_order()
+            return torch.permute, (value.permute(order).contiguous(), tuple(map(order.index, range(len(order)))))
+        try:
+            array: Any = value.numpy(force=True)
+        except TypeError:  # NumPy lacks the type, as with bfloat16 and float8
+            return _viewed, (value.detach().reshape(-1).view(torch.uint8), value.dtype, tuple(value.shape))
+        return _tensor, (array.shape, array.dtype.str, pickle.PickleBuffer(array))
+
+
+def _tensor(shape: tuple[int, ...], dtype: str, content: Any) -> torch.Tensor:
+    return torch.from_numpy(np.ndarray(shape, dtype, content))
+
+
+def _viewed(content: torch.Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return content.view(dtype).reshape(shape) if len(content) else torch.empty(shape, dtype=dtype)

@@ -1,0 +1,90 @@
+"""What a worker process runs: it answers each job on its link, in order."""
+
+import gc
+import logging
+import multiprocessing
+import multiprocessing.reduction
+import os
+import pickle
+import signal
+import threading
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import cv2
+import torch
+
+from stoker import activity, discovery
+from stoker.errors import StokerError
+from stoker.loading import arena, forks
+from stoker.loading.fetch import Fetcher, Job
+from stoker.loading.packing import packed
+
+
+def serve(link: Connection, record: activity.Activity, plugins: list[str], payload: Fetcher | bytes) -> None:
+    # The parent decides what a signal means: it may want one more batch and a checkpoint.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    forks.part_from_parent()
+    gc.freeze()  # or each full collection would copy the pages that a fork shares
+    torch.set_num_threads(1)
+    cv2.setNumThreads(0)
+    if isinstance(payload, bytes):
+        discovery.import_plugins(list(plugins))
+    fetcher = pickle.loads(payload) if isinstance(payload, bytes) else payload
+    activity.report_to(record)
+    relay = _LogRelay()
+    lender = None
+    with suppress(OSError):
+        lender = arena.Lender(multiprocessing.reduction.recv_handle(link)) if link.recv() else None
+    while True:
+        try:
+            epoch, indices, finish, returned = link.recv()
+        except (EOFError, OSError):
+            return
+        if lender:
+            lender.take_back(returned)
+        try:
+            reply = packed(fetcher(Job(epoch, indices), finish), lender)
+        except Exception as error:
+            reply = packed(_portable(error), None)
+        link.send_bytes(pickle.dumps((*reply, relay.take())))
+
+
+class _LogRelay(logging.Handler):
+    """Keeps Stoker's log records for the parent, whose handlers a spawned worker would lack."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._records: list[tuple[str, int, str]] = []
+        logger = logging.getLogger("stoker")
+        logger.handlers, logger.propagate = [self], False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._records.append((record.name, record.levelno, record.getMessage()))
+
+    def take(self) -> list[tuple[str, int, str]]:
+        records, self._records = self._records, []
+        return records
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(0)
+
+
+def _portable(error: Exception) -> Exception:
+    """The error with its traceback as a note, in a form that survives pickling."""
+    if isinstance(error, StokerError):
+        return error
+    trace = "".join(traceback.format_exception(error))
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(f"In a worker process:\n{trace}")
+    return copy
