@@ -117,6 +117,30 @@ def test_colours_match_ffmpeg(video_file):
     assert error.mean() < 3
 
 
+def assert_crops_are_those_of_the_whole(video, rng):
+    for _ in range(8):
+        size = tuple(rng.integers(1, 90, 2).tolist())
+        resized = video.warp(stoker.Window.resize(video.size, size, fixed=True))
+        (top, bottom), (left, right) = (sorted(rng.choice(side + 1, 2, replace=False).tolist()) for side in size)
+        crop = stoker.Window.crop(size, top, left, bottom - top, right - left)
+        expected = resized.read()[..., top:bottom, left:right]
+        assert resized.warp(crop).read().equal(expected)
+        for axis in (-1, -2):
+            flip = stoker.Window.flip(crop.size, vertical=axis == -2)
+            assert resized.warp(crop).warp(flip).read().equal(expected.flip(axis))
+
+
+def test_cropping_before_the_colours_are_converted_changes_no_bit(video_file):
+    video = stoker.Video.open(video_file).select(np.arange(3, 14))
+    assert_crops_are_those_of_the_whole(video, np.random.default_rng(0))
+
+
+def test_real_crops_are_those_of_the_whole_frames(real):
+    rng = np.random.default_rng(0)
+    for path in sorted(real.glob("ucf101/UCF-101/*/*.avi"))[::4]:
+        assert_crops_are_those_of_the_whole(stoker.Video.open(path).select(np.arange(11)), rng)
+
+
 def test_the_generated_packed_video_really_is_packed(tmp_path):
     times = [frame.pts for frame in plain_frames(pack_b_frames(tmp_path / "packed.avi"))]
     assert times != sorted(times)
@@ -164,6 +188,7 @@ def test_rotation_and_mirroring_metadata_are_applied(tmp_path, turns, mirrored):
     turned = stoker.Video.open(tmp_path / "turned.mp4")
     np.testing.assert_array_equal(turned.read(), np.rot90(upright[..., ::side], -turns, (2, 3)))
     assert turned.warp(stoker.Window.resize(turned.size, (20, 30), fixed=True)).read().shape == (3, 3, 20, 30)
+    assert_crops_are_those_of_the_whole(turned, np.random.default_rng(turns))
 
 
 def test_several_clips_get_a_leading_axis(tmp_path):

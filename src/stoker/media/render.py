@@ -21,7 +21,7 @@ def render(pixels: NDArray[Any], window: Window, out: NDArray[Any], nearest: boo
     if target.size == 0:
         return
     y, x = _from(window.y, rows), _from(window.x, columns)
-    if _is_whole_pixels(y) and _is_whole_pixels(x):
+    if y.is_whole_pixels and x.is_whole_pixels:
         _copy(pixels, y, x, target)
     elif nearest and pixels.dtype not in _WARPABLE:
         target[...] = pixels.take(_centres(y), -2, mode="clip").take(_centres(x), -1, mode="clip")
@@ -75,10 +75,6 @@ def _averaged_length(length: int, axis: Axis) -> int:
 def _from(axis: Axis, visible: slice) -> Axis:
     length = visible.stop - visible.start
     return Axis(axis.start + axis.step * visible.start, axis.step, length, 0, length)
-
-
-def _is_whole_pixels(axis: Axis) -> bool:
-    return abs(axis.step) == 1 and axis.start == round(axis.start)
 
 
 def _centres(axis: Axis) -> NDArray[np.intp]:

@@ -1,7 +1,7 @@
 """Videos."""
 
 import os
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -38,6 +38,11 @@ class Video(Picture):
             return self._with(self._pixels.select(frames), self._window)
         chosen = np.moveaxis(self._array()[:, frames], 0, -4)
         return self._with(torch.from_numpy(np.ascontiguousarray(chosen)), self._window)
+
+    def write(self, out: NDArray[Any]) -> None:
+        file, window = self._pixels, self._window
+        if not (window and out.dtype == np.uint8 and isinstance(file, VideoFile) and file.write_cropped(window, out)):
+            super().write(out)
 
     def seeks_exactly(self) -> bool:
         """Spot-check seeking against a plain decode. Where it fails, clips come from a plain decode, slowly."""

@@ -1,4 +1,4 @@
-"""From decoded frames to RGB planes: resize Y, U and V apart, then convert the smaller picture."""
+"""From decoded frames to RGB planes: resize and crop Y, U and V apart, then convert what is left."""
 
 import functools
 import itertools
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import buffers
-from stoker.media.render import Resampler
+from stoker.media.render import Resampler, render
 from stoker.media.video_index import Orientation, plane_bytes
 from stoker.media.window import Size, Window
 
@@ -24,30 +24,35 @@ _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10
 _BT601 = (0.299, 0.114)
 
 
-def write_rgb(frames: Iterable[av.VideoFrame], orientation: Orientation, out: NDArray[np.uint8]) -> None:
-    """Fill `out` [T,3,H,W] with the frames, upright and resized.
+def write_rgb(
+    frames: Iterable[av.VideoFrame], orientation: Orientation, size: Size, crop: Window | None, out: NDArray[np.uint8]
+) -> None:
+    """Fill `out` [T,3,H,W] with the frames: upright, resized to `size`, and then seen through `crop`.
 
+    A `crop` only picks pixels, so it gives the same bits before the conversion as after it.
     Colours are converted a few frames at a time, which takes the GIL less often.
     """
     mirrored, quarter_turns = orientation
-    height, width = stored = (out.shape[3], out.shape[2]) if quarter_turns % 2 else (out.shape[2], out.shape[3])
-    targets = iter(out)
-    count = min(max(_PIXELS_AT_ONCE // (height * width), 1), _MOST_FRAMES_AT_ONCE)
-    planes = buffers.empty((3, count, height, width), np.uint8)
+    stored = size[::-1] if quarter_turns % 2 else size
+    count = min(max(_PIXELS_AT_ONCE // (size[0] * size[1]), 1), _MOST_FRAMES_AT_ONCE)
+    resized = buffers.empty((3, count, *stored), np.uint8)
+    upright = np.rot90(resized[..., ::-1] if mirrored else resized, quarter_turns, (2, 3))
+    height, width = out.shape[2:]
+    cropped = buffers.empty((3, count, height, width), np.uint8) if crop else upright
     packed, rgb = buffers.empty((2, count * height, width, 3), np.uint8)
+    targets = iter(out)
     for colours, alike in itertools.groupby(frames, _colours):
         while chunk := [_planes(frame, colours is not None) for frame in itertools.islice(alike, count)]:
-            filled = len(chunk)
-            for sources, resized in zip(zip(*chunk, strict=True), planes, strict=True):
-                for plane, target in zip(sources, resized, strict=False):
-                    _resampler(plane.shape, stored)(plane, target)
-            rows = filled * height
-            pixels = cv2.merge(list(planes[:, :filled].reshape(3, rows, width)), packed[:rows])
+            for sources, planes in zip(zip(*chunk, strict=True), resized, strict=True):
+                for source, plane in zip(sources, planes, strict=False):
+                    _resampler(source.shape, stored)(source, plane)
+            if crop:
+                render(upright, crop, cropped)
+            rows = len(chunk) * height
+            pixels = cv2.merge(list(cropped[:, : len(chunk)].reshape(3, rows, width)), packed[:rows])
             if colours:
                 pixels = cv2.transform(pixels, _yuv_to_rgb(*colours), rgb[:rows])
-            for picture, target in zip(pixels.reshape(filled, height, width, 3), targets, strict=False):
-                if mirrored or quarter_turns:
-                    picture = np.rot90(picture[:, ::-1] if mirrored else picture, quarter_turns)
+            for picture, target in zip(pixels.reshape(-1, height, width, 3), targets, strict=False):
                 cv2.split(picture, list(target))
 
 

@@ -41,7 +41,7 @@ def decode(path: str, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.
 
 def decode_by_seeking(path: str, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
     """Like `decode`, but it stops at the first frame that it cannot vouch for."""
-    with opened(path) as (container, stream):
+    with opened(path, index.container) as (container, stream):
         for turn, (first_packet, run) in enumerate(_runs(index, numbers)):
             expected = index.frames[run].tolist()
             packets = _packets_from(container, stream, index, first_packet, rewind=turn > 0)

@@ -14,7 +14,7 @@ from stoker.cache import Cache, file_identity
 from stoker.media import store, video_index
 from stoker.media.video_color import write_rgb
 from stoker.media.video_decode import decode
-from stoker.media.window import Size
+from stoker.media.window import Size, Window
 
 _FRAMES_AT_ONCE = 16
 
@@ -64,6 +64,17 @@ class VideoFile:
             frames = frames.take(np.searchsorted(numbers, wanted), 0, repeated, "clip")
         return frames.reshape(*self.frames.shape, 3, *self.size).swapaxes(-4, -3)
 
+    def write_cropped(self, crop: Window, out: NDArray[np.uint8]) -> bool:
+        """Decode a plain clip straight into `out` [3,T,H,W], converting only what `crop` shows, if that can be done."""
+        numbers = self.frames.tolist()
+        is_plain = self.frames.ndim == 1 and numbers == sorted(set(numbers))
+        if not is_plain or not crop.only_picks_pixels or (self.cache and self.cache.keeps_media):
+            return False
+        with activity.within("decode"):
+            frames = decode(self.identity[0], self.index, numbers)
+            write_rgb(frames, self.index.orientation, self.size, crop, out.swapaxes(0, 1))
+        return True
+
     def _cached(self, numbers: Sequence[int], cache: Cache) -> NDArray[np.uint8] | None:
         entry = store.Entry(cache, self.identity, self.resize)
         frames = entry.read(numbers)
@@ -73,7 +84,7 @@ class VideoFile:
 
     def _decoded(self, numbers: Sequence[int]) -> NDArray[np.uint8]:
         frames = buffers.empty((len(numbers), 3, *self.size), np.uint8)
-        write_rgb(decode(self.identity[0], self.index, numbers), self.index.orientation, frames)
+        write_rgb(decode(self.identity[0], self.index, numbers), self.index.orientation, self.size, None, frames)
         return frames
 
     def _every_frame(self) -> Iterator[NDArray[np.uint8]]:
@@ -81,6 +92,6 @@ class VideoFile:
         decoded = decode(self.identity[0], self.index, range(count))
         for start in range(0, count, _FRAMES_AT_ONCE):
             frames = buffers.empty((min(_FRAMES_AT_ONCE, count - start), 3, *self.size), np.uint8)
-            write_rgb(itertools.islice(decoded, len(frames)), self.index.orientation, frames)
+            write_rgb(itertools.islice(decoded, len(frames)), self.index.orientation, self.size, None, frames)
             activity.begin("decode", activity.current().index)  # a long video is progress, not a hang
             yield from frames

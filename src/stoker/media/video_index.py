@@ -19,6 +19,7 @@ import numpy as np
 import xxhash
 from av.container import InputContainer
 from av.video.frame import PictureType
+from av.video.plane import VideoPlane
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
@@ -35,8 +36,8 @@ MAX_FRAMES = 5_000_000
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
-_VERSION = 3
-_HEADER = struct.Struct("<6qd")
+_VERSION = 4
+_HEADER = struct.Struct("<6qd16s")
 _SUSPICIOUSLY_SHORT = 0.75
 PACKET = np.dtype([("position", "<i8"), ("size", "<i8"), ("time", "<i8")])
 FRAME = np.dtype([("packet", "<i8"), ("checksum", "<u8"), ("is_start", "?")])
@@ -69,13 +70,14 @@ class VideoIndex:
     orientation: Orientation
     share_of_declared: float
     """How much of the length that its header declares the file has."""
+    container: str
+    """FFmpeg's name for it. Trying all its formats takes a third of the time to open a file."""
     packets: NDArray[Any]
     frames: NDArray[Any]
 
     def to_bytes(self) -> bytes:
-        header = _HEADER.pack(
-            *self.size, *self.orientation, len(self.packets), len(self.frames), self.share_of_declared
-        )
+        counts = len(self.packets), len(self.frames)
+        header = _HEADER.pack(*self.size, *self.orientation, *counts, self.share_of_declared, self.container.encode())
         body = header + self.packets.tobytes() + self.frames.tobytes()
         return xxhash.xxh3_64_digest(body) + body
 
@@ -84,16 +86,18 @@ class VideoIndex:
         body = content[8:]
         if xxhash.xxh3_64_digest(body) != content[:8]:
             return None
-        height, width, mirrored, turns, packet_count, frame_count, share = _HEADER.unpack_from(body)
+        height, width, mirrored, turns, packet_count, frame_count, share, container = _HEADER.unpack_from(body)
         packets = np.frombuffer(body, PACKET, packet_count, _HEADER.size)
         frames = np.frombuffer(body, FRAME, frame_count, _HEADER.size + packets.nbytes)
-        return cls((height, width), Orientation(bool(mirrored), turns), share, packets, frames)
+        orientation = Orientation(bool(mirrored), turns)
+        return cls((height, width), orientation, share, container.rstrip(b"\0").decode(), packets, frames)
 
 
 @contextmanager
-def opened(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
+def opened(path: str, known_as: str | None = None) -> Iterator[tuple[InputContainer, VideoStream]]:
+    options = {"format_whitelist": _CONTAINERS}
     try:
-        with av.open(f"file:{path}", container_options={"format_whitelist": _CONTAINERS}, **ANY_TAGS) as container:
+        with av.open(f"file:{path}", format=known_as, container_options=options, **ANY_TAGS) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, VideoStream) or stream.codec_context is None:
                 raise DataError(path, "has no video stream that FFmpeg can decode")
@@ -117,7 +121,7 @@ def plane_bytes(plane: Any) -> NDArray[np.uint8]:
 
 def checksum(frame: av.VideoFrame) -> int:
     """Of every fourth row of the first plane, which crosses every block that a codec predicts."""
-    return xxhash.xxh3_64_intdigest(plane_bytes(frame.planes[0])[::4].tobytes())
+    return xxhash.xxh3_64_intdigest(plane_bytes(VideoPlane(frame, 0))[::4].tobytes())
 
 
 def plain_decode(path: str, packets: list[tuple[int, int, int]] | None = None) -> Iterator[av.VideoFrame]:
@@ -150,17 +154,18 @@ def scan(path: str) -> VideoIndex:
     if not frames:
         raise DataError(path, "has no frame that can be decoded")
     table = np.array(packets, PACKET)
-    return VideoIndex(size, orientation, _share_of_declared(path, table), table, np.array(frames, FRAME))
-
-
-def _share_of_declared(path: str, packets: NDArray[Any]) -> float:
     with opened(path) as (container, stream):
-        if stream.frames:
-            return len(packets) / stream.frames
-        if not (container.duration and stream.time_base) or len(packets) < 2:
-            return 1.0
-        seconds = float(np.ptp(packets["time"]) * stream.time_base) * len(packets) / (len(packets) - 1)
-        return seconds * av.time_base / container.duration or 1.0
+        share, name = _share_of_declared(container, stream, table), container.format.name.partition(",")[0]
+    return VideoIndex(size, orientation, share, name, table, np.array(frames, FRAME))
+
+
+def _share_of_declared(container: InputContainer, stream: VideoStream, packets: NDArray[Any]) -> float:
+    if stream.frames:
+        return len(packets) / stream.frames
+    if not (container.duration and stream.time_base) or len(packets) < 2:
+        return 1.0
+    seconds = float(np.ptp(packets["time"]) * stream.time_base) * len(packets) / (len(packets) - 1)
+    return seconds * av.time_base / container.duration or 1.0
 
 
 @functools.lru_cache(maxsize=256)

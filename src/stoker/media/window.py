@@ -38,6 +38,10 @@ class Axis(NamedTuple):
         """The output pixels whose centres show the input."""
         return slice(math.ceil(self.low - 0.5), math.ceil(self.high - 0.5))
 
+    @property
+    def is_whole_pixels(self) -> bool:
+        return abs(self.step) == 1 and self.start == round(self.start)
+
 
 def _clipped(one: float, other: float, first: float, last: float) -> tuple[float, float]:
     """Two ends in order, within `first`..`last`. It runs ten times a sample, so it avoids calling min and max."""
@@ -98,6 +102,11 @@ class Window(NamedTuple):
     def pads(self) -> bool:
         y, x = self.y, self.x
         return y.low > 0.5 or x.low > 0.5 or y.high <= y.length - 0.5 or x.high <= x.length - 0.5
+
+    @property
+    def only_picks_pixels(self) -> bool:
+        """Crops and flips, with nothing to interpolate and no padding."""
+        return self.y.is_whole_pixels and self.x.is_whole_pixels and not self.pads
 
     @property
     def mirrors(self) -> bool:
