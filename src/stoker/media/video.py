@@ -40,8 +40,10 @@ class Video(Picture):
         return self._with(torch.from_numpy(np.ascontiguousarray(chosen)), self._window)
 
     def write(self, out: NDArray[Any]) -> None:
-        file, window = self._pixels, self._window
-        if not (window and out.dtype == np.uint8 and isinstance(file, VideoFile) and file.write_cropped(window, out)):
+        file, crop, is_plain = self._pixels, self._window, out.dtype == np.uint8 and out.flags.c_contiguous
+        if crop and is_plain and isinstance(file, VideoFile) and file.can_write_cropped(crop):
+            file.write_cropped(crop, out)
+        else:
             super().write(out)
 
     def seeks_exactly(self) -> bool:

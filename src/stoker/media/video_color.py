@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import av
@@ -16,8 +16,7 @@ from stoker.media.video_index import Orientation, plane_bytes
 from stoker.media.window import Size, Window
 
 _PLANAR_YUV = {f"yuv{full}{sampling}p" for full in ("", "j") for sampling in (420, 422, 444)}
-_PIXELS_AT_ONCE = 180_000  # so that the intermediate arrays stay in the CPU's cache
-_MOST_FRAMES_AT_ONCE = 8  # which are held at their full size
+_PIXELS_AT_ONCE = 750_000  # a usual clip: taking turns with the decoder would cost each its place in the CPU's caches
 _FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
 # The weights of red and blue in luma, by FFmpeg's AVColorSpace. Untagged video is BT.601, as in FFmpeg.
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
@@ -27,33 +26,39 @@ _BT601 = (0.299, 0.114)
 def write_rgb(
     frames: Iterable[av.VideoFrame], orientation: Orientation, size: Size, crop: Window | None, out: NDArray[np.uint8]
 ) -> None:
-    """Fill `out` [T,3,H,W] with the frames: upright, resized to `size`, and then seen through `crop`.
+    """Fill the contiguous `out` [3,T,H,W] with the frames: upright, resized to `size`, and seen through `crop`.
 
     A `crop` only picks pixels, so it gives the same bits before the conversion as after it.
-    Colours are converted a few frames at a time, which takes the GIL less often.
     """
     mirrored, quarter_turns = orientation
-    stored = size[::-1] if quarter_turns % 2 else size
-    count = min(max(_PIXELS_AT_ONCE // (size[0] * size[1]), 1), _MOST_FRAMES_AT_ONCE)
-    resized = buffers.empty((3, count, *stored), np.uint8)
+    count = min(max(_PIXELS_AT_ONCE // (size[0] * size[1]), 1), out.shape[1])
+    resized = buffers.empty((3, count, *(size[::-1] if quarter_turns % 2 else size)), np.uint8)
     upright = np.rot90(resized[..., ::-1] if mirrored else resized, quarter_turns, (2, 3))
-    height, width = out.shape[2:]
-    cropped = buffers.empty((3, count, height, width), np.uint8) if crop else upright
-    packed, rgb = buffers.empty((2, count * height, width, 3), np.uint8)
-    targets = iter(out)
+    done = 0
     for colours, alike in itertools.groupby(frames, _colours):
-        while chunk := [_planes(frame, colours is not None) for frame in itertools.islice(alike, count)]:
-            for sources, planes in zip(zip(*chunk, strict=True), resized, strict=True):
-                for source, plane in zip(sources, planes, strict=False):
-                    _resampler(source.shape, stored)(source, plane)
+        while filled := _resize_into(resized, alike, colours is not None):
+            planes, target = upright[:, :filled], out[:, done : done + filled]
             if crop:
-                render(upright, crop, cropped)
-            rows = len(chunk) * height
-            pixels = cv2.merge(list(cropped[:, : len(chunk)].reshape(3, rows, width)), packed[:rows])
-            if colours:
-                pixels = cv2.transform(pixels, _yuv_to_rgb(*colours), rgb[:rows])
-            for picture, target in zip(pixels.reshape(-1, height, width, 3), targets, strict=False):
-                cv2.split(picture, list(target))
+                render(planes, crop, target)
+            _convert(target if crop else planes, colours, target)
+            done += filled
+
+
+def _resize_into(out: NDArray[np.uint8], frames: Iterator[av.VideoFrame], is_yuv: bool) -> int:
+    """Take as many frames as `out` [3,T,H,W] holds, or as there are, and return their number."""
+    size, filled = out.shape[2:], 0
+    for targets, frame in zip(zip(*out, strict=True), frames, strict=False):
+        for plane, target in zip(_planes(frame, is_yuv), targets, strict=True):
+            _resampler(plane.shape, size)(plane, target)
+        filled += 1
+    return filled
+
+
+def _convert(planes: NDArray[np.uint8], colours: tuple[int, bool] | None, out: NDArray[np.uint8]) -> None:
+    shape = (3, -1, out.shape[-1])
+    packed, rgb = buffers.empty((2, out.shape[1] * out.shape[2], out.shape[3], 3), np.uint8)
+    pixels = cv2.merge(list(planes.reshape(shape)), packed)
+    cv2.split(cv2.transform(pixels, _yuv_to_rgb(*colours), rgb) if colours else pixels, list(out.reshape(shape)))
 
 
 def _colours(frame: av.VideoFrame) -> tuple[int, bool] | None:

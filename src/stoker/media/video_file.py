@@ -2,10 +2,11 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -58,22 +59,25 @@ class VideoFile:
         with activity.within("decode"):
             frames = self._cached(numbers, self.cache) if self.cache and self.cache.keeps_media else None
             if frames is None:
-                frames = self._decoded(numbers)
+                frames = self._converted(decode(self.identity[0], self.index, numbers), len(numbers))
         if numbers != wanted:
             repeated = buffers.empty((len(wanted), *frames.shape[1:]), np.uint8)
-            frames = frames.take(np.searchsorted(numbers, wanted), 0, repeated, "clip")
+            for target, position in zip(repeated, np.searchsorted(numbers, wanted), strict=True):
+                target[...] = frames[position]
+            frames = repeated
         return frames.reshape(*self.frames.shape, 3, *self.size).swapaxes(-4, -3)
 
-    def write_cropped(self, crop: Window, out: NDArray[np.uint8]) -> bool:
-        """Decode a plain clip straight into `out` [3,T,H,W], converting only what `crop` shows, if that can be done."""
-        numbers = self.frames.tolist()
-        is_plain = self.frames.ndim == 1 and numbers == sorted(set(numbers))
-        if not is_plain or not crop.only_picks_pixels or (self.cache and self.cache.keeps_media):
-            return False
+    def can_write_cropped(self, crop: Window) -> bool:
+        """Whether this is one clip of ascending frames, which the decoder must make and `crop` only picks from."""
+        is_cached = self.cache is not None and self.cache.keeps_media
+        is_plain = self.frames.ndim == 1 and (self.frames[1:] > self.frames[:-1]).all()
+        return bool(is_plain and not is_cached and crop.only_picks_pixels)
+
+    def write_cropped(self, crop: Window, out: NDArray[np.uint8]) -> None:
+        """Decode straight into the contiguous `out` [3,T,H,W], and convert only the colours that `crop` shows."""
         with activity.within("decode"):
-            frames = decode(self.identity[0], self.index, numbers)
-            write_rgb(frames, self.index.orientation, self.size, crop, out.swapaxes(0, 1))
-        return True
+            frames = decode(self.identity[0], self.index, self.frames.tolist())
+            write_rgb(frames, self.index.orientation, self.size, crop, out)
 
     def _cached(self, numbers: Sequence[int], cache: Cache) -> NDArray[np.uint8] | None:
         entry = store.Entry(cache, self.identity, self.resize)
@@ -82,16 +86,16 @@ class VideoFile:
             frames = entry.read(numbers)
         return frames
 
-    def _decoded(self, numbers: Sequence[int]) -> NDArray[np.uint8]:
-        frames = buffers.empty((len(numbers), 3, *self.size), np.uint8)
-        write_rgb(decode(self.identity[0], self.index, numbers), self.index.orientation, self.size, None, frames)
-        return frames
+    def _converted(self, decoded: Iterable[av.VideoFrame], count: int) -> NDArray[np.uint8]:
+        """[T,3,H,W], as the cache keeps them."""
+        planes = buffers.empty((3, count, *self.size), np.uint8)
+        write_rgb(decoded, self.index.orientation, self.size, None, planes)
+        return planes.swapaxes(0, 1)
 
     def _every_frame(self) -> Iterator[NDArray[np.uint8]]:
         count = len(self.index.frames)
         decoded = decode(self.identity[0], self.index, range(count))
         for start in range(0, count, _FRAMES_AT_ONCE):
-            frames = buffers.empty((min(_FRAMES_AT_ONCE, count - start), 3, *self.size), np.uint8)
-            write_rgb(itertools.islice(decoded, len(frames)), self.index.orientation, self.size, None, frames)
+            frames = self._converted(itertools.islice(decoded, _FRAMES_AT_ONCE), min(_FRAMES_AT_ONCE, count - start))
             activity.begin("decode", activity.current().index)  # a long video is progress, not a hang
-            yield from frames
+            yield from map(np.ascontiguousarray, frames)
