@@ -37,6 +37,7 @@ class Bulky(stoker.Transform):
         batch["own"], batch["part"] = torch.from_numpy(own), torch.from_numpy(own[5000:])
         batch["foreign"] = torch.from_numpy(rng.random((100, 200))).T
         batch["odd"] = [torch.tensor(3), torch.empty(0, 4), torch.ones(2).bfloat16(), torch.eye(2).to_sparse()]
+        batch["views"] = [torch.ones(3, requires_grad=True), torch.tensor([1j, 2]).conj(), torch.ones(1).expand(2, 3)]
         batch["narrow"] = [torch.ones(shape).to(torch.float8_e4m3fn) for shape in ((), (0, 2), (3, 2))]
         batch["channels_last"] = torch.arange(24.0).reshape(1, 2, 3, 4).contiguous(memory_format=torch.channels_last)
         batch["pid"] = os.getpid()
