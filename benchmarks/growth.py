@@ -61,6 +61,14 @@ _CASES: dict[str, tuple[Callable[[Path, int, Path], None], int, str]] = {
 }
 
 
+def _page_in(folder: Path) -> None:
+    """The system may have dropped part of a large file since writing it, and the disk would then be measured."""
+    for path in filter(Path.is_file, folder.iterdir()):
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 24):
+                pass
+
+
 def main() -> None:
     lines = []
     for entry in options.entries(options.parser("benchmarks.growth", __doc__).parse_args()):
@@ -76,6 +84,7 @@ def main() -> None:
             write(root / "data", count, usual)
             os.sync()  # or writing the files out would compete with the measurement
             cold = startup.measure(entry.dataset, overrides).first_batch_s
+            _page_in(root / "data")
             warm, rate, memory = startup.measure(entry.dataset, overrides, _TIMED_S)
             lines.append(
                 [f"{entry.dataset}, {count:,} {unit}", f"{cold:.1f} / {warm:.1f}", f"{rate:,.0f}", f"{memory:.0f}"]
