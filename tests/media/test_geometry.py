@@ -192,6 +192,27 @@ def test_masks_are_resized_as_nearest_exact_does(size, dtype):
         assert not torch.equal(resized.float(), interpolate(planes, size, mode="nearest")[0, 0])
 
 
+TYPES = [np.uint8, np.int16, ">u2", np.int32, np.int64, np.float16, np.float32, np.float64]
+
+
+@pytest.mark.parametrize("kind", [stoker.Image, stoker.Mask])
+@pytest.mark.parametrize("other", TYPES)
+@pytest.mark.parametrize("dtype", TYPES)
+def test_pixels_of_any_type_are_resized_alike_whatever_shares_their_batch(kind, dtype, other):
+    pixels = noise(3, 12, 16) if kind is stoker.Image else noise(12, 16)
+    window = Window.resize((12, 16), (9, 21)).then(Window.crop((9, 21), -1, 2, 8, 25))
+    rows = [kind(pixels.astype(own)).warp(window) for own in (dtype, other, np.uint8)]
+    batch = stoker.Column("pixels", rows[:2], [0, 1]).stack().tensor.double()
+    assert torch.equal(batch[0], rows[0].read().double())
+    assert (batch - rows[2].read()).abs().max() <= (kind is stoker.Image)
+
+
+@pytest.mark.parametrize(("dtype", "void"), [(bool, 255), (np.int8, 255), (np.uint8, -100), (np.uint8, 1000)])
+def test_a_mask_is_padded_with_a_void_that_its_type_cannot_hold(dtype, void):
+    mask = stoker.Mask(np.array([[0, 1]], dtype), void)
+    assert mask.warp(Window.crop((1, 2), 0, 0, 1, 3)).read().tolist() == [[0, 1, void]]
+
+
 def test_shrinking_a_lot_averages_fine_detail_and_keeps_the_picture_in_place():
     stripes = np.zeros((3, 400, 600), np.uint8)
     stripes[..., ::4] = 240

@@ -50,5 +50,10 @@ class Mask(Raster):
         """
         return cls(MaskFile(os.fspath(path), cache, decode, variant), void)
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Wide enough for `void`, which would be True in a mask of booleans."""
+        return np.promote_types(super().dtype, np.min_scalar_type(self.void))
+
     def _padding(self, window: Window) -> int:
         return self.void

@@ -50,7 +50,7 @@ class Raster(Spatial):
     @property
     def dtype(self) -> np.dtype[Any]:
         if isinstance(self._pixels, torch.Tensor | np.ndarray):
-            return self._array().dtype
+            return self._array().dtype.newbyteorder("=")
         return np.dtype(np.uint8)
 
     @property
