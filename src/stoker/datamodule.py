@@ -289,6 +289,19 @@ class DataModule(pl.LightningDataModule, ABC):
             )
         super().__setattr__(name, value)
 
+    def __str__(self) -> str:
+        # Lightning's would open every split, and fails on loaders that are not DataLoaders.
+        return f"{type(self).__name__}({'demo data' if self.demo else self._root}, batch_size={self.batch_size})"
+
+    @property
+    def batch_size(self) -> int:
+        """`loader.batch_size`, under the name by which Lightning's `Tuner` and its users set it."""
+        return self.settings.batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        self.configure(batch_size=size)
+
     def train_dataloader(self) -> TrainLoader:
         return TrainLoader(self)
 

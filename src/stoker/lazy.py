@@ -24,13 +24,16 @@ class Lazy:  # not an ABC, whose `isinstance` is several times slower and would 
 
     @abstractmethod
     def write(self, out: NDArray[Any]) -> None:
-        """Fill `out`, which has this shape and may be a window of a larger array."""
+        """Fill `out`, which has this shape. It may be a window of a larger array, or of a wider type."""
 
     def read(self) -> torch.Tensor:
         """A new tensor that the caller owns."""
         out = buffers.empty(self.shape, self.dtype)
         self.write(out)
         return torch.from_numpy(out)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dtype}, {list(self.shape)})"
 
 
 class Spatial(Lazy):

@@ -13,16 +13,20 @@ if TYPE_CHECKING:
     from stoker.datamodule import DataModule
 
 FORMAT = 1
+_GLOBAL_BATCH = "loader.batch_size times the ranks"
 
 _fingerprints: WeakKeyDictionary[Source, str] = WeakKeyDictionary()
 
 
 def save(data: "DataModule") -> dict[str, Any]:
     skipped = data.skips.by_split.get("train", {}).values()
+    order = _order(data) if data.has_split("train") else None
+    if order and data.trainer and not data.trainer.fit_loop.epoch_loop.batch_progress.total.ready:
+        del order[_GLOBAL_BATCH]  # no batch has been taken, and Lightning's Tuner comes back here with another size
     return {
         "format": FORMAT,
         "info": dict(data.info),
-        "order": _order(data) if data.has_split("train") else None,
+        "order": order,
         "skipped": [list(skip) for skip in skipped],
     }
 
@@ -62,5 +66,5 @@ def _order(data: "DataModule") -> dict[str, Any]:
         "seed": data.seed,
         "loader.order": settings.order,
         "loader.last_batch": settings.last_batch,
-        "loader.batch_size times the ranks": settings.batch_size * ranks.position()[1],
+        _GLOBAL_BATCH: settings.batch_size * ranks.position()[1],
     }

@@ -1,0 +1,59 @@
+"""What users of Lightning do with a datamodule in their own code."""
+
+import lightning
+import pytest
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.tuner import Tuner
+
+import stoker
+from tests.batches import assert_identical
+from tests.toy import Noise, Toy, ToyModel
+
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+
+
+def test_printing_a_datamodule_touches_no_data():
+    assert str(stoker.load("siftflow", "dataset.root=/nowhere")) == "SiftFlow(/nowhere, batch_size=16)"
+
+
+def test_unread_values_print_their_type_and_shape():
+    sample = stoker.load("siftflow").source("train")[0]
+    assert repr(sample) == "{'image': Image(uint8, [3, 256, 256]), 'label': Mask(uint8, [256, 256])}"
+
+
+def test_setting_the_batch_size_changes_the_batches():
+    data = Toy(batch_size=6)
+    assert len(next(data.batches())["index"]) == 6
+    data.batch_size = 4
+    assert len(next(data.batches())["index"]) == 4
+    with pytest.raises(stoker.ConfigError, match="batch_size"):
+        data.batch_size = 0
+
+
+@pytest.mark.parametrize("tuned", ["batch_size", "lr"])
+def test_training_after_the_tuner_is_the_same_as_with_what_it_found(tmp_path, tuned):
+    def parts(batch_size):
+        torch.manual_seed(0)
+        data = Toy(size=100, transforms={"train": [Noise()]}, batch_size=batch_size)
+        return (
+            ToyModel(),
+            data,
+            pl.Trainer(default_root_dir=tmp_path, max_epochs=3, enable_checkpointing=False, **QUIET),
+        )
+
+    model, data, trainer = parts(6)
+    if tuned == "batch_size":
+        assert Tuner(trainer).scale_batch_size(model, datamodule=data, max_trials=3) == data.batch_size > 6
+    else:
+        Tuner(trainer).lr_find(model, datamodule=data, num_training=25, update_attr=False)
+    trainer.fit(model, datamodule=data)
+    plain_model, plain_data, plain_trainer = parts(data.batch_size)
+    plain_trainer.fit(plain_model, datamodule=plain_data)
+    assert trainer.global_step == plain_trainer.global_step
+    assert_identical(model.state_dict(), plain_model.state_dict())
+
+
+def test_a_trainer_of_the_other_lightning_package_is_refused(tmp_path):
+    with pytest.raises(stoker.ConfigError, match="import pytorch_lightning as L"):
+        lightning.Trainer(default_root_dir=tmp_path, **QUIET).fit(lightning.LightningModule(), datamodule=Toy())
