@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.live import Live
 
 import stoker
+from stoker.buffers import SMALLEST
 from tests.batches import assert_identical
 from tests.commands import REPOSITORY
 from tests.toy import Toy
@@ -39,6 +40,7 @@ class Bulky(stoker.Transform):
         batch["odd"] = [torch.tensor(3), torch.empty(0, 4), torch.ones(2).bfloat16(), torch.eye(2).to_sparse()]
         batch["views"] = [torch.ones(3, requires_grad=True), torch.tensor([1j, 2]).conj(), torch.ones(1).expand(2, 3)]
         batch["narrow"] = [torch.ones(shape).to(torch.float8_e4m3fn) for shape in ((), (0, 2), (3, 2))]
+        batch["lone"] = torch.arange(6.0).bfloat16().reshape(1, 6)[:, 2]
         batch["channels_last"] = torch.arange(24.0).reshape(1, 2, 3, 4).contiguous(memory_format=torch.channels_last)
         batch["pid"] = os.getpid()
         return batch
@@ -99,6 +101,19 @@ def test_shared_memory_is_used_again_and_given_back():
     data.close()
     assert shared_megabytes() - before < 9
     assert batch["own"].unique().numel() == 1
+
+
+def test_shared_memory_is_used_again_when_a_batch_has_very_many_arrays():
+    class Tiles(stoker.Transform):
+        stage = "batch"
+
+        def __call__(self, batch, rng):
+            return {**batch, "tiles": [torch.ones(SMALLEST, dtype=torch.uint8) for _ in range(1500)]}
+
+    before, data = shared_megabytes(), toy(Tiles(), size=48, num_workers=1, mode="processes")
+    for batch in data.batches():
+        assert all(tile.all() for tile in batch["tiles"])
+    assert shared_megabytes() - before < 8 * 1500 * SMALLEST / MEGABYTE  # of 24 batches
 
 
 def test_batches_arrive_whole_when_the_shared_memory_is_full():
@@ -225,7 +240,7 @@ def test_a_worker_that_was_killed_between_epochs_is_reported_and_then_replaced()
     expected = epochs(data)
     victim, *_ = set(psutil.Process().children()) - strangers
     victim.kill()
-    with pytest.raises(stoker.StokerError, match="died by SIGKILL"):
+    with pytest.raises(stoker.StokerError, match="died by SIGKILL between batches"):
         epochs(data)
     assert_identical(epochs(data), expected)
 

@@ -113,6 +113,9 @@ class Borrower:
         forks.keep_for_children(view)
         return view
 
+    def count_to_return(self) -> int:
+        return len(self._done)
+
     def returned(self, most: int = sys.maxsize) -> list[int]:
         """Loans whose last view has gone, each once."""
         numbers = [self._done.popleft() for _ in range(min(len(self._done), most))]

@@ -33,7 +33,8 @@ class _Pickler(pickle.Pickler):
         try:
             array: Any = value.numpy(force=True)
         except TypeError:  # NumPy lacks the type, as with bfloat16 and float8
-            return _viewed, (value.detach().reshape(-1).view(torch.uint8), value.dtype, tuple(value.shape))
+            flat = value.detach().as_strided((value.numel(),), (1,))  # a lone element may have any stride
+            return _viewed, (flat.view(torch.uint8), value.dtype, tuple(value.shape))
         return _tensor, (array.shape, array.dtype.str, pickle.PickleBuffer(array))
 
 

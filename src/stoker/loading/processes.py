@@ -13,6 +13,7 @@ import os
 import pickle
 import select
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -26,7 +27,7 @@ from stoker import activity, discovery
 from stoker.errors import ConfigError, StokerError
 from stoker.loading import arena
 from stoker.loading.fetch import Fetched, Fetcher, Job
-from stoker.loading.serving import serve
+from stoker.loading.serving import IDLE, serve
 
 # A busy worker's next job must fit in the socket. Or it and the parent could each wait for the other to read.
 _MOST_NUMBERS_AHEAD = 512
@@ -81,7 +82,7 @@ class ProcessPool:
         """Each order goes to the worker that should be free first. With its next one at hand, it never waits."""
         while self._unsent and self._workers:
             worker, order = min(self._workers.values(), key=_Worker.load), self._unsent[0]
-            if len(worker.orders) > (len(order.job.indices) <= _MOST_NUMBERS_AHEAD):
+            if not worker.can_take(order.job):
                 return
             if self._unsent.popleft().future.set_running_or_notify_cancel():
                 worker.send(order)
@@ -107,8 +108,13 @@ class _Worker:
     def load(self) -> tuple[int, int]:
         return len(self.orders), self.orders[0].number if self.orders else 0
 
+    def can_take(self, job: Job) -> bool:
+        numbers = max(len(job.indices), self._arena.count_to_return() if self._arena else 0)
+        return len(self.orders) <= (numbers <= _MOST_NUMBERS_AHEAD)
+
     def send(self, order: _Order) -> None:
-        returned = self._arena.returned(_MOST_NUMBERS_AHEAD) if self._arena else []
+        most = _MOST_NUMBERS_AHEAD if self.orders else sys.maxsize
+        returned = self._arena.returned(most) if self._arena else []
         self.orders.append(order)
         with suppress(OSError):  # `receive` says why it died
             self.link.send_bytes(pickle.dumps((*order.job, order.finish, returned)))
@@ -134,7 +140,7 @@ class _Worker:
         code = self._process.exitcode
         cause = f"by {signal.Signals(-code).name}" if code and code < 0 else f"with exit code {code}"
         where = "between batches" if self.activity.step else "while starting"
-        if self.activity.step and self.orders:
+        if self.activity.step not in ("", IDLE) and self.orders:
             where = self._fetcher.doing(self.orders[0].job, self.activity)
         advice = " If memory ran out, lower loader.num_workers." if code == -signal.SIGKILL else ""
         return StokerError(f"A worker process died {cause} {where}.{advice}")

@@ -21,6 +21,8 @@ from stoker.loading import arena, forks
 from stoker.loading.fetch import Fetcher, Job
 from stoker.loading.packing import packed
 
+IDLE = "idle"
+
 
 def serve(link: Connection, record: activity.Activity, plugins: list[str], payload: Fetcher | bytes) -> None:
     # The parent decides what a signal means: it may want one more batch and a checkpoint.
@@ -50,6 +52,7 @@ def serve(link: Connection, record: activity.Activity, plugins: list[str], paylo
             reply = packed(fetcher(Job(epoch, indices), finish), lender)
         except Exception as error:
             reply = packed(_portable(error), None)
+        activity.begin(IDLE)
         link.send_bytes(pickle.dumps((*reply, relay.take())))
 
 
