@@ -227,6 +227,14 @@ def test_joined_transport_streams_are_one_video(tmp_path):
     assert numbers_shown(stoker.Video.open(path).select(np.array([18, 21, 38])).read()) == [18, 1, 18]
 
 
+def test_a_frame_has_the_same_colours_whether_or_not_earlier_recordings_were_decoded(tmp_path):
+    path, tags = tmp_path / "joined.ts", ({}, {"colorspace": 1, "color_primaries": 1, "color_trc": 1}, {})
+    path.write_bytes(b"".join(write_video(path, 20, "libx264", {"g": "5"}, **own).read_bytes() for own in tags))
+    index = stoker.Video.open(path).file.index
+    (sought,) = decode(str(path), index, [55])
+    assert sought.colorspace == plain_frames(path)[55].colorspace
+
+
 def test_the_index_is_kept_and_rebuilt_when_damaged_or_stale(tmp_path):
     cache, path = stoker.Cache(tmp_path / "cache"), write_video(tmp_path / "video.avi", 10)
     assert stoker.Video.open(path, cache).length == 10

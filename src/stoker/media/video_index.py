@@ -36,7 +36,7 @@ MAX_FRAMES = 5_000_000
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
-_VERSION = 4
+_VERSION = 5
 _HEADER = struct.Struct("<6qd16s")
 _SUSPICIOUSLY_SHORT = 0.75
 PACKET = np.dtype([("position", "<i8"), ("size", "<i8"), ("time", "<i8")])
@@ -121,7 +121,8 @@ def plane_bytes(plane: Any) -> NDArray[np.uint8]:
 
 def checksum(frame: av.VideoFrame) -> int:
     """Of every fourth row of the first plane, which crosses every block that a codec predicts."""
-    return xxhash.xxh3_64_intdigest(plane_bytes(VideoPlane(frame, 0))[::4].tobytes())
+    tags = frame.colorspace << 8 | frame.color_range  # a decoder carries them over from earlier frames
+    return xxhash.xxh3_64_intdigest(plane_bytes(VideoPlane(frame, 0))[::4].tobytes(), tags)
 
 
 def plain_decode(path: str, packets: list[tuple[int, int, int]] | None = None) -> Iterator[av.VideoFrame]:
