@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import operator
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -104,6 +105,7 @@ class DataModule(pl.LightningDataModule, ABC):
         """Whether `info` came from a checkpoint. The files then need no labels, and must fit its classes."""
         self._root = root
         self._announced: set[str] = set()
+        self._describing: set[int] = set()
         self._transforms = dict(transforms or {})
         self._splits = Splits(self)
         self._pipelines: dict[str, Pipeline] = {}
@@ -159,7 +161,16 @@ class DataModule(pl.LightningDataModule, ABC):
 
     @cached_property
     def info(self) -> Info:
-        return Info(self.describe())
+        if (thread := threading.get_ident()) in self._describing:
+            raise ConfigError(
+                f"{type(self).__name__}.describe() opens a split, so open() cannot read self.info. "
+                "Take the names from self.info only if self.has_trained_info, and otherwise from the files."
+            )
+        self._describing.add(thread)
+        try:
+            return Info(self.describe())
+        finally:
+            self._describing.remove(thread)
 
     def use_info(self, info: Mapping[str, Any]) -> None:
         """Adopt the facts that a model was trained with, such as its classes or vocabulary."""

@@ -32,9 +32,6 @@ class Lazy:  # not an ABC, whose `isinstance` is several times slower and would 
         self.write(out)
         return torch.from_numpy(out)
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.dtype}, {list(self.shape)})"
-
 
 class Spatial(Lazy):
     """A value that lies on a picture, and so follows geometric steps. It keeps its type up to the model."""
@@ -54,3 +51,7 @@ class Spatial(Lazy):
     @abstractmethod
     def holding(self, tensor: torch.Tensor) -> Self:
         """A value of the same kind with other contents."""
+
+    def __repr__(self) -> str:
+        contents = "unread" if self.tensor is None else f"{self.tensor.dtype}, {list(self.tensor.shape)}"
+        return f"{type(self).__name__}({contents})"

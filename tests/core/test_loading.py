@@ -163,3 +163,16 @@ def test_samples_of_different_shapes_get_advice():
 
     with pytest.raises(stoker.ConfigError, match=r"Cannot stack 'x'.*resizes, crops or pads"):
         list(toy(Ragged()).batches())
+
+
+def test_facts_that_need_a_split_which_needs_the_facts_are_explained():
+    class Circular(Toy):
+        def describe(self):
+            return {"classes": ["a"], "trained_on": len(self.not_held_out())}
+
+        def open(self, split):
+            assert self.info.classes
+            return super().open(split)
+
+    with pytest.raises(stoker.ConfigError, match=r"open\(\) cannot read self\.info"):
+        Circular().source("train")

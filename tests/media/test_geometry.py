@@ -211,6 +211,13 @@ def test_pixels_of_any_type_are_resized_alike_whatever_shares_their_batch(kind, 
 def test_a_mask_is_padded_with_a_void_that_its_type_cannot_hold(dtype, void):
     mask = stoker.Mask(np.array([[0, 1]], dtype), void)
     assert mask.warp(Window.crop((1, 2), 0, 0, 1, 3)).read().tolist() == [[0, 1, void]]
+    assert mask.read().max() == 1
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.uint32])
+def test_the_largest_value_of_a_type_survives_resizing(dtype):
+    image = stoker.Image(np.full((3, 4, 4), np.iinfo(dtype).max, dtype))
+    assert (image.warp(Window.resize((4, 4), (7, 5))).read().numpy() == np.iinfo(dtype).max).all()
 
 
 def test_shrinking_a_lot_averages_fine_detail_and_keeps_the_picture_in_place():

@@ -17,9 +17,10 @@ def test_printing_a_datamodule_touches_no_data():
     assert str(stoker.load("siftflow", "dataset.root=/nowhere")) == "SiftFlow(/nowhere, batch_size=16)"
 
 
-def test_unread_values_print_their_type_and_shape():
-    sample = stoker.load("siftflow").source("train")[0]
-    assert repr(sample) == "{'image': Image(uint8, [3, 256, 256]), 'label': Mask(uint8, [256, 256])}"
+def test_printing_media_reads_nothing():
+    assert repr(stoker.Image.open(__file__)) == "Image(unread)"
+    on_a_device = torch.empty(3, 4, 5, dtype=torch.bfloat16, device="meta")
+    assert repr(stoker.Image(on_a_device)) == "Image(torch.bfloat16, [3, 4, 5])"
 
 
 def test_setting_the_batch_size_changes_the_batches():

@@ -53,7 +53,8 @@ class Mask(Raster):
     @property
     def dtype(self) -> np.dtype[Any]:
         """Wide enough for `void`, which would be True in a mask of booleans."""
-        return np.promote_types(super().dtype, np.min_scalar_type(self.void))
+        void = self.void if self.void < 256 else ~self.void  # a signed type, since torch can do little with uint16
+        return np.promote_types(super().dtype, np.min_scalar_type(void))
 
     def _padding(self, window: Window) -> int:
         return self.void

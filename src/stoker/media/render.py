@@ -55,7 +55,9 @@ def _interpolate(pixels: NDArray[Any], y: Axis, x: Axis, out: NDArray[Any]) -> N
     own = pixels.dtype.newbyteorder("=")
     sampled = np.empty(out.shape, own if own in _OPENCV_TYPES else np.float32)
     _interpolate(pixels.astype(sampled.dtype, copy=False), y, x, sampled)
-    out[...] = (sampled if own.kind == "f" else np.rint(sampled)).astype(own)
+    if own.kind != "f":  # in float32, the largest int32 is rounded up and out of its range
+        sampled = np.rint(sampled, dtype=np.float64).clip(None, float(pixels.max()))
+    out[...] = sampled.astype(own)
 
 
 def planes(array: NDArray[Any]) -> Iterable[NDArray[Any]]:
