@@ -92,7 +92,8 @@ def test_a_view_keeps_its_part_of_a_batch():
     assert_identical(views, [batch["own"][-3:] for batch in toy(Bulky(), num_workers=0).batches()])
 
 
-def test_shared_memory_is_used_again_and_given_back():
+def test_shared_memory_is_used_again_and_given_back(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # as in conda's Python
     before, data = shared_megabytes(), toy(Bulky(8 * MEGABYTE), mode="processes")
     for epoch in range(6):
         for batch in data.batches("train", epoch):

@@ -4,6 +4,7 @@ It is one sparse file with no name, so only touched pages cost anything, `/dev/s
 leaves nothing behind. The worker lends parts of it, and gets each back once the parent's last view of it is gone.
 """
 
+import ctypes
 import itertools
 import mmap
 import os
@@ -22,6 +23,7 @@ from stoker import buffers
 from stoker.loading import forks
 
 _SIZE = 1 << 32
+_CLOSE_ON_EXEC = 1
 
 
 Loan = tuple[int, int, int]
@@ -30,14 +32,12 @@ Loan = tuple[int, int, int]
 
 def create() -> int | None:
     """The descriptor of a new arena, where the system has such files."""
-    if not hasattr(os, "memfd_create"):
+    libc = ctypes.CDLL(None)  # conda builds Python without `os.memfd_create`
+    descriptor: int = libc.memfd_create(b"stoker-batches", _CLOSE_ON_EXEC) if hasattr(libc, "memfd_create") else -1
+    if descriptor < 0:  # a sandbox may forbid it
         return None
     # Under `ulimit -v`, the arenas of many workers must leave most addresses to the program.
     size = min(_SIZE, _limit(resource.RLIMIT_AS) // 256, _limit(resource.RLIMIT_FSIZE))
-    try:
-        descriptor = os.memfd_create("stoker-batches")
-    except OSError:  # a sandbox may forbid it
-        return None
     os.ftruncate(descriptor, max(size, 1))
     return descriptor
 
