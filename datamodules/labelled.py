@@ -79,11 +79,11 @@ class ClassData(LabelledData):
         return {"classes": self.class_names, "class_frequencies": (counts / max(counts.sum(), 1)).tolist()}
 
 
-def class_numbers(names: Sequence[str], classes: Sequence[str], root: Path) -> list[int]:
+def class_numbers(names: Sequence[str], classes: Sequence[str], root: Path, remedy: str = "") -> list[int]:
     """Each name's position in `classes`. Letter case counts only where two classes differ in nothing else."""
     exact = {name: number for number, name in enumerate(classes)}
     folded = {stoker.FileFinder.fold(name): number for name, number in exact.items()}
     number_of = {name: exact.get(name, folded.get(stoker.FileFinder.fold(name), -1)) for name in dict.fromkeys(names)}
     if unknown := [name for name, number in number_of.items() if number < 0]:
-        raise stoker.DataError(root, f"has classes that the model was not trained on: {first_few(unknown, 5)}")
+        raise stoker.DataError(root, f"has classes that the model was not trained on: {first_few(unknown, 5)}{remedy}")
     return [number_of[name] for name in names]

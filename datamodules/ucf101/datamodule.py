@@ -1,5 +1,6 @@
 """The UCF101 datamodule."""
 
+import logging
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,7 +14,10 @@ import stoker
 
 from ..labelled import ClassData, class_numbers
 from .demo import write_demo
-from .layout import ClassFolders, Entry, OfficialLists, find_layout
+from .folders import ClassFolders, Entry
+from .layout import OfficialLists, find_layout
+
+log = logging.getLogger(__name__)
 
 _GROUP = re.compile(r"(.*_g\d+)_c\d+\.\w+$", re.IGNORECASE)
 
@@ -66,9 +70,23 @@ class UCF101(ClassData):
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"fold": self.fold if isinstance(self._layout, OfficialLists) else None}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        if (fold := state_dict.get("fold")) not in (None, self.fold) and isinstance(self._layout, OfficialLists):
+            log.warning(
+                "The model was trained on fold %d, which holds fold %d's test videos. That flatters its scores: "
+                "train a model for each fold.",
+                fold,
+                self.fold,
+            )
+
     def _labels(self, split: str) -> NDArray[np.int64]:
         names = [entry.class_name for entry in self._layout.entries(split)]
-        return np.array(class_numbers(names, self.class_names, self.root), np.int64)
+        remedy = ". Videos without labels must lie directly in one folder"
+        return np.array(class_numbers(names, self.class_names, self.root, remedy), np.int64)
 
 
 class Videos(stoker.Source):

@@ -3,31 +3,19 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import stoker
 
-from ..lists import list_rows, without_repeats
-from ..paths import SPLIT_FOLDERS
+from ..lists import list_rows, warn_of_overlap, without_repeats
+from .folders import ClassFolders, Entry
 
 log = logging.getLogger(__name__)
 
-_VIDEO = re.compile(r"\.(3gp|asf|avi|flv|gif|m2ts|m4v|mkv|mov|mp4|mpe?g|mts|mxf|ogv|ts|webm|wmv|y4m)", re.IGNORECASE)
-_SPLIT_OF = {name: split for split, names in SPLIT_FOLDERS.items() for name in names}
-_OFFICIAL_NAME = re.compile(r"v_\w+_g\d\d_c\d\d\.avi$")
 _SEPARATOR = r"[\s,;]+"
-_CLASS_ROW = re.compile(rf'"?(\d{{1,9}})"?{_SEPARATOR}"?(.+?)"?')
-_LABEL = re.compile(r'[\s,;]"?(-?\d{1,9})"?$')
-
-
-class Entry(NamedTuple):
-    name: str
-    """The path below the videos' folder, as it is spelt on disk."""
-    class_name: str
-    """Empty for a video without a label."""
+_CLASS_ROW = re.compile(rf'"?(\d{{1,9}})(?:\.0*)?"?{_SEPARATOR}"?(.+?)"?')
+_LABEL = re.compile(r'[\s,;]"?(-?\d{1,9})(?:\.0*)?"?$')
 
 
 def find_layout(root: Path, fold: int, is_trained: bool) -> "OfficialLists | ClassFolders":
@@ -100,6 +88,9 @@ class OfficialLists:
             prefix = len(str(self.videos)) + 1
             entries = [row._replace(name=str(path)[prefix:]) for row, path in zip(rows, paths, strict=True)]
             self._entries[split] = without_repeats(entries, file, key=lambda entry: entry.name)
+            if len(self._entries) == 2:
+                trained, scored = ([entry.name for entry in self._entries[name]] for name in ("train", "test"))
+                warn_of_overlap(trained, scored, self._lists.root / self._list_name("test"))
         return self._entries[split]
 
     def _list_name(self, split: str) -> str:
@@ -127,54 +118,3 @@ class OfficialLists:
                 f"line {line}: label {number} is {self.classes[number - 1]} in classInd.txt, not {by_name}",
             )
         return Entry(path, self.classes[number - 1])
-
-
-class ClassFolders:
-    """One folder for each class, in name order: directly in `videos`, or in its `train`, `val` and `test`.
-
-    Where there are no such folders, the videos that lie there have no labels. In `videos` they are the test split.
-    """
-
-    def __init__(self, videos: Path, needs_classes: bool) -> None:
-        self.videos = videos
-        homes = {_SPLIT_OF.get(path.name.casefold(), ""): path for path in _folders(videos)}
-        is_split = "" not in homes and any(_folders(home) for home in homes.values())
-        self._entries = {
-            split: self._found_in(home) for split, home in (homes if is_split else {"train": videos}).items()
-        }
-        everything = [entry for entries in self._entries.values() for entry in entries]
-        self.classes = sorted({entry.class_name for entry in everything} - {""})
-        if not everything or (needs_classes and not self.classes):
-            raise stoker.ConfigError(
-                f"dataset.root: {videos} has no ucfTrainTestlist/ and no folders of videos. Give the folder that "
-                "holds UCF-101/ and ucfTrainTestlist/, or one with a folder of videos for each class."
-            )
-        if not self.classes:
-            self._entries = {"test": everything}
-            return
-        log.info("There are no lists, so the classes are the %d folders of videos in %s.", len(self.classes), videos)
-        if not is_split and all(_OFFICIAL_NAME.search(entry.name) for entry in everything):
-            log.warning("These look like UCF101's videos. For its official splits, put ucfTrainTestlist/ in the root.")
-
-    def _found_in(self, home: Path) -> list[Entry]:
-        labelled = [(path, folder.name) for folder in _folders(home) for path in _videos_in(folder)]
-        found = labelled or [(path, "") for path in _videos_in(home)]
-        return [Entry(path.relative_to(self.videos).as_posix(), class_name) for path, class_name in found]
-
-    def splits(self) -> list[str]:
-        return list(self._entries)
-
-    def entries(self, split: str) -> list[Entry]:
-        return self._entries[split]
-
-
-def _folders(folder: Path) -> list[Path]:
-    return [path for path in stoker.visible_entries(folder) if path.is_dir()]
-
-
-def _videos_in(folder: Path) -> Iterator[Path]:
-    for path in stoker.visible_entries(folder):
-        if _VIDEO.fullmatch(path.suffix):
-            yield path
-        elif path.is_dir() and not path.is_symlink():
-            yield from _videos_in(path)

@@ -1,3 +1,4 @@
+import re
 import shutil
 import unicodedata
 
@@ -34,8 +35,9 @@ def test_labels_come_from_the_class_list_and_start_at_zero(download):
         lambda text: text.replace(" ", ",").replace("\n", ",\n") + "\n,,\n",
         lambda text: text.replace("/", "\\"),
         lambda text: text.lower() if "/" in text else text,
+        lambda text: re.sub(r"(?m)^\d| \d$", r"\g<0>.0", text),
     ],
-    ids=["crlf", "cr", "bom", "blank", "tabs", "commas", "backslashes", "case"],
+    ids=["crlf", "cr", "bom", "blank", "tabs", "commas", "backslashes", "case", "floats"],
 )
 def test_lists_as_people_save_them_read_like_clean_ones(download, save):
     clean = listed(download, "test")
@@ -87,6 +89,52 @@ def test_folders_named_after_splits_are_splits(tmp_path):
         write_video(tmp_path / name, 2)
     assert listed(tmp_path) == [("Train/a/1.avi", 0), ("Train/b/2.avi", 1)]
     assert listed(tmp_path, "val") == [("valid/b/3.avi", 1)]
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+
+
+@pytest.mark.parametrize(
+    ("others", "message"),
+    [(["dev"], "dev beside it is not called train, val or test"), (["val", "valid"], "both val and valid")],
+)
+def test_a_split_folder_of_an_unknown_or_a_second_name_is_not_taken_for_a_class_or_dropped(tmp_path, others, message):
+    touch(tmp_path, *(f"{split}/{name}/1.avi" for split in ("train", *others) for name in "ab"))
+    with pytest.raises(stoker.ConfigError, match=message):
+        UCF101(tmp_path).source("train")
+
+
+def test_a_class_may_be_called_train_and_a_folder_without_videos_may_lie_beside_the_splits(tmp_path):
+    touch(tmp_path / "vehicles", "car/1.avi", "train/2.avi")
+    assert UCF101(tmp_path / "vehicles", val_fraction=0).info.classes == ["car", "train"]
+    touch(tmp_path / "splits", "train/a/1.avi", "train/b/2.avi", "test/a/3.avi", "notes/read.me")
+    assert UCF101(tmp_path / "splits").info.classes == ["a", "b"]
+
+
+def test_files_that_are_passed_over_are_named_with_misnamed_lists_first(tmp_path, caplog):
+    touch(tmp_path, "a/1.avi", "a/2.dav", "b/3.avi", "loose.avi", "trainlist01.txt.txt")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    assert len(UCF101(tmp_path, val_fraction=0).source("train")) == 2
+    assert "3 files" in caplog.text and "trainlist01.txt.txt, a/2.dav, loose.avi. Lists are read as" in caplog.text
+
+
+def test_test_videos_that_are_in_the_train_list_too_get_a_warning(download, caplog):
+    (download / "ucfTrainTestlist/testlist01.txt").write_text(f"{TEST[0]}\n{TRAIN[1].lower()}")
+    data = UCF101(download)
+    data.source("train"), data.source("test")
+    assert f"testlist01.txt lists 1 of the training samples, such as {TRAIN[1]}" in caplog.text
+
+
+def test_a_model_that_is_scored_on_another_fold_gets_a_warning(download, caplog):
+    shutil.copy(download / "ucfTrainTestlist/testlist01.txt", download / "ucfTrainTestlist/testlist02.txt")
+    state = UCF101(download).state_dict()
+    UCF101(download).load_state_dict(state)
+    assert "flatters" not in caplog.text
+    UCF101(download, fold=2).load_state_dict(state)
+    assert "trained on fold 1" in caplog.text
 
 
 def test_each_class_is_held_out_and_a_new_video_moves_no_other_class(tmp_path):
