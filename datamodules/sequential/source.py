@@ -1,5 +1,6 @@
 """One file's sequences as samples."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from .. import hdf5
 from ..hdf5_advice import advise
 from .layout import FieldNames, find_field, find_runs
 from .preview import Panel, draw_sequence
+
+log = logging.getLogger(__name__)
 
 MAX_SEQUENCE_BYTES = 1 << 32
 _FLOAT32 = np.dtype(np.float32)
@@ -69,6 +72,15 @@ class Sequences(stoker.Source):
         self._check_rows(ids)
         self._check_rows(self.data)
         self.bounds, self._ids = find_runs(ids)
+        if np.median(self.lengths()) == 1 and (distinct := len(np.unique(self._ids))) < len(self):
+            log.warning(
+                "%s: the %d ids of field %r form %d sequences, most of one frame. A sequence ends where the id "
+                "changes, so sort the rows by id.",
+                ids.path,
+                distinct,
+                ids.name,
+                len(self),
+            )
         self._first_group = first_group
         self._allow_nan = allow_nan
 

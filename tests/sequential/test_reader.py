@@ -21,6 +21,14 @@ def spoiled(name, row, value):
     return {name: values}
 
 
+@pytest.mark.parametrize(("ids", "warns"), [([1, 2] * 4, True), ([1, 1, 2, 2] * 2, False), (range(8), False)])
+def test_rows_that_are_not_sorted_by_id_get_a_warning(tmp_path, caplog, ids, warns):
+    with h5py.File(tmp_path / "train.h5", "w") as file:
+        file.update(data=np.ones((8, 2)), labels=np.ones(8), seq_number=list(ids))
+    stoker.load("sequential", f"dataset.root={tmp_path / 'train.h5'}").source("train")
+    assert ("the 2 ids of field 'seq_number' form 8 sequences" in caplog.text) == warns
+
+
 def test_the_default_batch_is_padded_on_the_left_and_otherwise_as_stored(tmp_path):
     batch = stoker.load("sequential", f"dataset.root={write(tmp_path / 'train.h5')}").batch("train", [1, 0])
     assert batch["data"].dtype == torch.float32
