@@ -58,7 +58,8 @@ class SiftFlow(ClassData):
         return self._layout.legend.classes
 
     def count_classes(self) -> NDArray[np.int64]:
-        return self._scenes("train").pixel_counts(self.not_held_out())[: len(self.class_names)]
+        scenes = self._scenes("train")
+        return scenes.pixel_counts(np.arange(len(scenes))[self.not_held_out()])[: len(self.class_names)]
 
     def missing_labels(self, split: str) -> stoker.DataError | None:
         return self._pairs(split).missing

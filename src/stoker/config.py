@@ -49,6 +49,8 @@ def compose(overrides: Sequence[str], config_dir: str | None = None, config_name
     for key in ("task", "trainer", "loader", "cache"):
         if not isinstance(composed.get(key), DictConfig):
             advice = f"Start {config_name} with `defaults: [config, _self_]`." if config_name else "Leave it in place."
+            if key == "cache" and isinstance(composed.get(key), bool):
+                advice = f"Did you mean dataset.cache={str(composed.cache).lower()}?"
             raise ConfigError(f"The config has no {key} section. {advice}")
     _check_clashes(composed, overrides, owners)
     return composed

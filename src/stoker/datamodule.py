@@ -193,8 +193,8 @@ class DataModule(pl.LightningDataModule, ABC):
     def source(self, split: str) -> Source:
         return self._splits.source(split)
 
-    def not_held_out(self) -> NDArray[np.int64]:
-        """The samples of `open("train")` that `val_fraction` leaves to train on. Take statistics of these alone."""
+    def not_held_out(self) -> NDArray[np.int64] | slice:
+        """For an array with an entry for each sample of `open("train")`: the index of those that are trained on."""
         return self._splits.not_held_out()
 
     def pipeline(self, split: str) -> Pipeline:
@@ -202,7 +202,8 @@ class DataModule(pl.LightningDataModule, ABC):
         if phase not in self._pipelines:
             steps = self._transforms.get(phase)
             if phase not in self._transforms and self.name:
-                steps = config.dataset_defaults(self.name, self.step_options())["dataset"]["transforms"][phase]
+                defaults = config.dataset_defaults(self.name, self.step_options())["dataset"]
+                steps = (defaults.get("transforms") or {}).get(phase)
             pipeline = Pipeline.build(steps or {}, f"dataset.transforms.{phase}")
             pipeline.setup(self.info, self.measure)
             log.info("%s pipeline: %s", phase, pipeline)
@@ -329,7 +330,8 @@ class DataModule(pl.LightningDataModule, ABC):
         self.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return resume.save(self) | {"trained_on": resume.fingerprint(self._splits.unsplit()), "root": str(self.root)}
+        trained_on, held_out = resume.fingerprint(self._splits.unsplit()), self._splits.fraction
+        return resume.save(self) | {"trained_on": trained_on, "root": str(self.root), "held_out": held_out}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on with training, or else get ready to evaluate the model that was saved with this state."""
@@ -338,7 +340,7 @@ class DataModule(pl.LightningDataModule, ABC):
             progress.settle(self.trainer)
             return
         self.use_info(state_dict["info"])
-        splits = self._splits.for_evaluating(state_dict["trained_on"], state_dict["root"])
+        splits = self._splits.for_evaluating(state_dict["trained_on"], state_dict["root"], state_dict["held_out"])
         if splits is not self._splits:
             self.close()
             self._splits = splits

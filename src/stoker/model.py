@@ -39,6 +39,7 @@ class Model(pl.LightningModule, ABC):
     """The score that picks `best.ckpt` and that a sweep job returns."""
 
     monitor_mode: Literal["min", "max"] = "min"
+    """Whatever sets `monitor` must set this too."""
 
     def __init__(
         self,
@@ -82,6 +83,12 @@ class Model(pl.LightningModule, ABC):
     # Lightning
 
     def configure_optimizers(self) -> Any:
+        setter = next(own for own in map(vars, (self, *type(self).__mro__)) if own.keys() & {"monitor", "monitor_mode"})
+        if "monitor_mode" not in setter:
+            raise ConfigError(
+                f"{type(self).__name__} monitors {self.monitor}, and must say beside it which way is better: "
+                'monitor_mode = "max" or "min".'
+            )
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         optimizer = instantiate(self._optimizer, "model.optimizer", params=trained)
         if not self._scheduler:

@@ -66,9 +66,28 @@ class Run:
             raise ConfigError(
                 f"task={self.config['task']['name']} needs a trained model: give resume=RUN or ckpt=PATH."
             )
-        log.info("Loading %s", path)
-        self.data.load_state_dict(checkpoints.read(path)["stoker"])
+        checkpoint = checkpoints.read(path)
+        log.info("Loading %s, of step %d", path, checkpoint["global_step"])
+        self.data.load_state_dict(checkpoint["stoker"])
+        if not self.config["resume"]:  # whoever resumes a run with other steps has asked for them
+            self._warn_of_other_steps(checkpoint["stoker"]["eval_steps"])
         return self.model(path)
+
+    @property
+    def eval_steps(self) -> dict[str, Any]:
+        """The config of the steps that evaluation runs, by name."""
+        return dict((self.config["dataset"].get("transforms") or {}).get("eval") or {})
+
+    def _warn_of_other_steps(self, saved: Mapping[str, Any]) -> None:
+        now = self.eval_steps
+        if changed := [name for name in {**saved, **now} if saved.get(name) != now.get(name)]:
+            log.warning(
+                "dataset.transforms.eval is not as in training, so results may mislead: %s. "
+                "resume=RUN in place of ckpt= takes the run's own config.",
+                "; ".join(
+                    f"{name} was {saved.get(name, 'absent')} and is {now.get(name, 'absent')}" for name in changed
+                ),
+            )
 
     def checkpoint_path(self, default: str) -> Path | None:
         """The file that `ckpt` and `resume` choose, where `default` is `best` or `last`."""
@@ -81,7 +100,7 @@ class Run:
             return None
         if choice == "best" and (Path(run) / run_folder.BEST).exists():
             return Path(run) / run_folder.BEST
-        if choice == "best":
+        if choice == "best" and (Path(run) / run_folder.LAST).exists():
             log.info("The run has no best checkpoint, since it never validated. Using the last one.")
         return Path(run) / run_folder.LAST
 

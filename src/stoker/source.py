@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,7 +53,9 @@ class Source(ABC):
 
     def fingerprint(self) -> object:
         """Strings, numbers and bytes that change with the data, but not when it is copied or moved."""
-        return [self.name(index) for index in range(len(self))]
+        files = dict.fromkeys(filter(None, map(self.file, range(len(self)))))
+        sizes = [path.stat().st_size for path in map(Path, files) if path.is_file()]
+        return [self.name(index) for index in range(len(self))], sizes
 
     def preview(self, sample: Sample, info: Info, panel: Callable[[str, float, float], "Axes"]) -> None:  # noqa: B027
         """Draw for `task=preview` what is not an image, a video, a mask or boxes.

@@ -28,7 +28,7 @@ class Splits:
         self._sources: dict[str, Source] = {}
 
     @property
-    def _fraction(self) -> float:
+    def fraction(self) -> float:
         if self._all_for_testing:
             return 0
         return self._data.default_val_fraction() if self._data.val_fraction is None else self._data.val_fraction
@@ -37,7 +37,7 @@ class Splits:
         """The split on disk that `split` is read from."""
         if split not in SPLITS:
             raise ConfigError(f"There is no split called {split!r}. Choose from: {', '.join(SPLITS)}.")
-        from_train = ["train"] if self._fraction or self._all_for_testing else []
+        from_train = ["train"] if self.fraction or self._all_for_testing else []
         choices: Mapping[str, list[str]] = {
             "train": ["train"],
             "val": [*from_train, "val", "test"],
@@ -67,15 +67,26 @@ class Splits:
         source = self.source("train")
         return source.whole if isinstance(source, Subset) else source
 
-    def not_held_out(self) -> NDArray[np.int64]:
-        source = self.source("train")
-        return source.indices if isinstance(source, Subset) else np.arange(len(source))
+    def not_held_out(self) -> NDArray[np.int64] | slice:
+        source = self.source("train") if self.fraction else None  # opening it may need files that testing does not
+        return source.indices if isinstance(source, Subset) else slice(None)
 
-    def for_evaluating(self, trained_on: str | None, trained_in: str) -> "Splits":
+    def for_evaluating(self, trained_on: str | None, trained_in: str, held_out: float) -> "Splits":
         """These splits, or else all the files as val and test if none was held out for this model.
 
-        `trained_on` is the fingerprint of its `unsplit` data, and `trained_in` that data's root.
+        Its `unsplit` data had the fingerprint `trained_on` and the root `trained_in`, and `held_out` was its fraction.
         """
+        chosen = self._chosen_for(trained_on, trained_in)
+        if chosen.fraction > held_out and chosen.origin("val") == "train":
+            log.warning(
+                "dataset.val_fraction was %g in training and is now %g, so some of the held-out samples were "
+                "trained on. That flatters their scores.",
+                held_out,
+                chosen.fraction,
+            )
+        return chosen
+
+    def _chosen_for(self, trained_on: str | None, trained_in: str) -> "Splits":
         data = self._data
         if self._all_for_testing or (unsplit := self.unsplit()) is None:
             return self
@@ -95,7 +106,7 @@ class Splits:
         return self
 
     def _open(self, split: str) -> Source:
-        data, origin, fraction = self._data, self.origin(split), self._fraction
+        data, origin, fraction = self._data, self.origin(split), self.fraction
         if origin is None:
             raise ConfigError(f"{data.root} has no {split} split; it has {', '.join(data.splits()) or 'none'}.")
         if origin == "train" and fraction:

@@ -58,7 +58,12 @@ def check_plugin(
         indices = np.linspace(0, len(fetcher.source) - 1, draws).astype(int).tolist()
         # Pairs, for steps that mix rows; of one sample, so that they stack whatever its size.
         jobs = [Job(epoch, (index, index)) for epoch, index in enumerate(indices)]
-        _check_repeats(subject, fetcher, jobs)
+        try:
+            _check_repeats(subject, fetcher, jobs)
+        except KeyError as error:
+            if isinstance(plugin, Transform) and sample is None:
+                error.add_note("The default sample has image, label and boxes. Give another with sample={...}.")
+            raise
         _check_alignment(subject, fetcher, draws)
 
 

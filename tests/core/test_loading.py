@@ -168,11 +168,25 @@ def test_samples_of_different_shapes_get_advice():
 def test_facts_that_need_a_split_which_needs_the_facts_are_explained():
     class Circular(Toy):
         def describe(self):
-            return {"classes": ["a"], "trained_on": len(self.not_held_out())}
+            return {"classes": ["a"], "trained_on": np.ones(22)[self.not_held_out()].sum()}
 
         def open(self, split):
             assert self.info.classes
             return super().open(split)
 
     with pytest.raises(stoker.ConfigError, match=r"open\(\) cannot read self\.info"):
-        Circular().source("train")
+        Circular(val_fraction=0.2).source("train")
+
+
+@pytest.mark.parametrize(("fraction", "warns"), [(0.1, False), (0.25, False), (0.5, True)])
+def test_holding_out_more_than_training_did_gets_a_warning(caplog, fraction, warns):
+    Toy(val_fraction=fraction).load_state_dict(Toy(val_fraction=0.25).state_dict())
+    assert ("was 0.25 in training" in caplog.text) == warns
+
+
+def test_the_default_fingerprint_sees_the_sizes_of_the_samples_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "number3.dat").write_text("3")
+    before = Toy().source("train").fingerprint()
+    (tmp_path / "number3.dat").write_text("three")
+    assert Toy().source("train").fingerprint() != before

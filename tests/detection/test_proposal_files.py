@@ -25,6 +25,13 @@ def test_boxes_and_scores_are_matched_by_id_and_put_on_pixel_edges(bare, save, c
     assert data.batch("test", [0])["roi_scores"].tolist() == [[0, 3, 2, 1]]
 
 
+def test_the_test_split_needs_no_proposals_for_training(bare):
+    save_v5(bare / NAME, collection())
+    data = load(bare)
+    assert sum(data.info.class_frequencies) == pytest.approx(1)
+    assert proposals(data) == BOXES
+
+
 def test_a_file_without_ids_follows_the_list_that_it_is_named_after(bare):
     (bare.parent / "selective_search_data").mkdir()
     save_v5(bare.parent / "selective_search_data/voc_2007_trainval.mat", {"boxes": collection()["boxes"]})

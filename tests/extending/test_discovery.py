@@ -2,6 +2,7 @@
 
 import textwrap
 
+import stoker
 from tests import toy
 
 STEP = '''
@@ -72,6 +73,14 @@ def test_a_file_works_in_spawned_workers_and_when_its_run_is_resumed_elsewhere(c
     cli.cwd = tmp_path / "elsewhere"
     tested = cli(f"resume={spawned.folder}", "task=on_val", "loader.num_workers=0", "trainer.limit_val_batches=null")
     assert tested.metrics["val/loss"] == in_threads["val/loss"] != unshifted["val/loss"]
+
+
+def test_a_data_set_in_a_file_needs_no_cache_or_steps_in_its_yaml(tmp_path):
+    write(tmp_path / "tones.py", "from tests.toy import Toy\nclass Tones(Toy): name = 'tones'\n")
+    dataset = "dataset: {name: tones, _target_: tones.Tones}"
+    write(tmp_path / "conf/dataset/tones.yaml", f"# @package _global_\n{dataset}\nloader: {{batch_size: 2}}")
+    data = stoker.load("tones", f"plugins=[{tmp_path / 'tones.py'}]")
+    assert data.batch("train", [0, 1])["x"].shape == (2, 4)
 
 
 def test_a_wrong_file_names_its_cause(cli, tmp_path):

@@ -43,7 +43,21 @@ def test_best_is_the_best_score_and_last_the_last_step(cli):
     assert last.metrics["test/loss"] == run.metrics["val/loss"] > best.metrics["test/loss"]
     by_path = cli(*ARGUMENTS, "task=test", f"ckpt={run.folder}/checkpoints/last.ckpt")
     assert by_path.metrics == last.metrics
+    assert "mislead" not in by_path.output and "last.ckpt, of step 12" in by_path.output
+    noisy = "+dataset.transforms.eval.toy_noise={}"
+    other_steps = cli(*ARGUMENTS, "task=test", f"ckpt={run.folder}/checkpoints/last.ckpt", noisy)
+    assert "mislead: toy_noise was absent and is {}" in other_steps.output
     assert snapshot(run.folder) == before
+
+
+def test_a_monitor_needs_its_direction_and_a_score_of_its_name(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from tests.toy import ToyModel\n"
+        "class Undirected(ToyModel): monitor = 'val/mean_index'\n"
+        "class Misspelt(ToyModel): monitor, monitor_mode = 'mean_index', 'max'\n"
+    )
+    assert 'monitor_mode = "max" or "min"' in cli.error(*ARGUMENTS, "model._target_=mine.Undirected")
+    assert cli(*ARGUMENTS, "model._target_=mine.Misspelt").output.count("There will be no best.ckpt") == 1
 
 
 def test_testing_needs_a_checkpoint(cli):

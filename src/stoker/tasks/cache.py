@@ -17,6 +17,8 @@ class CacheReport:
 
     def report(self, settings: Mapping[str, Any], *_: object) -> str:
         cache = Cache(Path(settings["cache"]["dir"] or default_folder()).expanduser())
+        if not cache.root.is_dir():
+            return f"There is no cache in {cache.root}: the folder does not exist."
         lines = [f"The cache is in {cache.root}, with room for {settings['cache']['max_gb']} GB of decoded media."]
         for kind, title in (("media", "decoded media"), ("indexes", "indexes and demo data")):
             entries = cache_usage.entries(cache.root, kind)

@@ -65,7 +65,10 @@ class Check:
         if faults:
             run.fault = f"The check found {len(faults)} fault(s), all listed in {run.folder / 'run.log'}."
             if any(findings.fault for split in found.values() for findings in split):
-                run.fault += "\nMend or remove the bad files, or go on without them with loader.on_error=skip."
+                run.fault += (
+                    "\nMend or remove the bad files, or go on without them with loader.on_error=skip, which allows "
+                    f"loader.max_bad_fraction={data.settings.max_bad_fraction:g} of a split."
+                )
         else:
             log.info("The check found no fault.")
         return {"bad_files": len({file for file, _ in bad}), "leaks": len(leaks), "unrepeatable_steps": len(steps)}

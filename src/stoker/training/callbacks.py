@@ -75,8 +75,14 @@ class Checkpoints(pl.callbacks.Checkpoint):
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if trainer.sanity_checking:
             return
-        self.validated_step = trainer.global_step
+        is_first, self.validated_step = self.validated_step < 0, trainer.global_step
         score = self._model.scores.get(self._model.monitor, math.nan)
+        if is_first and self._model.scores and self._model.monitor not in self._model.scores:
+            log.warning(
+                "There will be no best.ckpt: the model's monitor is %s, but it scores %s.",
+                self._model.monitor,
+                ", ".join(self._model.scores),
+            )
         sign = 1 if self._model.monitor_mode == "max" else -1
         if math.isfinite(score) and (self.best is None or sign * score > sign * self.best):
             self.best = score
@@ -95,7 +101,7 @@ class Checkpoints(pl.callbacks.Checkpoint):
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         optimization = {name: self._run.config["model"].get(name) for name in ("optimizer", "scheduler")}
-        own = {"scores": self._model.scores, "optimization": optimization}
+        own = {"scores": self._model.scores, "optimization": optimization, "eval_steps": self._run.eval_steps}
         checkpoint["stoker"] = self._run.data.state_dict() | own
 
     def _note_termination(self, *_: object) -> None:

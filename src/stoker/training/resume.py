@@ -37,7 +37,7 @@ def restore(data: "DataModule", state: dict[str, Any]) -> None:
     changes = [f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name]]
     if not changes and digest(state["info"]) != digest(dict(data.info)):
         names = [name for name, value in data.info.items() if digest(state["info"].get(name)) != digest(value)]
-        changes = [f"the data's {name} changed" for name in names]
+        changes = [f"the data's {name} changed, or the step that needs it" for name in names]
     if changes:
         raise ConfigError(
             f"Cannot resume training with changed data or another order: {'; '.join(changes)}.\n"
