@@ -51,7 +51,7 @@ class ClassFolders:
         used = {entry.name for entry in everything}
         if unused := [name for name in map("/".join, files) if name not in used]:
             log.warning(
-                "%d files in %s are passed over, as they are not videos in a class folder: %s.%s",
+                "%d file(s) in %s are passed over, as they are not videos in a class folder: %s.%s",
                 len(unused),
                 videos,
                 first_few(sorted(unused, key=lambda name: not _looks_like_list(name))),

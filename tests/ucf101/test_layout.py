@@ -118,7 +118,7 @@ def test_files_that_are_passed_over_are_named_with_misnamed_lists_first(tmp_path
     touch(tmp_path, "a/1.avi", "a/2.dav", "b/3.avi", "loose.avi", "trainlist01.txt.txt")
     (tmp_path / "a/loop").symlink_to(tmp_path)
     assert len(UCF101(tmp_path, val_fraction=0).source("train")) == 2
-    assert "3 files" in caplog.text and "trainlist01.txt.txt, a/2.dav, loose.avi. Lists are read as" in caplog.text
+    assert "3 file(s)" in caplog.text and "trainlist01.txt.txt, a/2.dav, loose.avi. Lists are read as" in caplog.text
 
 
 def test_test_videos_that_are_in_the_train_list_too_get_a_warning(download, caplog):
