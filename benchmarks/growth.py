@@ -11,7 +11,7 @@ import scipy.io
 
 from benchmarks import options, report, startup
 
-_TIMED_S = 4
+_SPANS_S = 4, 8, 4  # the first and the last are reported
 _VIDEO_CLASSES = 101
 _FEATURES = 4096
 
@@ -85,12 +85,12 @@ def main() -> None:
             os.sync()  # or writing the files out would compete with the measurement
             cold = startup.measure(entry.dataset, overrides).first_batch_s
             _page_in(root / "data")
-            warm, rate, memory = startup.measure(entry.dataset, overrides, _TIMED_S)
-            lines.append(
-                [f"{entry.dataset}, {count:,} {unit}", f"{cold:.1f} / {warm:.1f}", f"{rate:,.0f}", f"{memory:.0f}"]
-            )
+            warm, (early, _, late), memory = startup.measure(entry.dataset, overrides, _SPANS_S)
+            name = f"{entry.dataset}, {count:,} {unit}"
+            lines.append([name, f"{cold:.1f} / {warm:.1f}", f"{early:,.0f} / {late:,.0f}", f"{memory:.0f}"])
         shutil.rmtree(root)
-    print(report.table(["Data", "First batch, s: cold / warm cache", "Samples/s", "Private memory, MB"], lines))
+    columns = ["First batch, s: cold / warm cache", "Samples/s: at first / after 12 s", "Private memory, MB"]
+    print(report.table(["Data", *columns], lines))
 
 
 if __name__ == "__main__":
