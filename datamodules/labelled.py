@@ -61,7 +61,7 @@ class ClassData(LabelledData):
 
     @abstractmethod
     def count_classes(self) -> NDArray[np.integer[Any]]:
-        """How often each class occurs in the train split's samples that are `not_held_out`."""
+        """How often each class occurs in the train split, `without_held_out` samples."""
 
     @cached_property
     def _found_classes(self) -> list[str]:

@@ -86,7 +86,7 @@ class Detection(ClassData):
     def count_classes(self) -> NDArray[np.int64]:
         listing = self._listing("train")
         labels = Annotations(listing.annotations, self.class_names, self.cache).labels
-        counts: NDArray[np.int64] = (labels[self.not_held_out()] == 1).sum(0)
+        counts: NDArray[np.int64] = (self.without_held_out(labels) == 1).sum(0)
         return counts
 
     def missing_labels(self, split: str) -> stoker.DataError | None:

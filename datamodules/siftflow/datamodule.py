@@ -59,7 +59,7 @@ class SiftFlow(ClassData):
 
     def count_classes(self) -> NDArray[np.int64]:
         scenes = self._scenes("train")
-        return scenes.pixel_counts(np.arange(len(scenes))[self.not_held_out()])[: len(self.class_names)]
+        return scenes.pixel_counts(self.without_held_out(np.arange(len(scenes))))[: len(self.class_names)]
 
     def missing_labels(self, split: str) -> stoker.DataError | None:
         return self._pairs(split).missing

@@ -1,6 +1,7 @@
 """The UCF101 datamodule."""
 
 import logging
+import operator
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -34,7 +35,7 @@ class UCF101(ClassData):
         **options: Unpack[stoker.DataOptions],
     ) -> None:
         super().__init__(root, **options)
-        self.fold = fold
+        self.fold = operator.index(fold)
 
     @cached_property
     def _layout(self) -> OfficialLists | ClassFolders:
@@ -55,7 +56,7 @@ class UCF101(ClassData):
         return self._layout.classes
 
     def count_classes(self) -> NDArray[np.int64]:
-        return np.bincount(self._labels("train")[self.not_held_out()], minlength=len(self.class_names))
+        return np.bincount(self.without_held_out(self._labels("train")), minlength=len(self.class_names))
 
     def missing_labels(self, split: str) -> stoker.DataError | None:
         entries = self._layout.entries(split)

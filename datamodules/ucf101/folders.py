@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ _VIDEO = re.compile(
     r"\.(3gp|asf|avi|flv|gif|h264|hevc|m2ts|m4v|mkv|mov|mp4|mpe?g|mts|mxf|ogv|ts|webm|wmv|y4m)", re.IGNORECASE
 )
 _SPLIT_OF = {name: split for split, names in SPLIT_FOLDERS.items() for name in names}
+_HARMLESS = re.compile(r"(^|/)((readme|licen[cs]e)[^/]*|thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 _OFFICIAL_NAME = re.compile(r"v_\w+_g\d\d_c\d\d\.avi$")
 
 
@@ -35,7 +36,7 @@ class ClassFolders:
 
     def __init__(self, videos: Path, needs_classes: bool) -> None:
         self.videos = videos
-        files = [path.relative_to(videos).parts for path in _files_in(videos)]
+        files = _files_in(videos)
         found = [parts for parts in files if _VIDEO.fullmatch(Path(parts[-1]).suffix)]
         homes = self._split_folders(found)
         self._entries = {
@@ -48,16 +49,13 @@ class ClassFolders:
                 f"dataset.root: {videos} has no ucfTrainTestlist/ and no folders of videos. Give the folder that "
                 "holds UCF-101/ and ucfTrainTestlist/, or one with a folder of videos for each class."
             )
-        used = {entry.name for entry in everything}
-        if unused := [name for name in map("/".join, files) if name not in used]:
-            log.warning(
-                "%d file(s) in %s are passed over, as they are not videos in a class folder: %s.%s",
-                len(unused),
-                videos,
-                first_few(sorted(unused, key=lambda name: not _looks_like_list(name))),
-                " Lists are read as trainlist01.txt, testlist01.txt and classInd.txt."
-                * any(map(_looks_like_list, unused)),
+        if needs_classes and all(name.casefold() in _SPLIT_OF for name in self.classes):
+            raise stoker.ConfigError(
+                f"dataset.root: {videos / self.classes[-1]} looks like a split, but has no class folders. "
+                "Put its videos in a folder for each class."
             )
+        used = {entry.name for entry in everything}
+        _warn_of_unused(videos, [name for name in map("/".join, files) if name not in used])
         if not self.classes:
             self._entries = {"test": everything}
             return
@@ -68,11 +66,16 @@ class ClassFolders:
     def _split_folders(self, found: list[tuple[str, ...]]) -> dict[str, str]:
         """Each split's folder, if one that is named for a split holds folders of videos."""
         nested = next((parts[0] for parts in found if len(parts) > 2 and parts[0].casefold() in _SPLIT_OF), None)
+        if nested is None:
+            return {}
+        with_videos = {parts[0] for parts in found}
         homes: dict[str, str] = {}
-        for name in dict.fromkeys(parts[0] for parts in found if nested and len(parts) > 1):
+        for name in (path.name for path in stoker.visible_entries(self.videos) if path.is_dir()):
+            if name not in with_videos and name.casefold() not in _SPLIT_OF:
+                continue
             if (split := _SPLIT_OF.get(name.casefold())) is None:
                 raise stoker.ConfigError(
-                    f"dataset.root: {self.videos / str(nested)} looks like a split, but {name} beside it is not "
+                    f"dataset.root: {self.videos / nested} looks like a split, but {name} beside it is not "
                     f"called train, val or test. Rename or move {name}, or rename {nested} if it is a class."
                 )
             if homes.setdefault(split, name) != name:
@@ -92,16 +95,36 @@ def _entries(found: list[tuple[str, ...]], depth: int) -> list[Entry]:
     return labelled or [Entry("/".join(parts), "") for parts in found]
 
 
+def _warn_of_unused(videos: Path, names: list[str]) -> None:
+    unused = sorted((name for name in names if not _HARMLESS.search(name)), key=_looks_like_list, reverse=True)
+    if unused:
+        log.warning(
+            "%d file(s) in %s are passed over, as they are not videos in a class folder: %s.%s",
+            len(unused),
+            videos,
+            first_few(unused),
+            " Lists are read as trainlist01.txt, testlist01.txt and classInd.txt." * _looks_like_list(unused[0]),
+        )
+
+
 def _looks_like_list(name: str) -> bool:
     return bool(re.search(r"(^|/)(train|val|test|class)[^/]*\.(txt|csv)$", name, re.IGNORECASE))
 
 
-def _files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """In name order. Links are followed, except back to a folder `above`."""
-    if (real := folder.resolve()) in above:
-        return
-    for path in stoker.visible_entries(folder):
-        if not _VIDEO.fullmatch(path.suffix) and path.is_dir():
-            yield from _files_in(path, above | {real})
-        else:
-            yield path
+def _files_in(root: Path) -> list[tuple[str, ...]]:
+    """Each path's parts, in name order. A second link to a folder counts as a file, or its videos would repeat."""
+    files, seen, folders = [], set(), deque([root])
+    while folders:
+        folder = folders.popleft()
+        if (real := folder.resolve()) in seen:
+            files.append(folder)
+            continue
+        seen.add(real)
+        for path in stoker.visible_entries(folder):
+            if not path.is_dir():
+                files.append(path)
+            elif path.is_symlink():  # last, so that a folder keeps its own name
+                folders.append(path)
+            else:
+                folders.appendleft(path)
+    return sorted(path.parts[len(root.parts) :] for path in files)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, TypedDict
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pytorch_lightning.trainer.states import TrainerFn
 
 from stoker import cache as caching
@@ -92,7 +92,7 @@ class DataModule(pl.LightningDataModule, ABC):
             loader = {**defaults["loader"], **loader}
             cache = defaults["dataset"].get("cache") if cache is None else cache
         self.demo = root is None
-        self.val_fraction = val_fraction
+        self.val_fraction = None if val_fraction is None else float(val_fraction)  # a checkpoint holds no NumPy
         self.seed = operator.index(seed)
         self.settings: LoaderSettings = call(LoaderSettings, loader, "loader")
         folder = Path(cache_dir or caching.default_folder()).expanduser().absolute()
@@ -193,9 +193,9 @@ class DataModule(pl.LightningDataModule, ABC):
     def source(self, split: str) -> Source:
         return self._splits.source(split)
 
-    def not_held_out(self) -> NDArray[np.int64] | slice:
-        """For an array with an entry for each sample of `open("train")`: the index of those that are trained on."""
-        return self._splits.not_held_out()
+    def without_held_out(self, values: ArrayLike) -> NDArray[Any]:
+        """Of a row for each sample of `open("train")`, those that are trained on. Take statistics of these alone."""
+        return np.asarray(values)[self._splits.not_held_out()]
 
     def pipeline(self, split: str) -> Pipeline:
         phase = "train" if split == "train" else "eval"
@@ -312,7 +312,8 @@ class DataModule(pl.LightningDataModule, ABC):
 
     @batch_size.setter
     def batch_size(self, size: int) -> None:
-        self.configure(batch_size=size)
+        if size != self.batch_size:
+            self.configure(batch_size=size)
 
     def train_dataloader(self) -> TrainLoader:
         return TrainLoader(self)

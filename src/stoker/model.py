@@ -83,12 +83,6 @@ class Model(pl.LightningModule, ABC):
     # Lightning
 
     def configure_optimizers(self) -> Any:
-        setter = next(own for own in map(vars, (self, *type(self).__mro__)) if own.keys() & {"monitor", "monitor_mode"})
-        if "monitor_mode" not in setter:
-            raise ConfigError(
-                f"{type(self).__name__} monitors {self.monitor}, and must say beside it which way is better: "
-                'monitor_mode = "max" or "min".'
-            )
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         optimizer = instantiate(self._optimizer, "model.optimizer", params=trained)
         if not self._scheduler:

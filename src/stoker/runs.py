@@ -80,13 +80,17 @@ class Run:
 
     def _warn_of_other_steps(self, saved: Mapping[str, Any]) -> None:
         now = self.eval_steps
-        if changed := [name for name in {**saved, **now} if saved.get(name) != now.get(name)]:
+        changes = [
+            f"{name} was {saved.get(name, 'absent')} and is {now.get(name, 'absent')}"
+            for name in {**saved, **now}
+            if saved.get(name) != now.get(name)
+        ]
+        before, after = ([name for name, step in steps.items() if step is not None] for steps in (saved, now))
+        if changes or before != after:
             log.warning(
                 "dataset.transforms.eval is not as in training, so results may mislead: %s. "
                 "resume=RUN in place of ckpt= takes the run's own config.",
-                "; ".join(
-                    f"{name} was {saved.get(name, 'absent')} and is {now.get(name, 'absent')}" for name in changed
-                ),
+                "; ".join(changes) or f"the order was {', '.join(before)}",
             )
 
     def checkpoint_path(self, default: str) -> Path | None:

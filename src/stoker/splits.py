@@ -25,6 +25,7 @@ class Splits:
     def __init__(self, data: "DataModule", all_for_testing: bool = False) -> None:
         self._data = data
         self._all_for_testing = all_for_testing
+        self._held_out_in_training = 1.0
         self._sources: dict[str, Source] = {}
 
     @property
@@ -76,18 +77,8 @@ class Splits:
 
         Its `unsplit` data had the fingerprint `trained_on` and the root `trained_in`, and `held_out` was its fraction.
         """
-        chosen = self._chosen_for(trained_on, trained_in)
-        if chosen.fraction > held_out and chosen.origin("val") == "train":
-            log.warning(
-                "dataset.val_fraction was %g in training and is now %g, so some of the held-out samples were "
-                "trained on. That flatters their scores.",
-                held_out,
-                chosen.fraction,
-            )
-        return chosen
-
-    def _chosen_for(self, trained_on: str | None, trained_in: str) -> "Splits":
         data = self._data
+        self._held_out_in_training = held_out if str(data.root) == trained_in or self.unsplit() else 1
         if self._all_for_testing or (unsplit := self.unsplit()) is None:
             return self
         if not data.has_labels("train"):
@@ -113,6 +104,11 @@ class Splits:
             kept, held = hold_out(data.open("train"), fraction)
             if split != "train":
                 log.info("%s is %d samples held out of train (val_fraction=%g).", split, len(held), fraction)
+            if split != "train" and fraction > self._held_out_in_training:
+                log.warning(
+                    "dataset.val_fraction was %g in training, so some of them were trained on. That flatters scores.",
+                    self._held_out_in_training,
+                )
             return kept if split == "train" else held
         if (split, origin) == ("val", "test"):
             log.info(

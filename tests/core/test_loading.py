@@ -168,7 +168,7 @@ def test_samples_of_different_shapes_get_advice():
 def test_facts_that_need_a_split_which_needs_the_facts_are_explained():
     class Circular(Toy):
         def describe(self):
-            return {"classes": ["a"], "trained_on": np.ones(22)[self.not_held_out()].sum()}
+            return {"classes": ["a"], "trained_on": len(self.without_held_out(np.ones(22)))}
 
         def open(self, split):
             assert self.info.classes
@@ -180,7 +180,11 @@ def test_facts_that_need_a_split_which_needs_the_facts_are_explained():
 
 @pytest.mark.parametrize(("fraction", "warns"), [(0.1, False), (0.25, False), (0.5, True)])
 def test_holding_out_more_than_training_did_gets_a_warning(caplog, fraction, warns):
-    Toy(val_fraction=fraction).load_state_dict(Toy(val_fraction=0.25).state_dict())
+    data = Toy(val_fraction=fraction)
+    data.load_state_dict(Toy(val_fraction=0.25).state_dict())
+    data.source("test")
+    assert "flatters" not in caplog.text
+    data.source("val")
     assert ("was 0.25 in training" in caplog.text) == warns
 
 

@@ -1,5 +1,7 @@
 """What users of Lightning do with a datamodule in their own code."""
 
+import contextlib
+
 import lightning
 import pytest
 import pytorch_lightning as pl
@@ -53,6 +55,19 @@ def test_training_after_the_tuner_is_the_same_as_with_what_it_found(tmp_path, tu
     plain_trainer.fit(plain_model, datamodule=plain_data)
     assert trainer.global_step == plain_trainer.global_step
     assert_identical(model.state_dict(), plain_model.state_dict())
+
+
+@pytest.mark.parametrize("reloads", [0, 1])
+def test_a_batch_size_that_is_lowered_between_epochs_loses_no_samples(tmp_path, reloads):
+    class Halves(pl.Callback):
+        def on_train_epoch_end(self, trainer, _):
+            trainer.datamodule.batch_size = 3
+
+    model, options = ToyModel(), {"callbacks": [Halves()], "reload_dataloaders_every_n_epochs": reloads, **QUIET}
+    trainer = pl.Trainer(default_root_dir=tmp_path, max_epochs=2, **options)
+    with contextlib.nullcontext() if reloads else pytest.raises(stoker.ConfigError, match="reload_dataloaders"):
+        trainer.fit(model, datamodule=Toy(batch_size=6))
+    assert (sum(map(len, model.seen)) == 44) == bool(reloads)
 
 
 def test_a_trainer_of_the_other_lightning_package_is_refused(tmp_path):

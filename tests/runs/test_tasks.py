@@ -50,13 +50,21 @@ def test_best_is_the_best_score_and_last_the_last_step(cli):
     assert snapshot(run.folder) == before
 
 
+def test_testing_a_checkpoint_with_its_steps_in_another_order_gets_a_warning(cli):
+    steps = "+dataset.transforms.eval.toy_noise={}", "+dataset.transforms.eval.toy_row_noise={}"
+    best = cli(*ARGUMENTS, *steps, "trainer.max_epochs=1").folder / "checkpoints/best.ckpt"
+    assert "the order was toy_noise, toy_row_noise" in cli(*ARGUMENTS, *steps[::-1], "task=test", f"ckpt={best}").output
+
+
 def test_a_monitor_needs_its_direction_and_a_score_of_its_name(cli, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from tests.toy import ToyModel\n"
         "class Undirected(ToyModel): monitor = 'val/mean_index'\n"
+        "class Misdirected(Undirected): monitor_mode = 'maximize'\n"
         "class Misspelt(ToyModel): monitor, monitor_mode = 'mean_index', 'max'\n"
     )
-    assert 'monitor_mode = "max" or "min"' in cli.error(*ARGUMENTS, "model._target_=mine.Undirected")
+    for name in ("Undirected", "Misdirected"):
+        assert 'monitor_mode = "max" or "min"' in cli.error(*ARGUMENTS, f"model._target_=mine.{name}")
     assert cli(*ARGUMENTS, "model._target_=mine.Misspelt").output.count("There will be no best.ckpt") == 1
 
 

@@ -2,7 +2,9 @@ import re
 import shutil
 import unicodedata
 
+import numpy as np
 import pytest
+import torch
 
 import stoker
 from stoker.datamodules.ucf101 import UCF101
@@ -115,10 +117,32 @@ def test_a_class_may_be_called_train_and_a_folder_without_videos_may_lie_beside_
 
 
 def test_files_that_are_passed_over_are_named_with_misnamed_lists_first(tmp_path, caplog):
-    touch(tmp_path, "a/1.avi", "a/2.dav", "b/3.avi", "loose.avi", "trainlist01.txt.txt")
+    touch(tmp_path, "a/1.avi", "a/2.dav", "b/3.avi", "loose.avi", "trainlist01.txt.txt", "README.md")
     (tmp_path / "a/loop").symlink_to(tmp_path)
     assert len(UCF101(tmp_path, val_fraction=0).source("train")) == 2
-    assert "3 file(s)" in caplog.text and "trainlist01.txt.txt, a/2.dav, loose.avi. Lists are read as" in caplog.text
+    assert "4 file(s)" in caplog.text and "trainlist01.txt.txt, a/2.dav, a/loop, .... Lists are read as" in caplog.text
+
+
+def test_linked_folders_are_read_once_and_under_their_own_names(tmp_path):
+    touch(tmp_path, "root/a/old/1.avi", "root/b.ts/2.avi", "elsewhere/3.avi")
+    for link, target in {"a/latest": "root/a/old", "a/more": "root/b.ts", "c": "elsewhere"}.items():
+        (tmp_path / "root" / link).symlink_to(tmp_path / target)
+    source = UCF101(tmp_path / "root", val_fraction=0).source("train")
+    assert list(map(source.name, range(len(source)))) == ["a/old/1.avi", "b.ts/2.avi", "c/3.avi"]
+
+
+def test_splits_without_class_folders_or_without_videos_are_errors(tmp_path):
+    touch(tmp_path / "flat", "train/1.avi", "test/2.avi")
+    with pytest.raises(stoker.ConfigError, match="looks like a split, but has no class folders"):
+        UCF101(tmp_path / "flat").source("train")
+    touch(tmp_path / "empty", "train/a/1.avi", "train/b/2.avi", "val/a/notes.txt")
+    with pytest.raises(stoker.ConfigError, match=r"val split .* has no samples"):
+        UCF101(tmp_path / "empty").source("val")
+
+
+def test_options_from_numpy_leave_a_checkpoint_plain(download, tmp_path):
+    torch.save(UCF101(download, fold=np.int64(1), val_fraction=np.float64(0.5)).state_dict(), tmp_path / "state")
+    assert torch.load(tmp_path / "state", weights_only=True)["held_out"] == 0.5
 
 
 def test_test_videos_that_are_in_the_train_list_too_get_a_warning(download, caplog):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from stoker import randomness, ranks
+from stoker.errors import ConfigError
 from stoker.training import progress
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class EvalLoader:
         return self._length
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return self._data.stream(self._split, 0, _device(self._data))
+        return _all_of(self._data, self._split, 0, 0, self._length)
 
 
 class TrainLoader:
@@ -55,7 +56,7 @@ class TrainLoader:
         if start >= trainer.num_training_batches:  # only the epoch's last hooks were left to run
             return
         asked = time.perf_counter()
-        for position, batch in enumerate(data.stream("train", epoch, device, start), start):
+        for position, batch in enumerate(_all_of(data, "train", epoch, start, self._length), start):
             # Dropout then depends on the position alone, and needs no state in the checkpoint.
             key = data.seed, epoch, position, ranks.position()[0], "model"
             randomness.seed_torch(randomness.generator(*key), device)
@@ -68,6 +69,18 @@ class TrainLoader:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._epoch = state["epoch"]
+
+
+def _all_of(data: "DataModule", split: str, epoch: int, start: int, length: int) -> Iterator[dict[str, Any]]:
+    """A trainer stops at the `length` that it was told. If there are more batches by now, that is an error."""
+    has_grown = data.trainer is not None and len(data.sampler(split)) > length
+    for count, batch in enumerate(data.stream(split, epoch, _device(data), start), start + 1):
+        if has_grown and count == length:  # no sooner, since Lightning's Tuner takes a few batches in this state
+            raise ConfigError(
+                "The batch size was lowered after the trainer had made its loaders. "
+                "Give it reload_dataloaders_every_n_epochs=1."
+            )
+        yield batch
 
 
 def _device(data: "DataModule") -> torch.device:

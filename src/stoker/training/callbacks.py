@@ -13,6 +13,7 @@ import torch
 
 from stoker import ranks
 from stoker.datamodule import DataModule
+from stoker.errors import ConfigError
 from stoker.model import Model
 from stoker.run_folder import BEST, LAST
 from stoker.runs import Run
@@ -29,6 +30,7 @@ class Checkpoints(pl.callbacks.Checkpoint):
     """
 
     def __init__(self, run: Run, model: Model, every_n_steps: int | None, every_minutes: float | None) -> None:
+        _check_monitor(model)
         self._run = run
         self._model = model
         self._every_n_steps = every_n_steps
@@ -120,6 +122,16 @@ class Checkpoints(pl.callbacks.Checkpoint):
         trainer.save_checkpoint(self._run.folder / name, weights_only=False)
         if name == LAST:
             self._saved_at = time.monotonic()
+
+
+def _check_monitor(model: Model) -> None:
+    """A direction that was inherited from another monitor could make `best.ckpt` the worst."""
+    setter = next(own for own in map(vars, (model, *type(model).__mro__)) if own.keys() & {"monitor", "monitor_mode"})
+    if "monitor_mode" not in setter or model.monitor_mode not in ("min", "max"):
+        raise ConfigError(
+            f"{type(model).__name__} monitors {model.monitor}, and must say beside it which way is better: "
+            'monitor_mode = "max" or "min".'
+        )
 
 
 class EpochReport(pl.Callback):
