@@ -107,8 +107,11 @@ def _floor(decode: Any, entry: Entry, workload: Workload) -> float:
                     np.copyto(target, source)
             return 20 * workload.batch_size
 
-    began = time.perf_counter()
-    return float(decode()) / (time.perf_counter() - began)
+    def rate() -> float:
+        began = time.perf_counter()
+        return float(decode()) / (time.perf_counter() - began)
+
+    return max(rate() for _ in range(5))  # each is short, and may meet a slow moment
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
