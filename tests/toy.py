@@ -143,3 +143,4 @@ class StopsInFirstBatch(pl.Callback):
 
 
 ARGUMENTS = (f"--config-dir={Path(__file__).with_name('conf')}", "plugins=[tests.toy]", "dataset=toy")
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}

@@ -77,9 +77,11 @@ class Splits:
 
         Its `unsplit` data had the fingerprint `trained_on` and the root `trained_in`, and `held_out` was its fraction.
         """
-        data = self._data
-        self._held_out_in_training = held_out if str(data.root) == trained_in or self.unsplit() else 1
-        if self._all_for_testing or (unsplit := self.unsplit()) is None:
+        if self._all_for_testing:
+            return self
+        data, unsplit = self._data, self.unsplit()
+        self._held_out_in_training = held_out if unsplit is not None or str(data.root) == trained_in else 1
+        if unsplit is None:
             return self
         if not data.has_labels("train"):
             return Splits(data, all_for_testing=True)
@@ -102,14 +104,15 @@ class Splits:
             raise ConfigError(f"{data.root} has no {split} split; it has {', '.join(data.splits()) or 'none'}.")
         if origin == "train" and fraction:
             kept, held = hold_out(data.open("train"), fraction)
-            if split != "train":
-                log.info("%s is %d samples held out of train (val_fraction=%g).", split, len(held), fraction)
-            if split != "train" and fraction > self._held_out_in_training:
+            if split == "train":
+                return kept
+            log.info("%s is %d samples held out of train (val_fraction=%g).", split, len(held), fraction)
+            if fraction > self._held_out_in_training:
                 log.warning(
                     "dataset.val_fraction was %g in training, so some of them were trained on. That flatters scores.",
                     self._held_out_in_training,
                 )
-            return kept if split == "train" else held
+            return held
         if (split, origin) == ("val", "test"):
             log.info(
                 "There is no validation split, so val is the test split, and picking the best checkpoint on "

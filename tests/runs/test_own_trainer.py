@@ -10,9 +10,7 @@ from pytorch_lightning.tuner import Tuner
 
 import stoker
 from tests.batches import assert_identical
-from tests.toy import Noise, Toy, ToyModel
-
-QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+from tests.toy import QUIET, Noise, Toy, ToyModel
 
 
 def test_printing_a_datamodule_touches_no_data():
@@ -67,7 +65,7 @@ def test_a_batch_size_that_is_lowered_between_epochs_loses_no_samples(tmp_path, 
     trainer = pl.Trainer(default_root_dir=tmp_path, max_epochs=2, **options)
     with contextlib.nullcontext() if reloads else pytest.raises(stoker.ConfigError, match="reload_dataloaders"):
         trainer.fit(model, datamodule=Toy(batch_size=6))
-    assert (sum(map(len, model.seen)) == 44) == bool(reloads)
+    assert [len(batch) for batch in model.seen] == [6, 6, 6, 4] + ([3] * 7 + [1] if reloads else [3] * 3)
 
 
 def test_a_trainer_of_the_other_lightning_package_is_refused(tmp_path):

@@ -6,7 +6,7 @@ import pytorch_lightning as pl
 import torch
 
 from tests.batches import assert_identical
-from tests.toy import ARGUMENTS, Noise, Toy, ToyModel
+from tests.toy import ARGUMENTS, QUIET, Noise, Toy, ToyModel
 
 STEPS = 12  # three epochs of four batches
 
@@ -164,8 +164,7 @@ def test_a_checkpoint_from_a_newer_stoker_or_a_damaged_one_is_refused(cli):
 def own_fit(folder, checkpoint=None, callbacks=(), **limits):
     torch.manual_seed(0)
     model, data = ToyModel(), Toy(transforms={"train": [Noise()]}, batch_size=6)
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
-    trainer = pl.Trainer(default_root_dir=folder, callbacks=list(callbacks), **quiet, **limits)
+    trainer = pl.Trainer(default_root_dir=folder, callbacks=list(callbacks), **QUIET, **limits)
     trainer.fit(model, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     return model, trainer
 

@@ -109,8 +109,9 @@ class _Worker:
         return len(self.orders), self.orders[0].number if self.orders else 0
 
     def can_take(self, job: Job) -> bool:
+        """An idle worker takes any job, and a busy one takes one small job ahead."""
         numbers = max(len(job.indices), self._arena.count_to_return() if self._arena else 0)
-        return len(self.orders) <= (numbers <= _MOST_NUMBERS_AHEAD)
+        return not self.orders or (len(self.orders) == 1 and numbers <= _MOST_NUMBERS_AHEAD)
 
     def send(self, order: _Order) -> None:
         most = _MOST_NUMBERS_AHEAD if self.orders else sys.maxsize

@@ -45,6 +45,10 @@ def next_batch(trainer: pl.Trainer) -> int:
     return loop.batch_progress.current.ready
 
 
+def has_taken_a_batch(trainer: pl.Trainer) -> bool:
+    return trainer.fit_loop.epoch_loop.batch_progress.total.ready > 0
+
+
 def is_scheduled_validation(trainer: pl.Trainer) -> bool:
     """Whether a run that is not stopped here would validate here too."""
     if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:

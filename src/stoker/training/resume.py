@@ -8,6 +8,7 @@ from stoker.cache import digest
 from stoker.errors import ConfigError
 from stoker.loading.fetch import Skip
 from stoker.source import Source
+from stoker.training import progress
 
 if TYPE_CHECKING:
     from stoker.datamodule import DataModule
@@ -21,8 +22,8 @@ _fingerprints: WeakKeyDictionary[Source, str] = WeakKeyDictionary()
 def save(data: "DataModule") -> dict[str, Any]:
     skipped = data.skips.by_split.get("train", {}).values()
     order = _order(data) if data.has_split("train") else None
-    if order and data.trainer and not data.trainer.fit_loop.epoch_loop.batch_progress.total.ready:
-        del order[_GLOBAL_BATCH]  # no batch has been taken, and Lightning's Tuner comes back here with another size
+    if order and data.trainer and not progress.has_taken_a_batch(data.trainer):
+        del order[_GLOBAL_BATCH]  # Lightning's Tuner comes back here with another size
     return {
         "format": FORMAT,
         "info": dict(data.info),
