@@ -25,6 +25,6 @@ bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
 gpu: install
-	$(BIN)/python -m pytest tests/runs/test_cuda.py
+	$(BIN)/python -m pytest tests/loading/test_cuda.py
 	$(BIN)/python -m benchmarks.waiting --device cuda $(ARGS)
 	$(BIN)/python -m benchmarks.scaling --device cuda $(ARGS)

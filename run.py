@@ -1,6 +1,6 @@
 """The same entry point as the installed `stoker` command."""
 
-from stoker.cli import main
+from stoker.app.cli import main
 
 if __name__ == "__main__":
     main()

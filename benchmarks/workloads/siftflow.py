@@ -14,8 +14,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from benchmarks.workload import Peer, Workload
-from stoker.cache import digest
 from stoker.datamodules.siftflow.demo import write_demo
+from stoker.storage.cache import digest
 
 IMAGES = 640
 BATCH_SIZE = 16

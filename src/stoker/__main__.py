@@ -1,4 +1,4 @@
-from stoker.cli import main
+from stoker.app.cli import main
 
 if __name__ == "__main__":
     main()

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker import randomness
-from stoker.datamodule import DataModule
-from stoker.info import Info
-from stoker.lazy import Spatial
+from stoker.base import randomness
+from stoker.base.info import Info
+from stoker.lightning.datamodule import DataModule
 from stoker.loading.delivery import Delivery
 from stoker.loading.fetch import Fetcher, Job
 from stoker.media.boxes import Boxes
 from stoker.media.image import Image, Mask
+from stoker.media.lazy import Spatial
 from stoker.media.raster import Picture
 from stoker.media.video import Video
-from stoker.pipeline import Pipeline
-from stoker.sample import Sample
-from stoker.source import Source
-from stoker.splits import SPLITS
-from stoker.transform import Transform
+from stoker.sources.source import Source
+from stoker.sources.splits import SPLITS
+from stoker.steps.pipeline import Pipeline
+from stoker.steps.sample import Sample
+from stoker.steps.transform import Transform
 
 _SIZE = (96, 128)
 _TOP, _LEFT, _BOTTOM, _RIGHT = 24, 36, 56, 76  # off-centre, so that each flip and turn moves it

@@ -11,8 +11,9 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import stoker
-from stoker import Window, discovery
-from stoker.pipeline import Pipeline
+from stoker import Window
+from stoker.config import discovery
+from stoker.steps.pipeline import Pipeline
 
 BACKGROUND, RECTANGLE, VOID = 3, 7, 255
 

@@ -19,7 +19,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker import buffers
+from stoker.base import buffers
 from stoker.loading import forks
 
 _SIZE = 1 << 32

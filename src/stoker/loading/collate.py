@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.errors import ConfigError
-from stoker.lazy import Lazy
-from stoker.sample import Column, Sample
+from stoker.base.errors import ConfigError
+from stoker.media.lazy import Lazy
+from stoker.steps.sample import Column, Sample
 
 
 def collate(samples: Sequence[Sample], indices: Sequence[int]) -> Sample:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from stoker import activity
+from stoker.base import activity
 from stoker.loading.fetch import Fetched, Fetcher
 from stoker.loading.threads import single_threaded_torch_executor
-from stoker.sample import Sample
+from stoker.steps.sample import Sample
 
 Item = TypeVar("Item")
 

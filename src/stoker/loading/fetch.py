@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from stoker import activity, buffers, randomness
-from stoker.errors import ConfigError, DataError, StokerError
-from stoker.lazy import Spatial
+from stoker.base import activity, randomness
+from stoker.base.errors import ConfigError, DataError, StokerError
 from stoker.loading.collate import collate, split_rows
-from stoker.media.image import Mask
-from stoker.pipeline import Pipeline
-from stoker.sample import Sample
-from stoker.source import ColumnSource, Source, describe
+from stoker.sources.source import ColumnSource, Source, describe
+from stoker.steps.pipeline import Pipeline
+from stoker.steps.sample import Sample
 
 _REPLACEMENT_TRIES = 100
 _CPU = torch.device("cpu")
@@ -66,7 +64,7 @@ class Fetcher:
             with self.blaming(job):
                 batch = self.pipeline.run("device", batch, self.seed, job.epoch, job.indices, device)
             activity.begin("transfer")
-        return batch.to_dict(_widened)
+        return batch.to_dict(lambda value: value.plain())
 
     def batch(self, job: Job) -> Sample:
         """The samples of `job` after the sample and batch stages, read in full."""
@@ -169,12 +167,3 @@ class Fetcher:
         if self.split == "train":
             rng = randomness.generator(self.seed, epoch, index, "replacement")
             yield from rng.integers(len(self.source), size=_REPLACEMENT_TRIES - 1).tolist()
-
-
-def _widened(value: Spatial) -> torch.Tensor | None:
-    """Masks travel as bytes, and losses want int64."""
-    if not isinstance(value, Mask) or value.tensor is None or value.tensor.is_floating_point():
-        return value.tensor
-    if value.tensor.device.type != "cpu":
-        return value.tensor.long()
-    return torch.from_numpy(buffers.empty(value.shape, np.int64)).copy_(value.tensor)

@@ -23,8 +23,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from stoker import activity, discovery
-from stoker.errors import ConfigError, StokerError
+from stoker.base import activity
+from stoker.base.errors import ConfigError, StokerError
+from stoker.config import discovery
 from stoker.loading import arena
 from stoker.loading.fetch import Fetched, Fetcher, Job
 from stoker.loading.serving import IDLE, serve

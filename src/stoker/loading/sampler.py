@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker import randomness
+from stoker.base import randomness
 
 Order = Literal["shuffle", "file", "replacement", "by_length"]
 LastBatch = Literal["keep", "drop", "wrap"]

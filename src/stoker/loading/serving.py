@@ -15,8 +15,9 @@ from multiprocessing.connection import Connection
 import cv2
 import torch
 
-from stoker import activity, discovery
-from stoker.errors import StokerError
+from stoker.base import activity
+from stoker.base.errors import StokerError
+from stoker.config import discovery
 from stoker.loading import arena, forks
 from stoker.loading.fetch import Fetcher, Job
 from stoker.loading.packing import packed

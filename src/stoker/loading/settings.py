@@ -6,11 +6,11 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
-from stoker.errors import ConfigError
+from stoker.base.errors import ConfigError
 from stoker.loading.fetch import Fetcher
 from stoker.loading.sampler import LastBatch, Order
 from stoker.loading.workers import Workers, usable_cpus
-from stoker.pipeline import Pipeline
+from stoker.steps.pipeline import Pipeline
 
 _MOST_AUTO_WORKERS = 32
 _THREADS_THAT_FILL_THE_GIL = 4

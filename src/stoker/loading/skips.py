@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterable
 
-from stoker import ranks
-from stoker.errors import StokerError
+from stoker.base import ranks
+from stoker.base.errors import StokerError
 from stoker.loading.fetch import Skip
 
 log = logging.getLogger(__name__)

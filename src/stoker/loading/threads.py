@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import torch
 
-from stoker import activity
+from stoker.base import activity
 from stoker.loading.fetch import Fetched, Fetcher, Job
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import cv2
 
-from stoker.errors import StokerError
+from stoker.base.errors import StokerError
 from stoker.loading.fetch import Fetched, Fetcher, Job
 from stoker.loading.processes import ProcessPool
 from stoker.loading.threads import ThreadPool

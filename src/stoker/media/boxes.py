@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stoker.lazy import Spatial
+from stoker.media.lazy import Spatial
 from stoker.media.window import Size, Window
 
 

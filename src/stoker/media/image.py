@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stoker.cache import Cache
+from stoker.base import buffers
 from stoker.media.image_file import ImageFile, MaskFile, decode_labels
 from stoker.media.raster import MediaFile, Picture, Raster
 from stoker.media.window import Window
+from stoker.storage.cache import Cache
 
 
 class Image(Picture):
@@ -55,6 +56,14 @@ class Mask(Raster):
         """Wide enough for `void`, which would be True in a mask of booleans."""
         void = self.void if self.void < 256 else ~self.void  # a signed type, since torch can do little with uint16
         return np.promote_types(super().dtype, np.min_scalar_type(void))
+
+    def plain(self) -> torch.Tensor | None:
+        """Masks travel as bytes, and losses want int64."""
+        if self.tensor is None or self.tensor.is_floating_point():
+            return self.tensor
+        if self.tensor.device.type != "cpu":
+            return self.tensor.long()
+        return torch.from_numpy(buffers.empty(self.shape, np.int64)).copy_(self.tensor)
 
     def _padding(self, window: Window) -> int:
         return self.void

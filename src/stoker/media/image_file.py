@@ -17,12 +17,12 @@ import PIL.ImageFile
 import PIL.TiffImagePlugin
 from numpy.typing import NDArray
 
-from stoker import activity, buffers
-from stoker.cache import Cache, file_identity
-from stoker.errors import DataError
-from stoker.media import store
+from stoker.base import activity, buffers
+from stoker.base.errors import DataError
 from stoker.media.render import render
 from stoker.media.window import Size, Window
+from stoker.storage import decoded
+from stoker.storage.cache import Cache, file_identity
 
 MAX_PIXELS = 80_000_000
 """In one image or video frame."""
@@ -94,13 +94,14 @@ def _decode_rgb(path: Path, is_plain_jpeg: bool) -> NDArray[np.uint8]:
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
     if pixels is None:  # Pillow also says what is wrong with a file that OpenCV only refuses
         with _opened(path, io.BytesIO(content)) as image:
-            pixels = _as_rgb(image, path)
+            pixels = as_rgb(image, path)
     planes = buffers.empty((3, *pixels.shape[:2]), np.uint8)
     cv2.split(pixels, list(planes))
     return planes
 
 
-def _as_rgb(image: PIL.Image.Image, path: Path) -> NDArray[np.uint8]:
+def as_rgb(image: PIL.Image.Image, path: str | Path) -> NDArray[np.uint8]:
+    """[H,W,3], from any of Pillow's modes."""
     sixteen_bits = image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
     if image.mode in ("I", "F") and not sixteen_bits:
         raise DataError(path, "has 32-bit pixels of no known range. Save it with 8 or 16 bits")
@@ -159,7 +160,7 @@ class _StillFile(ABC):
         return self._pixels
 
     def _from_cache(self, cache: Cache) -> NDArray[np.uint8]:
-        entry = store.Entry(cache, self._identity, (self._variant, self._resize))
+        entry = decoded.Entry(cache, self._identity, (self._variant, self._resize))
         if (pixels := entry.mapped()) is None:
             pixels = self._from_file()
             entry.write((1, *pixels.shape), [pixels])

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stoker.errors import ConfigError
-from stoker.lazy import Spatial
+from stoker.base.errors import ConfigError
+from stoker.media.lazy import Spatial
 from stoker.media.render import render
 from stoker.media.window import Size, Window
 
@@ -61,6 +61,9 @@ class Raster(Spatial):
     def holding(self, tensor: torch.Tensor) -> Self:
         return self._with(tensor)
 
+    def borrowed(self) -> Self:
+        return self if self.tensor is None else self._with(self.tensor.numpy(force=True))
+
     def warp(self, window: Window) -> Self:
         pixels, pending = self._pixels, self._window
         if pending is None:
@@ -101,6 +104,24 @@ class Picture(Raster):
 
     channel_axis: ClassVar[int]
     """Counted from the end, so that it holds with any clip and batch axes in front."""
+
+    def __init__(self, pixels: MediaFile | NDArray[Any] | torch.Tensor) -> None:
+        if isinstance(pixels, np.ndarray | torch.Tensor) and pixels.ndim >= -self.channel_axis:
+            pixels = self._channels_in_place(pixels)
+        super().__init__(pixels)
+
+    def _channels_in_place(self, pixels: NDArray[Any] | torch.Tensor) -> NDArray[Any] | torch.Tensor:
+        """Pillow and OpenCV put the channels last, and torchvision puts a video's after its frames."""
+        shape, own = tuple(pixels.shape), self.channel_axis
+        found = [axis for axis in dict.fromkeys((own, -3, -1)) if shape[axis] == 3]
+        found = found or [axis for axis in dict.fromkeys((own, -3, -1)) if shape[axis] in (1, 4)]
+        if not found or found[0] == own:
+            return pixels
+        if len(found) > 1:
+            raise ConfigError(f"Cannot tell which axis of {list(shape)} has the channels. Move them to axis {own}.")
+        if isinstance(pixels, torch.Tensor):
+            return pixels.movedim(found[0], own).contiguous()
+        return np.ascontiguousarray(np.moveaxis(pixels, found[0], own))
 
     def _padding(self, window: Window) -> NDArray[Any]:
         fill = window.fill if isinstance(window.fill, tuple | list) else (window.fill,)

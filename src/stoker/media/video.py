@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stoker.cache import Cache
 from stoker.media.raster import Picture
 from stoker.media.video_decode import seeks_exactly
 from stoker.media.video_file import VideoFile
+from stoker.storage.cache import Cache
 
 
 class Video(Picture):

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker import buffers
+from stoker.base import buffers
 from stoker.media.render import Resampler, render
 from stoker.media.video_index import Orientation, plane_bytes
 from stoker.media.window import Size, Window

@@ -13,7 +13,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from stoker.errors import DataError
+from stoker.base.errors import DataError
 from stoker.media.video_index import Packet, VideoIndex, checksum, data_packets, opened, plain_decode
 
 _PACKETS_BEFORE_CLIP = 2  # decoded in full: a packed B-frame travels in the packet before its own

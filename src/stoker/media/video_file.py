@@ -10,12 +10,13 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker import activity, buffers
-from stoker.cache import Cache, file_identity
-from stoker.media import store, video_index
+from stoker.base import activity, buffers
+from stoker.media import video_index
 from stoker.media.video_color import write_rgb
 from stoker.media.video_decode import decode
 from stoker.media.window import Size, Window
+from stoker.storage import decoded
+from stoker.storage.cache import Cache, file_identity
 
 _FRAMES_AT_ONCE = 16
 
@@ -80,7 +81,7 @@ class VideoFile:
             write_rgb(frames, self.index.orientation, self.size, crop, out)
 
     def _cached(self, numbers: Sequence[int], cache: Cache) -> NDArray[np.uint8] | None:
-        entry = store.Entry(cache, self.identity, self.resize)
+        entry = decoded.Entry(cache, self.identity, self.resize)
         frames = entry.read(numbers)
         if frames is None and entry.write((len(self.index.frames), 3, *self.size), self._every_frame()):
             frames = entry.read(numbers)

@@ -23,12 +23,12 @@ from av.video.plane import VideoPlane
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from stoker import activity
-from stoker.cache import Cache, digest
-from stoker.errors import DataError
-from stoker.files import replacing
+from stoker.base import activity
+from stoker.base.errors import DataError
 from stoker.media.image_file import check_pixels
 from stoker.media.window import Size
+from stoker.storage.cache import Cache, digest
+from stoker.storage.files import replacing
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from stoker import cache_usage
-from stoker.cache import Cache, default_folder
+from stoker.storage import usage
+from stoker.storage.cache import Cache, default_folder
 
 
 @dataclass
@@ -21,11 +21,11 @@ class CacheReport:
             return f"There is no cache in {cache.root}: the folder does not exist."
         lines = [f"The cache is in {cache.root}, with room for {settings['cache']['max_gb']} GB of decoded media."]
         for kind, title in (("media", "decoded media"), ("indexes", "indexes and demo data")):
-            entries = cache_usage.entries(cache.root, kind)
-            megabytes = sum(map(cache_usage.size_of, entries)) / 1e6
+            entries = usage.entries(cache.root, kind)
+            megabytes = sum(map(usage.size_of, entries)) / 1e6
             clears = self.clear in (kind, "all")
             with cache.writing():
                 for entry in entries if clears else []:
-                    cache_usage.remove(entry)
+                    usage.remove(entry)
             lines.append(f"  {title}: {megabytes:,.1f} MB{', now cleared' if clears else ''}")
         return "\n".join(lines if self.clear else [*lines, "Clear it with task.clear=media or task.clear=all."])

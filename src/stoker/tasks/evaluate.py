@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass
 from typing import Literal
 
-from stoker import run_folder
-from stoker.errors import ConfigError, StokerError
-from stoker.runs import Run
+from stoker.app.runs import Run
+from stoker.base.errors import ConfigError, StokerError
+from stoker.storage.files import writing
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Predict:
             raise StokerError(f"No sample of the {split} split was predicted.")
         run.result["samples"] = {split: len(model.predictions["index"])}
         if trainer.is_global_zero:
-            with run_folder.writing(run.folder):
+            with writing(run.folder):
                 written = model.write_predictions(model.predictions, data.source(split), run.folder)
             log.info("Wrote %s", written)
         return {}

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from stoker import config, discovery, registry
-from stoker.errors import ConfigError
-from stoker.instantiate import locate
-from stoker.overrides import key_of, quoted
-from stoker.transform import Geometric
+from stoker.base.errors import ConfigError
+from stoker.config import composition, discovery
+from stoker.config.instantiate import locate
+from stoker.config.overrides import key_of, quoted
+from stoker.steps import registry
+from stoker.steps.transform import Geometric
 
 Section = Literal["datasets", "models", "transforms", "tasks"]
 
@@ -64,11 +65,11 @@ def _transforms() -> Iterator[Entry]:
 
 
 def _choices(group: str, context: Sequence[str], config_dir: str | None) -> Iterator[Entry]:
-    for name, claims in discovery.config_choices(group, config.folders(context, config_dir)).items():
+    for name, claims in discovery.config_choices(group, composition.folders(context, config_dir)).items():
         origin = " and ".join(claims.values())
         try:
-            composed = config.compose([*context, quoted(f"{group}={name}")], config_dir)
-            settings = config.plain(composed, resolve=False).get(group) or {}
+            composed = composition.compose([*context, quoted(f"{group}={name}")], config_dir)
+            settings = composition.plain(composed, resolve=False).get(group) or {}
             if "_target_" not in settings:
                 raise ConfigError(f"{next(iter(claims))} sets no {group}._target_.")
             target = locate(settings["_target_"], f"{group}._target_")

@@ -1,0 +1,156 @@
+"""The `stoker` command. Nothing here imports torch before a run really starts, nor Hydra for `--help`."""
+
+import argparse
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from stoker import __version__
+from stoker.base.errors import ConfigError, StokerError, suggest
+from stoker.config import discovery
+
+log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())
+_FILE_ONLY = {"file_only": True}
+
+_EXAMPLES = """\
+examples:
+  stoker dataset=NAME                        train on generated demo data
+  stoker dataset=NAME dataset.root=PATH      train on your download
+  stoker dataset=NAME task=bench             measure the loader
+  stoker dataset=NAME --cfg job              show every key that can be overridden
+  stoker -m dataset=NAME seed=0,1,2          sweep, and end with a table
+  stoker resume=outputs/RUN                  go on with a run
+  stoker resume=outputs/RUN task=test        score its best checkpoint
+  stoker task=list                           list the data sets, models and transforms
+"""
+_REPORTS = ("list", "cache")  # tasks that only print, and so need no data set and no folder
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    status = 1
+    try:
+        _dispatch(_parse(sys.argv[1:] if arguments is None else arguments))
+        status = 0
+    except StokerError as error:
+        log.error("%s", error, extra=_FILE_ONLY)
+        print(f"Error: {error}", file=sys.stderr)
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            traceback.print_exc()
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        status = 128 + signal.SIGINT
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            print(stop.code, file=sys.stderr)
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except Exception:
+        log.exception("The run failed.", extra=_FILE_ONLY)
+        traceback.print_exc()
+    if status == 0:
+        sys.exit(0)
+    _leave(status)
+
+
+def _leave(status: int) -> NoReturn:
+    """Exit without joining threads: one that hangs in a read would block `sys.exit` for ever."""
+    for child in multiprocessing.active_children():
+        child.kill()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="stoker",
+        usage="stoker [OPTIONS] KEY=VALUE ...",
+        description="Stoker keeps GPUs fed: it trains, tests and benchmarks the data set that the overrides choose.",
+        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=31, width=110),
+        add_help=False,
+    )
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="+KEY=VALUE adds a key, ~KEY removes one")
+    add("-m", "--multirun", action="store_true", help="run each combination of KEY=A,B as a job")
+    add("-c", "--cfg", choices=["job", "hydra", "all"], metavar="job", help="print the config (or: hydra, all)")
+    add("-p", "--package", metavar="KEY", help="with --cfg, print only this part")
+    add("--resolve", action="store_true", help="with --cfg, resolve interpolations")
+    add("-i", "--info", nargs="?", const="all", choices=_INFO, metavar="WHAT", help="print how Hydra composed it")
+    add("-cd", "--config-dir", metavar="DIR", help="a folder with your own config groups")
+    add("-cn", "--config-name", metavar="NAME", help="a file in that folder to start from")
+    add("--version", action="version", version=f"stoker {__version__}")
+    add("-h", "--help", action="store_true", help="show this help")
+    options = parser.parse_intermixed_args(arguments)
+    if options.help or not arguments:
+        folders = discovery.config_folders(config_dir=options.config_dir)
+        groups = ("dataset", "task", "experiment", "launcher")
+        choices = (f"  {group}: {', '.join(discovery.config_choices(group, folders))}" for group in groups)
+        parser.epilog = "\n".join([_EXAMPLES, "choices:", *choices])
+        parser.print_help()
+        parser.exit(0 if options.help else 2, None if options.help else "\nChoose a data set with dataset=NAME.\n")
+    return options
+
+
+def _dispatch(options: argparse.Namespace) -> None:
+    from hydra.types import RunMode
+
+    from stoker.config import composition
+    from stoker.config.overrides import quoted
+
+    discovery.make_importable(Path.cwd())  # as under `python -m stoker`
+    sweeping = options.multirun or "hydra.mode=MULTIRUN" in options.overrides
+    overrides = [quoted(override, sweeping) for override in options.overrides]
+    sources = options.config_dir, options.config_name
+    if options.cfg or options.info:
+        _show(options, overrides, sweeping)
+        return
+    if sweeping or (composed := composition.compose(overrides, *sources)).hydra.mode == RunMode.MULTIRUN:
+        from stoker.app.sweep import launch
+
+        launch.run(overrides, *sources)
+        return
+    if composed.task.get("name") in _REPORTS:
+        from stoker.config.instantiate import instantiate
+
+        settings = composition.plain(composed)
+        task = instantiate({key: value for key, value in settings["task"].items() if key != "name"}, "task")
+        _print(task.report(settings, overrides, options.config_dir) + "\n")
+        return
+    if not composed.get("dataset") and str(composed.task.get("_target_")).startswith("stoker."):
+        known = discovery.config_choices("dataset", composition.folders(overrides, options.config_dir))
+        raise ConfigError(f"Choose a data set with dataset=NAME. {suggest('', known)}")
+    with composition.explained([]):
+        os.environ.update(composed.hydra.job.env_set)
+    from stoker.app.runs import execute
+
+    execute(composed)
+
+
+def _print(text: str) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a reader such as `head` may stop early
+    print(text, end="", flush=True)
+
+
+def _show(options: argparse.Namespace, overrides: list[str], sweeping: bool) -> None:
+    from stoker.config import report
+
+    if sweeping:
+        from stoker.app.sweep.launch import shared_overrides
+
+        overrides = shared_overrides(overrides, options.config_dir, options.config_name)
+    if options.cfg:
+        text = report.as_yaml(
+            overrides, options.config_dir, options.config_name, options.cfg, options.package, options.resolve
+        )
+        _print(text)
+    else:
+        report.print_info(overrides, options.config_dir, options.config_name, options.info)

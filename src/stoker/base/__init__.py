@@ -1,0 +1,1 @@
+"""What every layer needs: errors, keyed generators, buffers and ranks."""

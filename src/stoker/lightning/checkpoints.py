@@ -1,0 +1,84 @@
+"""Checkpoint files: written whole or not at all, and read without running code."""
+
+import io
+import logging
+import os
+import pickle
+from collections.abc import Sized
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from stoker.base.errors import ConfigError
+from stoker.lightning import resume
+from stoker.storage.files import replacing, writing
+
+log = logging.getLogger(__name__)
+
+
+class AtomicWrites(TorchCheckpointIO):
+    """Lightning stages its write in the temporary folder, from where the move may be a copy that a kill cuts."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        content = io.BytesIO()  # writing to a file itself, torch hides a full disk behind another error
+        torch.save(checkpoint, content)
+        with writing(path):
+            for abandoned in Path(path).parent.glob(f".{Path(path).name}.*.partial"):
+                abandoned.unlink()
+            with replacing(Path(path)) as temporary, temporary.open("wb") as file:
+                file.write(content.getbuffer())
+                file.flush()
+                os.fsync(file.fileno())
+
+
+def read_weights(path: Path) -> Any:
+    """Any file that `torch.save` wrote, if it holds only tensors and plain values."""
+    if not path.is_file():
+        raise ConfigError(f"There is no checkpoint at {path}." + " For a run's folder, use resume=." * path.is_dir())
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        OSError,
+        KeyError,
+        IndexError,
+        ValueError,
+    ) as error:
+        raise ConfigError(f"{path} is damaged, or holds more than tensors and plain values.") from error
+
+
+def read(path: Path) -> dict[str, Any]:
+    checkpoint = read_weights(path)
+    if not isinstance(checkpoint, dict) or "stoker" not in checkpoint:
+        raise ConfigError(f"{path} is not a checkpoint of a Stoker run.")
+    resume.check_format(checkpoint["stoker"]["format"])
+    return checkpoint
+
+
+def load_weights(model: torch.nn.Module, path: Path, classes: Sized | None) -> None:
+    """With another number of `classes`, as in fine-tuning, the layers that score them keep their new weights."""
+    checkpoint = read(path)
+    state, counts = (
+        checkpoint["state_dict"],
+        (len(checkpoint["stoker"]["info"].get("classes") or ()), len(classes or ())),
+    )
+
+    def differs_in_classes_alone(saved: Any, own: Any) -> bool:
+        sizes = zip(getattr(saved, "shape", ()), getattr(own, "shape", ()), strict=False)
+        return {(old, new) for old, new in sizes if old != new} == {counts}
+
+    fresh = {name: own for name, own in model.state_dict().items() if differs_in_classes_alone(state.get(name), own)}
+    if fresh:
+        log.info("The checkpoint has %d classes and the data %d, so these start afresh: %s", *counts, ", ".join(fresh))
+        state = state | fresh
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        first = str(error).splitlines()[1].strip()[:200]
+        raise ConfigError(
+            f"{path} does not fit this model: {first}\nUse the model.* that it was trained with."
+        ) from error

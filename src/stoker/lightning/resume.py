@@ -1,0 +1,71 @@
+"""The datamodule's part of a checkpoint: all that fixes the order of training, so a change can be refused."""
+
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from stoker.base import ranks
+from stoker.base.errors import ConfigError
+from stoker.lightning import progress
+from stoker.loading.fetch import Skip
+from stoker.sources.source import Source
+from stoker.storage.cache import digest
+
+if TYPE_CHECKING:
+    from stoker.lightning.datamodule import DataModule
+
+FORMAT = 1
+_GLOBAL_BATCH = "loader.batch_size times the ranks"
+
+_fingerprints: WeakKeyDictionary[Source, str] = WeakKeyDictionary()
+
+
+def save(data: "DataModule") -> dict[str, Any]:
+    skipped = data.skips.by_split.get("train", {}).values()
+    order = _order(data) if data.has_split("train") else None
+    if order and data.trainer and not progress.has_taken_a_batch(data.trainer):
+        del order[_GLOBAL_BATCH]  # Lightning's Tuner comes back here with another size
+    return {
+        "format": FORMAT,
+        "info": dict(data.info),
+        "order": order,
+        "skipped": [list(skip) for skip in skipped],
+    }
+
+
+def restore(data: "DataModule", state: dict[str, Any]) -> None:
+    check_format(state["format"])
+    saved, now = state["order"] or {}, _order(data)
+    changes = [f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name]]
+    if not changes and digest(state["info"]) != digest(dict(data.info)):
+        names = [name for name, value in data.info.items() if digest(state["info"].get(name)) != digest(value)]
+        changes = [f"the data's {name} changed, or the step that needs it" for name in names]
+    if changes:
+        raise ConfigError(
+            f"Cannot resume training with changed data or another order: {'; '.join(changes)}.\n"
+            "Undo the change, or start a new run from these weights with ckpt=PATH and no resume=."
+        )
+    skips = [Skip(*skip) for skip in state["skipped"]]
+    data.skips.add("train", len(data.source("train")), skips, warn=False)
+
+
+def check_format(version: int) -> None:
+    if version > FORMAT:
+        raise ConfigError(f"The checkpoint has format {version}; this Stoker reads up to {FORMAT}. Upgrade Stoker.")
+
+
+def fingerprint(source: Source | None) -> str | None:
+    if source is not None and source not in _fingerprints:
+        _fingerprints[source] = digest(source.fingerprint())[:16]
+    return None if source is None else _fingerprints[source]
+
+
+def _order(data: "DataModule") -> dict[str, Any]:
+    source, settings = data.source("train"), data.settings
+    return {
+        "the number of training samples": len(source),
+        "the training data's fingerprint": fingerprint(source),
+        "seed": data.seed,
+        "loader.order": settings.order,
+        "loader.last_batch": settings.last_batch,
+        _GLOBAL_BATCH: settings.batch_size * ranks.position()[1],
+    }

@@ -1,0 +1,1 @@
+"""What a source is, and which of its samples make each split."""

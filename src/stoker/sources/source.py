@@ -1,0 +1,155 @@
+"""Sources: one split of a data set, as numbered samples. They draw nothing and hold no state that changes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.base.errors import ConfigError
+from stoker.base.info import Info
+from stoker.steps.sample import Sample
+from stoker.storage.cache import digest
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Source(ABC):
+    """A split that is read sample by sample.
+
+    Threads share it and spawned workers get a pickled copy, so keep indexes in flat arrays and open files
+    on first use. Raise `DataError` for whatever is wrong with the data.
+    """
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> Mapping[str, Any]:
+        """Numbers, NumPy arrays (never changed), and undecoded `Image`, `Video`, `Mask` and `Boxes`."""
+
+    def name(self, index: int) -> str:
+        """What messages and predictions call the sample: its id, or its path below the root."""
+        return str(index)
+
+    def file(self, index: int) -> str | None:
+        """The file that the sample comes from."""
+        return None
+
+    def lengths(self) -> NDArray[np.integer[Any]] | None:
+        """Each sample's length, for `loader.order=by_length`."""
+        return None
+
+    def groups(self) -> NDArray[Any] | None:
+        """A value for each sample. Samples that share one must not be on both sides of a split."""
+        return None
+
+    def classes(self) -> NDArray[np.integer[Any]] | None:
+        """Each sample's class, so that `val_fraction` takes its share of each."""
+        return None
+
+    def fingerprint(self) -> object:
+        """Strings, numbers and bytes that change with the data, but not when it is copied or moved."""
+        files = dict.fromkeys(filter(None, map(self.file, range(len(self)))))
+        sizes = [path.stat().st_size for path in map(Path, files) if path.is_file()]
+        return [self.name(index) for index in range(len(self))], sizes
+
+    def preview(self, sample: Sample, info: Info, panel: Callable[[str, float, float], "Axes"]) -> None:  # noqa: B027
+        """Draw for `task=preview` what is not an image, a video, a mask or boxes.
+
+        `panel(title, width, height)` gives Matplotlib axes of that size in inches. `sample` is a copy of one row
+        after any step, so keys may be missing. Media that this adds to it are drawn with the rest.
+        """
+
+    def advice(self) -> Sequence[str]:
+        """For `task=bench`: what makes these files slow to read, each cause with its remedy."""
+        return ()
+
+
+class ColumnSource(Source):
+    """A split of small records, which is read a batch at a time with array operations."""
+
+    @abstractmethod
+    def gather(self, indices: NDArray[np.int64]) -> Mapping[str, Any]:
+        """An array, or a new tensor, for each key, with one row for each index."""
+
+    def __getitem__(self, index: int) -> Mapping[str, Any]:
+        return {key: column[0] for key, column in self.gather(np.array([index], np.int64)).items()}
+
+
+class Subset(Source):
+    """Some samples of another source."""
+
+    def __init__(self, whole: Source, indices: NDArray[np.int64]) -> None:
+        self.whole = whole
+        self.indices = indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Mapping[str, Any]:
+        return self.whole[int(self.indices[index])]
+
+    def name(self, index: int) -> str:
+        return self.whole.name(int(self.indices[index]))
+
+    def file(self, index: int) -> str | None:
+        return self.whole.file(int(self.indices[index]))
+
+    def lengths(self) -> NDArray[np.integer[Any]] | None:
+        return None if (lengths := self.whole.lengths()) is None else lengths[self.indices]
+
+    def groups(self) -> NDArray[Any] | None:
+        return None if (groups := self.whole.groups()) is None else groups[self.indices]
+
+    def fingerprint(self) -> object:
+        return self.whole.fingerprint(), self.indices.tobytes()
+
+    def preview(self, sample: Sample, info: Info, panel: Callable[[str, float, float], "Axes"]) -> None:
+        self.whole.preview(sample, info, panel)
+
+    def advice(self) -> Sequence[str]:
+        return self.whole.advice()
+
+
+class _ColumnSubset(Subset, ColumnSource):
+    whole: ColumnSource
+
+    def gather(self, indices: NDArray[np.int64]) -> Mapping[str, Any]:
+        return self.whole.gather(self.indices[indices])
+
+
+def hold_out(source: Source, fraction: float) -> tuple[Subset, Subset]:
+    """The samples to train on and those held out, by whole groups and from each class alike.
+
+    Groups are ranked by a hash of their names, so the choice is the same for every seed and barely moves
+    when files are added.
+    """
+    groups, classes = source.groups(), source.classes()
+    names, firsts, group_of = np.unique(
+        np.arange(len(source)) if groups is None else groups, return_index=True, return_inverse=True
+    )
+    if len(names) < 2:
+        raise ConfigError(
+            "Cannot hold out validation data: the training split has only one sample or group. "
+            "Set dataset.val_fraction=0."
+        )
+    labels = map(source.name, range(len(source))) if groups is None else map(str, names)
+    ranked = np.argsort([digest(label) for label in labels], kind="stable")
+    class_of = np.zeros(len(names), np.int64) if classes is None else classes[firsts]
+    members = [ranked[class_of[ranked] == number] for number in np.unique(class_of)]
+    chosen = np.concatenate([own[: min(round(len(own) * fraction), len(own) - 1)] for own in members])
+    held = np.isin(group_of, chosen if len(chosen) else max(members, key=len)[:1])
+    subset = _ColumnSubset if isinstance(source, ColumnSource) else Subset
+    return subset(source, np.flatnonzero(~held)), subset(source, np.flatnonzero(held))
+
+
+def describe(source: Source, index: int) -> str:
+    """A sample, for messages."""
+    name, file = source.name(index), source.file(index)
+    parts = [name] if name != str(index) and name not in (file or "") else []
+    detail = ", ".join([*parts, file] if file else parts)
+    return f"sample {index} ({detail})" if detail else f"sample {index}"

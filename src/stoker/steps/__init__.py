@@ -1,0 +1,1 @@
+"""What a sample and a step are, and the pipeline that runs steps."""

@@ -1,0 +1,58 @@
+"""The transforms that YAML can name."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TypeVar
+
+from stoker.base.errors import ConfigError, suggest
+from stoker.config import discovery
+from stoker.steps.transform import Transform
+
+Registered = TypeVar("Registered", bound=type[Transform])
+
+# By name, then by owner: a notebook cell that runs again replaces its class and is no clash.
+_transforms: defaultdict[str, dict[str, type[Transform]]] = defaultdict(dict)
+
+
+def register(name: str) -> Callable[[Registered], Registered]:
+    """Make a `Transform` class available to YAML and the command line as `name`."""
+    if not isinstance(name, str):
+        raise TypeError('register takes the name of the step: write @stoker.register("my_step")')
+
+    def add(cls: Registered) -> Registered:
+        if not (isinstance(cls, type) and issubclass(cls, Transform)):
+            raise TypeError(f"{cls!r} cannot be registered as {name!r}: it must subclass stoker.Transform")
+        _transforms[name][f"{cls.__module__}.{cls.__qualname__}"] = cls
+        return cls
+
+    return add
+
+
+def registered() -> dict[str, list[type[Transform]]]:
+    """Each name with the classes that claim it, after importing the installed plugins."""
+    broken = discovery.import_installed()
+
+    def is_sound(cls: type) -> bool:  # a plugin that failed half-way may have registered some steps
+        return not any(discovery.is_within(cls.__module__, module) for module in broken)
+
+    claims = {name: list(filter(is_sound, owners.values())) for name, owners in sorted(_transforms.items())}
+    return {name: classes for name, classes in claims.items() if classes}
+
+
+def name_of(step: object) -> str:
+    names = (name for name, classes in registered().items() if type(step) in classes)
+    return next(names, type(step).__name__)
+
+
+def lookup(name: str, where: str) -> type[Transform]:
+    """The class called `name`. A clash or a broken plugin stops only the runs that ask for its steps."""
+    known = registered()
+    if name not in known:
+        message = f"{where}: there is no step called {name!r}. {suggest(name, known)}"
+        raise ConfigError("\n".join([message, *discovery.import_installed().values()]))
+    if len(known[name]) > 1:
+        owners = " and ".join(
+            f"{cls.__module__}.{cls.__qualname__} ({discovery.origin(cls.__module__)})" for cls in known[name]
+        )
+        raise ConfigError(f"{where}: {name!r} is registered by both {owners}. Choose one with _target_.")
+    return known[name][0]

@@ -1,0 +1,3 @@
+"""`task=bench`."""
+
+from stoker.tasks.bench.task import Bench as Bench

@@ -1,0 +1,3 @@
+"""`task=check`."""
+
+from stoker.tasks.check.task import Check as Check

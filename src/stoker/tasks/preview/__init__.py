@@ -1,0 +1,3 @@
+"""`task=preview`."""
+
+from stoker.tasks.preview.task import Preview as Preview

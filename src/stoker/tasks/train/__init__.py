@@ -1,0 +1,3 @@
+"""`task=train`."""
+
+from stoker.tasks.train.task import Train as Train

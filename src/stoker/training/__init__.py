@@ -1,1 +1,0 @@
-"""What Stoker adds to Lightning's loop: checkpoints, exact resuming and logs."""

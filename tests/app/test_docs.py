@@ -1,0 +1,86 @@
+"""Runs the commands and code samples of the pages on configuration, sweeps and plugins, in order.
+
+A sample with a comment that is a file's name is saved under that name. Training is cut short.
+"""
+
+import re
+import shlex
+
+import pytest
+
+from stoker.config import composition
+from stoker.config.overrides import quoted
+from stoker.steps import registry
+from tests.app import slurm
+from tests.commands import REPOSITORY
+
+SHORT = ("trainer.limit_train_batches=1", "trainer.limit_val_batches=1", "trainer.limit_test_batches=1")
+
+
+def samples(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", (REPOSITORY / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def shortened(arguments):
+    one_epoch = [] if any(argument.startswith("resume=") for argument in arguments) else ["trainer.max_epochs=1"]
+    return [*SHORT, *one_epoch, *arguments]
+
+
+@pytest.mark.parametrize("page", ["configuration.md", "plugins.md", "sweeps.md"])
+def test_a_page_s_commands_and_samples_run(page, cli, sweep, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    registry.registered()  # the samples register steps, which other tests must not see
+    monkeypatch.setattr(registry, "_transforms", registry._transforms.copy())
+    cluster = slurm.install(tmp_path / "slurm")
+    for language, text in samples(page):
+        if named := re.search(r"^# (\S+\.(?:py|yaml))$", text, re.MULTILINE):
+            (tmp_path / named[1]).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / named[1]).write_text(text)
+        elif language == "python":
+            exec(text, {})
+        elif language == "toml":
+            example = (REPOSITORY / "examples/stoker-folders/pyproject.toml").read_text()
+            assert text in example
+        else:
+            assert language == "bash"
+            for line in text.replace("\\\n", "").splitlines():
+                if not (words := shlex.split(line, comments=True)):
+                    continue
+                assert words[0] == "stoker"
+                if "-m" not in words:
+                    cli(*shortened(words[1:]))
+                    continue
+                process = sweep.start(*shortened(words[1:]), **(cluster if "launcher=slurm" in words else {}))
+                output, _ = process.communicate(timeout=400)
+                assert process.returncode == 0, output
+    assert list(tmp_path.rglob("result.json"))
+
+
+def test_the_list_of_transforms_is_current(cli):
+    command = ("task=list", "task.only=transforms", "task.format=markdown")
+    page = (REPOSITORY / "docs/transforms.md").read_text()
+    assert cli(*command).output == page, f"Run: stoker {' '.join(command)} > docs/transforms.md"
+
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["../README", "ucf101", "sequential", "visdial", "siftflow", "detection", "cache"])
+def test_commands_that_need_a_download_or_a_run_at_least_compose(name):
+    text = "".join(text for language, text in samples(f"{name}.md") if language == "bash").replace("\\\n", "")
+    commands = [shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.startswith("stoker ")]
+    assert commands
+    for words in commands:
+        if "-m" not in words and not any(word.startswith("resume=") for word in words):
+            assert composition.plain(composition.compose([quoted(word) for word in words]))["task"]
+
+
+def test_the_python_sample_of_the_architecture_page_runs(capsys):
+    exec(dict(samples("architecture.md"))["python"], {})
+    assert "[4, 3, 32, 112, 112]" in capsys.readouterr().out

@@ -1,0 +1,1 @@
+from tests.datamodules.detection.conftest import bare, root  # noqa: F401
