@@ -44,7 +44,7 @@ class DataOptions(TypedDict, total=False):
 
     transforms: Mapping[str, Steps] | None
     val_fraction: float | None
-    cache: bool | None
+    cache: bool | Literal["proxy"] | None
     cache_dir: str | os.PathLike[str] | None
     cache_max_gb: float
     seed: int
@@ -78,7 +78,7 @@ class DataModule(pl.LightningDataModule, ABC):
         *,
         transforms: Mapping[str, Steps] | None = None,
         val_fraction: float | None = None,
-        cache: bool | None = None,
+        cache: bool | Literal["proxy"] | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_max_gb: float = 50.0,
         seed: int = 0,
@@ -98,7 +98,7 @@ class DataModule(pl.LightningDataModule, ABC):
         self.seed = operator.index(seed)
         self.settings: LoaderSettings = call(LoaderSettings, loader, "loader")
         folder = Path(cache_dir or caching.default_folder()).expanduser().absolute()
-        self.cache = caching.Cache(folder, cache_max_gb, keeps_media=bool(cache))
+        self.cache = caching.Cache(folder, cache_max_gb, keeps_media=bool(cache), keeps_proxies=cache == "proxy")
         self.skips = SkipLog(self.settings.max_bad_fraction)
         self.waited_s = 0.0
         """How long a trainer has waited for training batches."""

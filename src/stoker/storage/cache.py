@@ -49,6 +49,8 @@ class Cache:
     root: Path
     max_gb: float = 50.0
     keeps_media: bool = False
+    keeps_proxies: bool = False
+    """Whether it keeps videos as small re-encoded copies, whose pixels are close to the originals' but not the same."""
 
     def folder(self, kind: str, key: object, fill: Callable[[Path], None]) -> Path:
         """The folder that `fill` wrote for `key`. Of processes that ask together, one fills and the rest wait.
