@@ -19,7 +19,14 @@ DATASETS = ("ucf101", "sequential", "visdial", "siftflow", "detection")
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        *("stoker._api", "stoker.cli", "stoker.plugins", "stoker.steps.foreign", "torch._dynamo", "tests.commands"),
+        *(
+            "stoker._training_api",
+            "stoker.cli",
+            "stoker.plugins",
+            "stoker.steps.foreign",
+            "torch._dynamo",
+            "tests.commands",
+        ),
         *(f"stoker.tasks.{task}" for task in ("train", "evaluate", "check", "preview", "bench")),
         *(f"stoker.{kind}.{name}" for kind in ("datamodules", "models") for name in DATASETS),
     ]

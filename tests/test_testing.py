@@ -135,7 +135,7 @@ def test_a_datamodule_is_checked_with_its_pipelines():
 def test_a_third_party_geometric_step_fuses_with_the_built_in_ones(monkeypatch):
     renders = []
     monkeypatch.setattr(raster, "render", lambda *arguments: renders.append(arguments[1]))
-    pipeline = Pipeline.build([built_in("resize", size=60), Shift(), built_in("hflip", p=1)])
+    pipeline = Pipeline.of([built_in("resize", size=60), Shift(), built_in("hflip", p=1)])
     sample = stoker.Sample({"image": stoker.Image(np.zeros((3, 30, 40), np.uint8))})
     sample = pipeline.run("sample", sample, 0, 0, 0)
     assert renders == []

@@ -1,7 +1,8 @@
 """Stoker keeps a GPU fed.
 
 Data goes one way: sampler -> source -> sample steps -> collate -> batch steps -> transfer -> device steps.
-The names below are the public API. They load on first use, so that `--help` never waits for torch.
+The names below are the public API. They load on first use, so that `--help` never waits for torch,
+nor a plain loop for Lightning.
 """
 
 import importlib
@@ -52,14 +53,18 @@ __all__ = [
 
 if TYPE_CHECKING:
     from stoker._api import *  # noqa: F403
+    from stoker._training_api import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'stoker' has no attribute {name!r}")
-        # All at once: an import under way on a worker's thread could deadlock a forked process.
-        api = importlib.import_module("stoker._api")
-        globals().update({public: getattr(api, public) for public in __all__})
+        # A group at once: an import under way on a worker's thread could deadlock a forked process.
+        for group in ("_api", "_training_api"):
+            found = vars(importlib.import_module(f"stoker.{group}"))
+            globals().update({public: found[public] for public in __all__ if public in found})
+            if name in found:
+                break
         return globals()[name]
 
     def __dir__() -> list[str]:

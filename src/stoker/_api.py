@@ -1,19 +1,11 @@
-"""Where each public name comes from."""
+"""The public names that need neither Lightning nor Hydra."""
 
-from stoker.app.factory import load as load
-from stoker.app.runs import Run as Run
 from stoker.base.buffers import empty as empty
 from stoker.base.errors import ConfigError as ConfigError
 from stoker.base.errors import DataError as DataError
 from stoker.base.errors import StokerError as StokerError
 from stoker.base.info import Info as Info
 from stoker.base.randomness import row_generators as row_generators
-from stoker.lightning.checkpoints import read_weights as read_weights
-from stoker.lightning.csv_logger import CsvLogger as CsvLogger
-from stoker.lightning.datamodule import DataModule as DataModule
-from stoker.lightning.datamodule import DataOptions as DataOptions
-from stoker.lightning.model import Model as Model
-from stoker.lightning.model import Rows as Rows
 from stoker.media.boxes import Boxes as Boxes
 from stoker.media.image import Image as Image
 from stoker.media.image import Mask as Mask

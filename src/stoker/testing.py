@@ -48,7 +48,7 @@ def check_plugin(
         fetchers = [plugin.fetcher(split) for split in SPLITS if plugin.has_split(split)]
         subjects = [f"The {fetcher.split} split of {type(plugin).__name__}" for fetcher in fetchers]
     elif isinstance(plugin, Transform):
-        pipeline = Pipeline.build([plugin])
+        pipeline = Pipeline.of([plugin])
         pipeline.setup(Info(info or {}))
         fetchers = [Fetcher(_Copies(sample or _default_sample(), draws), pipeline, "train", seed=0)]
         subjects = [type(plugin).__name__]

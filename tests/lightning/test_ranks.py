@@ -6,7 +6,7 @@ import socket
 
 import torch
 
-from tests.tasks.test_resume import assert_same_training
+from tests.lightning.test_resume import assert_same_training
 from tests.toy import ARGUMENTS
 
 

@@ -12,20 +12,20 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker import Window
-from stoker.config import discovery
-from stoker.steps.pipeline import Pipeline
+from stoker.base import plugins
+from stoker.config.pipelines import build_pipeline
 
 BACKGROUND, RECTANGLE, VOID = 3, 7, 255
 
 
 @pytest.fixture(scope="module", autouse=True)
-def plugins():
-    discovery.import_plugins([])
+def built_in_steps():
+    plugins.import_plugins([])
 
 
 def run(steps, sample, seed=0):
     sample["index"] = 0
-    return Pipeline.build(steps).run("sample", sample, seed, 0, 0)
+    return build_pipeline(steps).run("sample", sample, seed, 0, 0)
 
 
 def foreign(name, **arguments):

@@ -10,7 +10,7 @@ import stoker
 from stoker.loading.sampler import TrainSampler
 from tests.batches import assert_identical
 from tests.commands import DATASETS
-from tests.tasks.test_resume import last
+from tests.lightning.test_resume import last
 
 SMALL = {"ucf101": ["dataset.transforms.train.clip.length=8"]}
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from stoker import __version__
+from stoker.base import plugins
 from stoker.base.errors import ConfigError, StokerError, suggest
 from stoker.config import discovery
 
@@ -106,7 +107,7 @@ def _dispatch(options: argparse.Namespace) -> None:
     from stoker.config import composition
     from stoker.config.overrides import quoted
 
-    discovery.make_importable(Path.cwd())  # as under `python -m stoker`
+    plugins.make_importable(Path.cwd())  # as under `python -m stoker`
     sweeping = options.multirun or "hydra.mode=MULTIRUN" in options.overrides
     overrides = [quoted(override, sweeping) for override in options.overrides]
     sources = options.config_dir, options.config_name

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from stoker.base import plugins
 from stoker.base.errors import ConfigError, suggest
-from stoker.config import composition, discovery
+from stoker.config import composition
 from stoker.config.instantiate import check_value, instantiate
 from stoker.config.overrides import quoted
 from stoker.lightning.datamodule import DataModule, DataOptions
@@ -23,7 +24,7 @@ def load(dataset: str, *overrides: str) -> DataModule:
 def build_datamodule(settings: Mapping[str, Any]) -> DataModule:
     if not settings.get("dataset"):
         raise ConfigError(f"Choose a data set with dataset=NAME. {suggest('', composition.choices('dataset'))}")
-    discovery.import_plugins(settings["plugins"])
+    plugins.import_plugins(settings["plugins"])
     dataset = {key: value for key, value in settings["dataset"].items() if key != "name"}
     common = {name: (f"dataset.{name}", dataset.pop(name, None)) for name in ("transforms", "val_fraction", "cache")}
     common |= {f"cache_{name}": (f"cache.{name}", settings["cache"][name]) for name in ("dir", "max_gb")}

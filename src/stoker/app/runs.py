@@ -19,9 +19,9 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from stoker.app import console, run_folder
 from stoker.app.factory import build_datamodule
-from stoker.base import randomness, ranks
+from stoker.base import plugins, randomness, ranks
 from stoker.base.errors import ConfigError, StokerError
-from stoker.config import composition, discovery
+from stoker.config import composition
 from stoker.config.instantiate import instantiate
 from stoker.lightning import checkpoints
 from stoker.lightning.datamodule import DataModule
@@ -143,7 +143,7 @@ def execute(composed: DictConfig) -> None:
     """Run the task that `composed` chooses."""
     run_folder.anchor_paths(composed)
     settings = composition.plain(composed)
-    discovery.import_plugins(settings["plugins"])
+    plugins.import_plugins(settings["plugins"])
     task = instantiate({key: value for key, value in settings["task"].items() if key != "name"}, "task")
     folder = run_folder.choose(composed)
     # Lightning reads the folder from here when it starts the other ranks.

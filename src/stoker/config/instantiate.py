@@ -9,8 +9,8 @@ from typing import Any
 import hydra.utils
 import pydantic
 
+from stoker.base import plugins
 from stoker.base.errors import ConfigError, suggest
-from stoker.config import discovery
 
 _LIBRARIES = ("torch", "torchvision", "pytorch_lightning")
 _CHECKS = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
@@ -24,9 +24,9 @@ def locate(target: object, where: str) -> Any:
     try:
         return hydra.utils.get_object(str(target))
     except (ImportError, ValueError) as error:
-        package = discovery.origin(str(target))
+        package = plugins.origin(str(target))
         owner = "" if package in (target, "stoker") else f" of the package {package}"
-        reason = discovery.cause(error.__cause__ or error)
+        reason = plugins.cause(error.__cause__ or error)
         raise ConfigError(f"{where}: cannot import {target}{owner}: {reason}") from error
 
 

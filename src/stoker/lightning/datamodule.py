@@ -22,8 +22,10 @@ from stoker.base.errors import ConfigError
 from stoker.base.info import Info
 from stoker.config import composition
 from stoker.config.instantiate import call
+from stoker.config.pipelines import build_pipeline
 from stoker.lightning import progress, resume
 from stoker.lightning.loaders import EvalLoader, TrainLoader
+from stoker.loading.cache_size import announce
 from stoker.loading.delivery import Delivery
 from stoker.loading.fetch import Fetcher, Job
 from stoker.loading.sampler import EvalSampler, LastBatch, Order, TrainSampler
@@ -34,7 +36,6 @@ from stoker.sources.source import Source
 from stoker.sources.splits import Splits
 from stoker.steps.pipeline import Pipeline, Steps
 from stoker.storage import cache as caching
-from stoker.storage import usage
 
 log = logging.getLogger(__name__)
 
@@ -206,7 +207,7 @@ class DataModule(pl.LightningDataModule, ABC):
             if phase not in self._transforms and self.name:
                 defaults = composition.dataset_defaults(self.name, self.step_options())["dataset"]
                 steps = (defaults.get("transforms") or {}).get(phase)
-            pipeline = Pipeline.build(steps or {}, f"dataset.transforms.{phase}")
+            pipeline = build_pipeline(steps or {}, f"dataset.transforms.{phase}")
             pipeline.setup(self.info, self.measure)
             log.info("%s pipeline: %s", phase, pipeline)
             self._pipelines[phase] = pipeline
@@ -243,7 +244,7 @@ class DataModule(pl.LightningDataModule, ABC):
                 self.skips.add(split, len(self.source(split)), sent.fetched.skipped)
             if self.cache.keeps_media and split not in self._announced and sent.fetched.job.indices:
                 self._announced.add(split)
-                usage.announce(self.cache, self.fetcher(split), sent.fetched.job)
+                announce(self.cache, self.fetcher(split), sent.fetched.job)
             yield delivery.receive(sent)
 
     def sampler(self, split: str) -> TrainSampler | EvalSampler:

@@ -23,9 +23,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from stoker.base import activity
+from stoker.base import activity, plugins
 from stoker.base.errors import ConfigError, StokerError
-from stoker.config import discovery
 from stoker.loading import arena
 from stoker.loading.fetch import Fetched, Fetcher, Job
 from stoker.loading.serving import IDLE, serve
@@ -99,7 +98,7 @@ class _Worker:
         self._logged = logged
         self.link, theirs = context.Pipe()
         payload = fetcher if context.get_start_method() == "fork" else _pickled(fetcher)
-        arguments = theirs, self.activity, discovery.imported, payload
+        arguments = theirs, self.activity, plugins.imported, payload
         self._process = context.Process(target=serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()

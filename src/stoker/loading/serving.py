@@ -15,9 +15,8 @@ from multiprocessing.connection import Connection
 import cv2
 import torch
 
-from stoker.base import activity
+from stoker.base import activity, plugins
 from stoker.base.errors import StokerError
-from stoker.config import discovery
 from stoker.loading import arena, forks
 from stoker.loading.fetch import Fetcher, Job
 from stoker.loading.packing import packed
@@ -25,7 +24,7 @@ from stoker.loading.packing import packed
 IDLE = "idle"
 
 
-def serve(link: Connection, record: activity.Activity, plugins: list[str], payload: Fetcher | bytes) -> None:
+def serve(link: Connection, record: activity.Activity, modules: list[str], payload: Fetcher | bytes) -> None:
     # The parent decides what a signal means: it may want one more batch and a checkpoint.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -35,7 +34,7 @@ def serve(link: Connection, record: activity.Activity, plugins: list[str], paylo
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     if isinstance(payload, bytes):
-        discovery.import_plugins(list(plugins))
+        plugins.import_plugins(list(modules))
     fetcher = pickle.loads(payload) if isinstance(payload, bytes) else payload
     activity.report_to(record)
     relay = _LogRelay()

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple, get_args
 import torch
 
 from stoker.base import activity, randomness
-from stoker.base.errors import ConfigError, suggest
 from stoker.base.info import Info
-from stoker.config.instantiate import call, check_value, instantiate_nested, locate
 from stoker.steps import registry
 from stoker.steps.sample import Sample
 from stoker.steps.transform import Geometric, Stage, Transform
@@ -31,14 +29,8 @@ class Pipeline:
         self.stages = {stage: [step for step in steps if step.transform.stage == stage] for stage in STAGES}
 
     @classmethod
-    def build(cls, steps: Steps, where: str = "transforms") -> "Pipeline":
-        named = steps if isinstance(steps, Mapping) else _named(steps)
-        built = [Step(name, _transform(name, spec, f"{where}.{name}")) for name, spec in named.items()]
-        for name, spec in named.items():
-            for side in ("_before_", "_after_"):
-                if isinstance(spec, Mapping) and spec.get(side) is not None:
-                    _place(built, name, side, spec[side], f"{where}.{name}.{side}")
-        return cls(built)
+    def of(cls, transforms: Steps) -> "Pipeline":
+        return cls([Step(name, adapted(transform)) for name, transform in named(transforms).items()])
 
     @property
     def steps(self) -> list[Step]:
@@ -107,54 +99,20 @@ def _as_sample(result: object, before: Sample, name: str) -> Sample:
     return sample
 
 
-def _named(transforms: Sequence[Callable[..., Any]]) -> dict[str, Any]:
-    # Registered names, so that objects draw exactly what the same steps draw from YAML.
-    named: dict[str, Any] = {}
+def named(transforms: Steps) -> Mapping[str, Any]:
+    """Objects get their registered names, so that they draw exactly what the same steps draw from YAML."""
+    if isinstance(transforms, Mapping):
+        return transforms
+    by_name: dict[str, Any] = {}
     for transform in transforms:
         name = registry.name_of(transform)
-        named[f"{name}_{len(named)}" if name in named else name] = transform
-    return named
+        by_name[f"{name}_{len(by_name)}" if name in by_name else name] = transform
+    return by_name
 
 
-def _transform(name: str, spec: Any, where: str) -> Transform:
-    if callable(spec):
-        return _adapted(spec)
-    if not isinstance(spec, Mapping):
-        raise ConfigError(
-            f"{where}: got {spec!r}; expected the step's arguments. Write {{}} for none, "
-            f"or remove the step with '~{where}'."
-        )
-    arguments = {
-        key: instantiate_nested(value, f"{where}.{key}")
-        for key, value in spec.items()
-        if key not in ("_name_", "_target_", "_before_", "_after_", "_stage_")
-    }
-    named = spec.get("_name_", name)
-    target = locate(spec["_target_"], where) if "_target_" in spec else registry.lookup(named, where)
-    transform = _adapted(call(target, arguments, where))
-    transform.stage = check_value(spec.get("_stage_", transform.stage), Stage, f"{where}._stage_")
-    return transform
-
-
-def _adapted(transform: Callable[..., Any]) -> Transform:
+def adapted(transform: Callable[..., Any]) -> Transform:
     if isinstance(transform, Transform):
         return transform
     from stoker.steps.foreign import Foreign
 
     return Foreign(transform)
-
-
-def _place(steps: list[Step], name: str, side: str, anchor: str, where: str) -> None:
-    by_name = {step.name: step for step in steps}
-    moved = by_name.pop(name)
-    if anchor not in by_name:
-        raise ConfigError(f"{where}: this pipeline has no step {anchor!r}. {suggest(str(anchor), by_name)}")
-    own, other = moved.transform.stage, by_name[anchor].transform.stage
-    if own != other and (STAGES.index(own) < STAGES.index(other)) != (side == "_before_"):
-        raise ConfigError(
-            f"{where}: {name} is a {own} step and {anchor} a {other} step, and stages run in the order "
-            f"{', '.join(STAGES)}. Give {name} _stage_: {other} if it can run there."
-        )
-    if own == other:
-        steps.remove(moved)
-        steps.insert(steps.index(by_name[anchor]) + (side == "_after_"), moved)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeVar
 
+from stoker.base import plugins
 from stoker.base.errors import ConfigError, suggest
-from stoker.config import discovery
 from stoker.steps.transform import Transform
 
 Registered = TypeVar("Registered", bound=type[Transform])
@@ -30,17 +30,17 @@ def register(name: str) -> Callable[[Registered], Registered]:
 
 def registered() -> dict[str, list[type[Transform]]]:
     """Each name with the classes that claim it, after importing the installed plugins."""
-    broken = discovery.import_installed()
+    broken = plugins.import_installed()
 
     def is_sound(cls: type) -> bool:  # a plugin that failed half-way may have registered some steps
-        return not any(discovery.is_within(cls.__module__, module) for module in broken)
+        return not any(plugins.is_within(cls.__module__, module) for module in broken)
 
     claims = {name: list(filter(is_sound, owners.values())) for name, owners in sorted(_transforms.items())}
     return {name: classes for name, classes in claims.items() if classes}
 
 
 def name_of(step: object) -> str:
-    names = (name for name, classes in registered().items() if type(step) in classes)
+    names = (name for name, owners in sorted(_transforms.items()) if type(step) in owners.values())
     return next(names, type(step).__name__)
 
 
@@ -49,10 +49,10 @@ def lookup(name: str, where: str) -> type[Transform]:
     known = registered()
     if name not in known:
         message = f"{where}: there is no step called {name!r}. {suggest(name, known)}"
-        raise ConfigError("\n".join([message, *discovery.import_installed().values()]))
+        raise ConfigError("\n".join([message, *plugins.import_installed().values()]))
     if len(known[name]) > 1:
         owners = " and ".join(
-            f"{cls.__module__}.{cls.__qualname__} ({discovery.origin(cls.__module__)})" for cls in known[name]
+            f"{cls.__module__}.{cls.__qualname__} ({plugins.origin(cls.__module__)})" for cls in known[name]
         )
         raise ConfigError(f"{where}: {name!r} is registered by both {owners}. Choose one with _target_.")
     return known[name][0]

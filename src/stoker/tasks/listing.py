@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
+from stoker.base import plugins
 from stoker.base.errors import ConfigError
 from stoker.config import composition, discovery
 from stoker.config.instantiate import locate
@@ -40,15 +41,15 @@ class Listing:
     format: Literal["text", "markdown"] = "text"
 
     def report(self, settings: Mapping[str, Any], overrides: Sequence[str], config_dir: str | None) -> str:
-        plugins, faults = settings["plugins"], []
-        for plugin in plugins:
+        named, faults = settings["plugins"], []
+        for plugin in named:
             try:
-                discovery.import_plugins([plugin])
+                plugins.import_plugins([plugin])
             except ConfigError as error:
                 faults.append(str(error))
-        faults += discovery.import_installed().values()
+        faults += plugins.import_installed().values()
         searched = [override for override in overrides if key_of(override) == "hydra.searchpath"]
-        context = [f"plugins={json.dumps(list(plugins), ensure_ascii=False)}", *searched]
+        context = [f"plugins={json.dumps(list(named), ensure_ascii=False)}", *searched]
         parts = []
         for section in [self.only] if self.only else get_args(Section):
             entries = _transforms() if section == "transforms" else _choices(section[:-1], context, config_dir)
@@ -61,7 +62,7 @@ def _transforms() -> Iterator[Entry]:
         for cls in classes:
             clash = " Another plugin has this name too: choose with _target_." if len(classes) > 1 else ""
             stage = "geometric" if issubclass(cls, Geometric) else cls.stage
-            yield Entry(name, discovery.origin(cls.__module__), _summary(cls) + clash, _arguments(cls, {}), stage)
+            yield Entry(name, plugins.origin(cls.__module__), _summary(cls) + clash, _arguments(cls, {}), stage)
 
 
 def _choices(group: str, context: Sequence[str], config_dir: str | None) -> Iterator[Entry]:
