@@ -11,6 +11,8 @@ from .lists import first_few
 SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 """What people call each split's folder."""
 
+SPLIT_OF = {name: split for split, names in SPLIT_FOLDERS.items() for name in names}
+
 
 def locate(name: str | Path, root: Path, fits: Callable[[Path], bool] = Path.exists) -> Path | None:
     """What an option names. A relative path starts at the root, or else at the working folder."""

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import stoker
 
 from ..lists import first_few
+from ..media_files import IMAGES
 from ..paths import SPLIT_FOLDERS
 from .labels import GEOMETRIC, SEMANTIC, VOID, Legend
 from .pixels import Files
 from .source import Pairs
-from .splits import IMAGE_SUFFIXES, ListedSplits, find_lists
+from .splits import ListedSplits, find_lists
 from .torch_file import TorchFile
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def images_alone(root: Path, classes: Sequence[str]) -> "Folders | None":
     if not root.is_dir() or any(map(finder.find, signs)):
         return None
     images = finder.find("images")
-    if not images and not any(path.suffix.casefold() in IMAGE_SUFFIXES for path in stoker.visible_entries(root)):
+    if not images and not any(IMAGES.fits(path.name) for path in stoker.visible_entries(root)):
         return None
     return Folders(
         Legend(dict(enumerate(classes)), (VOID,)), {"test": Part(images or root, root / "masks", ".png")}, {}
@@ -151,7 +152,7 @@ class Folders:
         origin = "train" if self._listed else split
         part, images = self._parts[origin], self._images[origin]
         if not images:
-            raise stoker.DataError(part.images, f"holds no image ({', '.join(IMAGE_SUFFIXES)})")
+            raise stoker.DataError(part.images, f"holds no image ({', '.join(IMAGES.suffixes)})")
         names = self._listed.names(split) if self._listed else list(images)
         finder = stoker.FileFinder(part.masks)
         found = [finder.find(name + part.suffix) for name in names]
@@ -180,7 +181,7 @@ def _walk(folder: Path, prefix: str, visited: set[Path]) -> Iterator[tuple[str, 
         raise stoker.DataError(folder, f"is nested deeper than the limit of {MAX_FOLDER_DEPTH} folders")
     visited.add(folder.resolve())  # links are followed, but not round in circles
     for path in stoker.visible_entries(folder):
-        if path.suffix.casefold() in IMAGE_SUFFIXES:
+        if IMAGES.fits(path.name):
             yield prefix + path.stem, path
         elif path.is_dir() and path.resolve() not in visited:
             yield from _walk(path, f"{prefix}{path.name}/", visited)

@@ -9,10 +9,9 @@ from pathlib import Path
 import stoker
 
 from ..lists import first_few, list_rows, warn_of_overlap, without_repeats
+from ..media_files import IMAGES
 
 log = logging.getLogger(__name__)
-
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 _LISTS = {"train": ("train.txt", "trainval.txt"), "val": ("val.txt",), "test": ("test.txt", "TestSet1.txt")}
 
@@ -78,7 +77,7 @@ class ListedSplits:
         parts = stoker.FileFinder.fold(row).replace("\\", "/").split("/")
         listed = "".join(f"/{part}" for part in parts if part not in ("", "."))
         # With its suffix first: an id may itself end in one, as the stem of `a.png.jpg` does.
-        for wanted in [listed, listed.rpartition(".")[0]] if listed.endswith(IMAGE_SUFFIXES) else [listed]:
+        for wanted in [listed, listed.rpartition(".")[0]] if IMAGES.fits(listed) else [listed]:
             alike = self._by_stem.get(wanted.rpartition("/")[2], [])
             if within := [(len(path), name) for path, name in alike if wanted.endswith(path)]:
                 return max(within)[1]

@@ -3,25 +3,42 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import stoker
 
+from ..classification.entries import Entries
+from ..classification.folders import ClassFolders
 from ..lists import list_rows, warn_of_overlap, without_repeats
-from .folders import ClassFolders, Entry
+from ..media_files import VIDEOS
 
 log = logging.getLogger(__name__)
 
 _SEPARATOR = r"[\s,;]+"
 _CLASS_ROW = re.compile(rf'"?(\d{{1,9}})(?:\.0*)?"?{_SEPARATOR}"?(.+?)"?')
 _LABEL = re.compile(r'[\s,;]"?(-?\d{1,9})(?:\.0*)?"?$')
+_OFFICIAL_NAME = re.compile(r"v_\w+_g\d\d_c\d\d\.avi$")
+_LISTS = (
+    "Lists are read as trainlist01.txt, testlist01.txt and classInd.txt, in the root or its ucfTrainTestlist/, "
+    "and a table with dataset.manifest=FILE."
+)
 
 
-def find_layout(root: Path, fold: int, is_trained: bool) -> "OfficialLists | ClassFolders":
-    """A model that `is_trained` needs neither its fold nor any classes from the files."""
+class Entry(NamedTuple):
+    name: str
+    class_name: str
+
+
+def find_layout(root: Path, fold: int, known: Sequence[str] | None) -> "OfficialLists | ClassFolders":
+    """A trained model, whose classes are `known`, needs neither its fold nor any classes from the files."""
     if not root.is_dir():
-        raise stoker.ConfigError(f"dataset.root: {root} is a file. Give the folder that holds the class folders.")
+        raise stoker.ConfigError(
+            f"dataset.root: {root} is a file. Give the folder that holds the class folders, "
+            "or a table as dataset.manifest."
+        )
     finder = stoker.FileFinder(root)
     videos = finder.find("UCF-101") or finder.find("UCF101") or root
     # Unpacking the lists' archive into a folder of its own puts them one level down.
@@ -34,9 +51,12 @@ def find_layout(root: Path, fold: int, is_trained: bool) -> "OfficialLists | Cla
             return OfficialLists(videos, lists, fold)
     if root.name.casefold() in ("ucf-101", "ucf101") and stoker.FileFinder(root.parent).find("ucfTrainTestlist"):
         raise stoker.ConfigError(f"dataset.root: the official lists lie beside {root}. Use dataset.root={root.parent}")
-    if fold != 1 and not is_trained:
+    if fold != 1 and not known:
         raise stoker.ConfigError(f"dataset.fold={fold} needs the official lists, and {root} has none.")
-    return ClassFolders(videos, needs_classes=not is_trained)
+    folders = ClassFolders(videos, VIDEOS, known, _LISTS)
+    if folders.splits() == ["train"] and all(map(_OFFICIAL_NAME.search, folders.entries("train").names.tolist())):
+        log.warning("These look like UCF101's videos. For its official splits, put ucfTrainTestlist/ in the root.")
+    return folders
 
 
 def _is_unpacked(path: Path) -> bool:
@@ -52,7 +72,7 @@ class OfficialLists:
         self.videos = videos
         self._lists = stoker.FileFinder(lists)
         self._fold = fold
-        self._entries: dict[str, list[Entry]] = {}
+        self._entries: dict[str, Entries] = {}
 
     def splits(self) -> list[str]:
         found = [split for split in ("train", "test") if self._lists.find(self._list_name(split))]
@@ -78,7 +98,7 @@ class OfficialLists:
             raise stoker.DataError(file, f"names the class {repeated[0]!r} twice")
         return names
 
-    def entries(self, split: str) -> list[Entry]:
+    def entries(self, split: str) -> Entries:
         if split not in self._entries:
             file = self._lists.find(self._list_name(split))
             assert file is not None
@@ -87,9 +107,11 @@ class OfficialLists:
             paths = stoker.FileFinder(self.videos).find_all([row.name for row in rows], file)
             prefix = len(str(self.videos)) + 1
             entries = [row._replace(name=str(path)[prefix:]) for row, path in zip(rows, paths, strict=True)]
-            self._entries[split] = without_repeats(entries, file, key=lambda entry: entry.name)
+            entries = without_repeats(entries, file, key=lambda entry: entry.name)
+            names, labels = [entry.name for entry in entries], [entry.class_name for entry in entries]
+            self._entries[split] = Entries.labelled(self.videos, names, labels)
             if len(self._entries) == 2:
-                trained, scored = ([entry.name for entry in self._entries[name]] for name in ("train", "test"))
+                trained, scored = (self._entries[name].names.tolist() for name in ("train", "test"))
                 warn_of_overlap(trained, scored, self._lists.root / self._list_name("test"))
         return self._entries[split]
 

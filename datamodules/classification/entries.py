@@ -1,0 +1,79 @@
+"""The samples of one split, in flat arrays."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+import stoker
+
+from ..lists import first_few
+
+log = logging.getLogger(__name__)
+
+
+class Names:
+    """Paths in one block of bytes. In an array of strings, each would take four times the longest one's length."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._bytes = os.fsencode("\0".join(["", *names, ""]))
+        self._bounds = np.flatnonzero(np.frombuffer(self._bytes, np.uint8) == 0)
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, index: int) -> str:
+        index = range(len(self))[index]
+        return os.fsdecode(self._bytes[self._bounds[index] + 1 : self._bounds[index + 1]])
+
+    def tolist(self) -> list[str]:
+        return os.fsdecode(self._bytes).split("\0")[1:-1]
+
+
+@dataclass(frozen=True)
+class Entries:
+    folder: Path
+    names: Names
+    """Each file's path from `folder`, or its absolute path, as it is spelt on disk."""
+    classes: Sequence[str]
+    class_of: NDArray[np.int64]
+    """Each sample's position in `classes`."""
+    missing_labels: stoker.DataError | None = None
+    groups: NDArray[np.uint64] | None = None
+
+    @classmethod
+    def labelled(cls, folder: Path, names: Sequence[str], labels: Sequence[str]) -> Self:
+        positions = {label: position for position, label in enumerate(dict.fromkeys(labels))}
+        return cls(folder, Names(names), list(positions), np.array([positions[label] for label in labels], np.int64))
+
+    @classmethod
+    def unlabelled(cls, folder: Path, names: Sequence[str], why: stoker.DataError) -> Self:
+        return cls(folder, Names(names), [], np.zeros(0, np.int64), why)
+
+
+class Layout(Protocol):
+    """One way to say which files there are, and of what class."""
+
+    @property
+    def classes(self) -> list[str]: ...
+
+    def splits(self) -> list[str]: ...
+
+    def entries(self, split: str) -> Entries: ...
+
+
+def all_classes(trained: Iterable[str], scored: Iterable[str], origin: Path) -> set[str]:
+    """The classes of the train split, and those of the others that are not merely spelt in another way."""
+    classes = set(trained)
+    known = set(map(stoker.FileFinder.fold, classes))
+    others = {name for name in scored if stoker.FileFinder.fold(name) not in known}
+    if classes and others:
+        log.warning(
+            "%s has classes with no sample to train on: %s. Are they misspelt?", origin, first_few(sorted(others))
+        )
+    return classes | others

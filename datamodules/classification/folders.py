@@ -1,0 +1,101 @@
+"""Files in one folder for each class."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import stoker
+
+from ..lists import first_few
+from ..media_files import Kind, files_below, warn_of_unused
+from ..paths import SPLIT_OF
+from .entries import Entries, all_classes
+
+log = logging.getLogger(__name__)
+
+_LIST = re.compile(r"(^|/)(train|val|test|class)[^/]*\.txt$|\.[ct]sv$", re.IGNORECASE)
+
+
+class ClassFolders:
+    """One folder for each class, in name order: directly in `root`, or in its `train`, `val` and `test`.
+
+    Files have no labels where most of them lie outside the folders of the classes that are `known` from a model,
+    or else from `train`. In `root` itself they are then the test split. `lists` says how lists would be read.
+    """
+
+    def __init__(self, root: Path, kind: Kind, known: Sequence[str] | None, lists: str) -> None:
+        if not root.is_dir():
+            raise stoker.ConfigError(
+                f"dataset.root: {root} is a file. Give a folder of {kind.plural}, or a table as dataset.manifest."
+            )
+        self._root, self._kind = root, kind
+        files = files_below(root)
+        found = list(filter(kind.fits, files))
+        self._entries: dict[str, Entries] = {}
+        for split, (home, names) in (self._split_folders(found) or {"train": ("", found)}).items():
+            trained = self._entries["train"].classes if split == "test" and "train" in self._entries else None
+            self._entries[split] = self._read(home, names, known or trained)
+        classes = {split: entries.classes for split, entries in self._entries.items()}
+        self.classes = sorted(all_classes(classes.pop("train", ()), set().union(*classes.values()), root))
+        if not found or not (known or self.classes):
+            raise stoker.ConfigError(
+                f"dataset.root: {root} has no {'folders of ' * bool(found)}{kind.plural}. "
+                f"Give a folder with a folder of {kind.plural} for each class. {lists}"
+            )
+        if not known and all(name.casefold() in SPLIT_OF for name in self.classes):
+            raise stoker.ConfigError(
+                f"dataset.root: {root / self.classes[-1]} looks like a split, but has no class folders. "
+                f"Put its {kind.plural} in a folder for each class. {lists}"
+            )
+        if not self.classes:
+            self._entries = {"test": self._read("", found, known)}
+        elif not known:
+            log.info("The classes are the %d folders of %s in %s.", len(self.classes), kind.plural, root)
+        used = {name for entries in self._entries.values() for name in entries.names.tolist()}
+        unused = sorted((name for name in files if name not in used), key=lambda name: not _LIST.search(name))
+        remedy = f" {lists}" if unused and _LIST.search(unused[0]) else ""
+        warn_of_unused(root, unused, kind.plural + " in a class folder" * bool(self.classes), remedy)
+
+    def splits(self) -> list[str]:
+        return list(self._entries)
+
+    def entries(self, split: str) -> Entries:
+        return self._entries[split]
+
+    def _split_folders(self, found: list[str]) -> dict[str, tuple[str, list[str]]]:
+        """Each split's folder and files, if a folder that is named for a split holds folders of them."""
+        inside = defaultdict(list)
+        for name in found:
+            inside[name.partition("/")[0]].append(name)
+        named = (folder for folder in inside if folder.casefold() in SPLIT_OF)
+        nested = next((folder for folder in named if any(name.count("/") > 1 for name in inside[folder])), None)
+        if nested is None:
+            return {}
+        homes: dict[str, str] = {}
+        for name in (path.name for path in stoker.visible_entries(self._root) if path.is_dir()):
+            if name not in inside and name.casefold() not in SPLIT_OF:
+                continue
+            if (split := SPLIT_OF.get(name.casefold())) is None:
+                raise stoker.ConfigError(
+                    f"dataset.root: {self._root / nested} looks like a split, but {name} beside it is not "
+                    f"called train, val or test. Rename or move {name}, or rename {nested} if it is a class."
+                )
+            if homes.setdefault(split, name) != name:
+                raise stoker.ConfigError(f"dataset.root: both {homes[split]} and {name} are the {split} split.")
+        ordered = (split for split in ("train", "val", "test") if split in homes)
+        return {split: (f"{homes[split]}/", inside[homes[split]]) for split in ordered}
+
+    def _read(self, home: str, names: list[str], known: Sequence[str] | None) -> Entries:
+        sorted_away = [name for name in names if name.find("/", len(home)) >= 0]
+        labels = [name[len(home) :].partition("/")[0] for name in sorted_away]
+        reason = "" if sorted_away or not names else f"has {self._kind.plural} but no class folders"
+        if known and sorted_away:
+            folded = set(map(stoker.FileFinder.fold, known))
+            others = {label for label in set(labels) if stoker.FileFinder.fold(label) not in folded}
+            if 2 * sum(label not in others for label in labels) <= len(names):
+                reason = f"has most of its {self._kind.plural} outside the folders of the classes {first_few(known)}"
+        if reason:
+            return Entries.unlabelled(self._root, names, stoker.DataError(self._root / home, reason))
+        return Entries.labelled(self._root, sorted_away, labels)

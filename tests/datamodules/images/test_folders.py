@@ -1,0 +1,100 @@
+import csv
+import os
+
+import numpy as np
+import PIL.ExifTags
+import PIL.Image
+import PIL.ImageOps
+import pytest
+
+import stoker
+from stoker.datamodules.images import Images
+from stoker.datamodules.media_files import IMAGES
+from tests.datamodules.images.files import listed, trained, write_images
+
+PETS = [f"{name}/{number}.png" for name in ("cat", "dog") for number in range(5)]
+
+
+@pytest.fixture
+def pets(tmp_path):
+    return Images(write_images(tmp_path / "pets", *PETS))
+
+
+def test_class_folders_hold_out_a_fifth_of_each_class(pets):
+    train, val = listed(pets, "train"), listed(pets, "val")
+    assert pets.info == {"classes": ["cat", "dog"], "class_frequencies": [0.5, 0.5]}
+    assert sorted(val.values()) == ["cat", "dog"] and listed(pets, "test") == val
+    assert train | val == {name: name[:3] for name in PETS} and len(train) == 8
+
+
+@pytest.mark.parametrize("others", [["test"], ["valid"], ["valid", "test"]])
+def test_validation_is_held_out_of_train_unless_it_has_a_folder(tmp_path, others):
+    scored = [f"{split}/dog/x.png" for split in others]
+    data = Images(write_images(tmp_path, *(f"Train/{name}" for name in PETS), *scored))
+    assert len(data.source("train")) == (10 if "valid" in others else 8)
+    assert all(name.startswith("valid/" if "valid" in others else "Train/") for name in listed(data, "val"))
+    assert "test" not in others or listed(data, "test") == {"test/dog/x.png": "dog"}
+
+
+def test_a_class_in_another_letter_case_is_the_same_and_one_that_train_lacks_gets_a_warning(tmp_path, caplog):
+    data = Images(write_images(tmp_path, *(f"train/{name}" for name in PETS), "val/Cat/1.png", "val/dgo/2.png"))
+    assert listed(data, "val") == {"val/Cat/1.png": "cat", "val/dgo/2.png": "dgo"}
+    assert "no sample to train on: dgo" in caplog.text
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_photographs_are_upright(tmp_path, orientation):
+    exif = PIL.Image.Exif()
+    exif[PIL.ExifTags.Base.Orientation] = orientation
+    write_images(tmp_path, "a/1.png", "b/1.png")
+    pixels = np.random.default_rng(0).integers(256, size=(16, 24, 3), dtype=np.uint8)
+    PIL.Image.fromarray(pixels).save(tmp_path / "a/0.jpg", exif=exif)
+    image = Images(tmp_path, val_fraction=0, transforms={"train": {}}).batch("train", [0])["image"][0]
+    with PIL.Image.open(tmp_path / "a/0.jpg") as photograph:
+        np.testing.assert_allclose(image.permute(1, 2, 0).int(), PIL.ImageOps.exif_transpose(photograph), atol=2)
+
+
+def test_each_file_of_a_new_folder_is_a_sample_or_is_reported(pets, tmp_path, caplog):
+    names = [f"a{suffix}" for suffix in IMAGES.suffixes] + ["B.JPG", "day 2/c.png", os.fsdecode(b"caf\xe9.png")]
+    new = write_images(tmp_path / "new", *names)
+    for stray in ("phone.heic", ".DS_Store", "Thumbs.db"):
+        (new / stray).touch()
+    data = trained(Images(new), on=pets)
+    assert listed(data, "test") == dict.fromkeys(names) and not data.can_score("test")
+    assert sum(len(batch["image"]) for batch in data.batches("test")) == len(names)
+    assert "1 file(s)" in caplog.text and "phone.heic" in caplog.text
+
+
+def test_a_test_folder_whose_subfolders_are_no_classes_has_no_labels(tmp_path):
+    data = Images(write_images(tmp_path, *(f"train/{name}" for name in PETS), "test/unknown/1.png"))
+    assert data.info.classes == ["cat", "dog"] and listed(data, "test") == {"test/unknown/1.png": None}
+
+
+def test_a_trained_model_numbers_other_folders_by_its_own_classes(pets, tmp_path):
+    other = write_images(tmp_path / "other", "Dog/1.png", "Dog/2.png")
+    assert trained(Images(other), on=pets).source("test").classes().tolist() == [1, 1]
+    with pytest.raises(stoker.DataError, match="not trained on: fox"):
+        trained(Images(write_images(other, "fox/1.png")), on=pets).source("test")
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["1.png"], "has no folders of images"),
+        (["pets/cat/1.png", "pets/dog/1.png"], "only the class 'pets'"),
+        (["train/1.png", "test/2.png"], "has no class folders.*dataset.manifest"),
+    ],
+)
+def test_a_root_without_classes_is_an_error(tmp_path, names, message):
+    with pytest.raises(stoker.ConfigError, match=message):
+        Images(write_images(tmp_path, *names)).info  # noqa: B018
+
+
+def test_a_run_trains_tests_and_predicts_a_folder_without_labels(cli, pets, tmp_path):
+    run = cli("dataset=images", f"dataset.root={pets.root}", "trainer.max_steps=1")
+    assert {"test/top1", "test/top5"} <= cli("task=test", f"resume={run.folder}").metrics.keys()
+    new = write_images(tmp_path / "new", "a.webp", "b.jfif", "more/c.tif")
+    with (cli("task=predict", f"resume={run.folder}", f"dataset.root={new}").folder / "predictions.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["file"], row["label"]) for row in rows] == [("a.webp", ""), ("b.jfif", ""), ("more/c.tif", "")]
+    assert {row["class"] for row in rows} <= {"cat", "dog"}
