@@ -1,8 +1,13 @@
 """Plugins as users add them. The command line searches its own folder too, so a package there counts as installed."""
 
+import copy
 import textwrap
 
+import pytest
+
 import stoker
+from stoker.plugins.geometry import HorizontalFlip
+from stoker.steps import registry
 from tests import toy
 
 STEP = '''
@@ -112,3 +117,15 @@ def test_list_shows_arguments_summaries_and_origins_and_leaves_no_folder(cli, tm
     assert "r2plus1d (from stoker)" in text and "theirs (from broken-kit) Unusable" in text
     assert "SystemExit: no licence" in text
     assert not listed.folder.exists()
+
+
+def test_a_step_of_stoker_s_gives_way_to_a_plugin_s_unless_its_name_is_reserved(monkeypatch):
+    registry.registered()
+    monkeypatch.setattr(registry, "_transforms", copy.deepcopy(registry._transforms))
+    theirs = type("Theirs", (HorizontalFlip,), {"__module__": __name__})
+    stoker.register("added_later")(HorizontalFlip)
+    for name in ("added_later", "hflip"):
+        stoker.register(name)(theirs)
+    assert registry.lookup("added_later", "here") is theirs
+    with pytest.raises(stoker.ConfigError, match="registered by both"):
+        registry.lookup("hflip", "here")

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.metadata
+import importlib.resources
 import importlib.util
 import logging
 import sys
@@ -101,6 +102,14 @@ def origin(module: str) -> str:
         if entry.dist and is_within(entry.module, top):
             return entry.dist.name
     return getattr(sys.modules.get(module), "__file__", None) or module
+
+
+@functools.cache
+def reserved() -> dict[str, list[str]]:
+    """For `step` and each config group, the names that Stoker keeps. Its others give way to a plugin's."""
+    import yaml  # not for `--help`
+
+    return dict(yaml.safe_load(importlib.resources.files("stoker.conf").joinpath("reserved.yaml").read_text()))
 
 
 def is_within(module: str, package: str) -> bool:

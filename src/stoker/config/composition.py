@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.config_store import ConfigStore
@@ -20,6 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from stoker.base.errors import ConfigError, suggest
+from stoker.base.plugins import reserved
 from stoker.config import discovery
 from stoker.config.overrides import as_typed, key_of, last_value, parse
 
@@ -70,15 +73,49 @@ def search_path(owners: Mapping[Path, str]) -> ConfigSearchPath:
     path = create_config_search_path("pkg://stoker.conf")
     for folder, owner in list(owners.items())[1:]:  # the first is Stoker's own
         path.prepend(owner, f"file://{folder}", anchor=SearchPathQuery(provider="schema"))
+    for group in GROUPS:
+        for choice, claims in discovery.config_choices(group, owners).items():
+            if _gives_way(group, choice, claims):
+                SourcesRegistry.instance().register(_OneFile)
+                file, owner = list(claims.items())[1]
+                path.prepend(owner, f"{_OneFile.scheme()}://{file}", anchor=SearchPathQuery(provider="main"))
     return path
+
+
+class _OneFile(FileConfigSource):
+    """One choice of a plugin's, to be found before Stoker's folder while its other files are found after it."""
+
+    def __init__(self, provider: str, path: str) -> None:
+        self._file = Path(path.partition("://")[2])
+        super().__init__(provider, str(self._file.parents[1]))
+
+    @staticmethod
+    def scheme() -> str:
+        return "stoker-choice"
+
+    def is_config(self, config_path: str) -> bool:
+        return Path(self.path, self._normalize_file_name(config_path)) == self._file
+
+    def full_path(self) -> str:
+        return f"{self.scheme()}://{self._file}"
+
+
+def _gives_way(group: str, choice: str, claims: Mapping[Path, str]) -> bool:
+    """Whether Stoker's file, which is the first of `claims`, leaves its name to the only other one."""
+    is_stokers = next(iter(claims.values()), None) == "stoker"
+    return is_stokers and len(claims) == 2 and choice not in reserved().get(group, ())
 
 
 def _check_clashes(composed: DictConfig, overrides: Sequence[str], owners: Mapping[Path, str]) -> None:
     """Hydra takes the first file of a name, and would pass over the other in silence."""
     for group, choice in composed.hydra.runtime.choices.items():
         files = {folder / group / f"{choice}.yaml": owner for folder, owner in owners.items()}
-        claims = [f"{owner} ({file})" for file, owner in files.items() if file.is_file()]
+        files = {file: owner for file, owner in files.items() if file.is_file()}
+        claims = [f"{owner} ({file})" for file, owner in files.items()]
         if len(claims) < 2:
+            continue
+        if group in GROUPS and _gives_way(group, choice, files):
+            log.warning("%s=%s is that of %s, in place of Stoker's own.", group, choice, claims[1])
             continue
         clash = f"{group}={choice} is defined by both {' and '.join(claims)}."
         if group in ("dataset", "model") or group in map(key_of, overrides):

@@ -1,5 +1,6 @@
 """The transforms that YAML can name."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeVar
@@ -7,6 +8,8 @@ from typing import TypeVar
 from stoker.base import plugins
 from stoker.base.errors import ConfigError, suggest
 from stoker.steps.transform import Transform
+
+log = logging.getLogger(__name__)
 
 Registered = TypeVar("Registered", bound=type[Transform])
 
@@ -50,6 +53,10 @@ def lookup(name: str, where: str) -> type[Transform]:
     if name not in known:
         message = f"{where}: there is no step called {name!r}. {suggest(name, known)}"
         raise ConfigError("\n".join([message, *plugins.import_installed().values()]))
+    others = [cls for cls in known[name] if not plugins.is_within(cls.__module__, "stoker")]
+    if len(others) == 1 < len(known[name]) and name not in plugins.reserved()["step"]:
+        log.info("%s is the step of %s, in place of Stoker's own.", name, plugins.origin(others[0].__module__))
+        return others[0]
     if len(known[name]) > 1:
         owners = " and ".join(
             f"{cls.__module__}.{cls.__qualname__} ({plugins.origin(cls.__module__)})" for cls in known[name]
