@@ -35,7 +35,7 @@ def used_names(file):
             yield f"stoker.{node.attr}", False
 
 
-@pytest.mark.parametrize("folder", [*PLUGIN_FOLDERS, "examples/stoker-folders/stoker_folders"])
+@pytest.mark.parametrize("folder", [*PLUGIN_FOLDERS, "examples/stoker-digits/stoker_digits"])
 def test_plugins_use_only_the_public_api_and_their_own_files(folder):
     public = {"stoker", *(f"stoker.{name}" for name in stoker.__all__)}
     own = f"stoker.{folder.replace('/', '.')}."

@@ -39,7 +39,7 @@ def test_a_page_s_commands_and_samples_run(page, cli, sweep, tmp_path, monkeypat
         elif language == "python":
             exec(text, {})
         elif language == "toml":
-            example = (REPOSITORY / "examples/stoker-folders/pyproject.toml").read_text()
+            example = (REPOSITORY / "examples/stoker-digits/pyproject.toml").read_text()
             assert text in example
         else:
             assert language == "bash"
@@ -71,7 +71,9 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", ["../README", "ucf101", "sequential", "visdial", "siftflow", "detection", "cache"])
+@pytest.mark.parametrize(
+    "name", ["../README", "images", "ucf101", "sequential", "visdial", "siftflow", "detection", "cache"]
+)
 def test_commands_that_need_a_download_or_a_run_at_least_compose(name):
     text = "".join(text for language, text in samples(f"{name}.md") if language == "bash").replace("\\\n", "")
     commands = [shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.startswith("stoker ")]

@@ -59,7 +59,7 @@ def test_the_wheel_trains_and_the_example_works_in_ranks_and_spawned_workers(che
     assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == {"stoker"}
     assert {f"stoker/{file.relative_to(checkout)}" for file in checkout.glob("conf/**/*.yaml")} <= set(names)
 
-    stoker = environment_with(tmp_path / "env", wheel, checkout / "examples/stoker-folders")
+    stoker = environment_with(tmp_path / "env", wheel, checkout / "examples/stoker-digits")
     shutil.rmtree(checkout)
     where = run(stoker.with_name("python"), "-c", "import stoker.conf; print(stoker.conf.__file__)", cwd=project)
     assert where.startswith(str(tmp_path / "env"))
@@ -69,18 +69,18 @@ def test_the_wheel_trains_and_the_example_works_in_ranks_and_spawned_workers(che
 
     spawned = ("loader.mode=processes", "loader.start_method=spawn", "loader.num_workers=1")
     short = ("trainer.max_epochs=1", "trainer.limit_val_batches=0", "hydra.run.dir=ranks")
-    run(stoker, "dataset=folders", "trainer.devices=2", "trainer.accelerator=cpu", *spawned, *short, cwd=project)
-    assert json.loads((project / "ranks/result.json").read_text())["steps"] == 5  # 72 samples, 16 at a time
+    run(stoker, "dataset=digits", "trainer.devices=2", "trainer.accelerator=cpu", *spawned, *short, cwd=project)
+    assert json.loads((project / "ranks/result.json").read_text())["steps"] == 5  # 70 samples, 16 at a time
 
 
 def test_stoker_from_a_git_url_trains_the_editable_example(checkout, project, tmp_path):
     git = ("git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com")
     for arguments in (["init"], ["add", "."], ["commit", "--message=Copy"]):
         run(*git, *arguments)
-    example = checkout / "examples/stoker-folders"
+    example = checkout / "examples/stoker-digits"
     stoker = environment_with(tmp_path / "env", f"git+{checkout.as_uri()}", "--editable", example)
-    settings = example / "stoker_folders/conf/dataset/folders.yaml"
+    settings = example / "stoker_digits/conf/dataset/digits.yaml"
     settings.write_text(settings.read_text().replace("max_epochs: 4", "max_epochs: 5"))
-    run(stoker, "dataset=folders", "hydra.run.dir=run", cwd=project)
+    run(stoker, "dataset=digits", "hydra.run.dir=run", cwd=project)
     result = json.loads((project / "run/result.json").read_text())
     assert result["steps"] == 5 * 9 and result["metrics"]["val/accuracy"] > 0.9

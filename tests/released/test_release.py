@@ -84,3 +84,15 @@ def test_an_import_path_leads_to_its_object(path):
 @pytest.mark.parametrize("choice", NAMES["keys"])
 def test_config_keys_exist(choice, cli):
     assert set(NAMES["keys"][choice]) <= set(cases.keys_of(yaml.safe_load(cli(choice, "--cfg", "job").output)))
+
+
+@pytest.mark.parametrize("name", ["folders", "images"])
+def test_the_released_example_trains_and_keeps_a_name_that_stoker_has_taken_since(name, cli, tmp_path):
+    plugin = shutil.copytree(RECORDED / "stoker_folders", tmp_path / "stoker_folders")
+    for file in list(plugin.glob("conf/*/folders.yaml")):
+        file.rename(file.with_stem(name)).write_text(
+            (RECORDED / file.relative_to(tmp_path)).read_text().replace(": folders", f": {name}")
+        )
+    run = cli("plugins=[stoker_folders]", f"dataset={name}")
+    assert run.result["steps"] == 4 * 9 and run.metrics["val/accuracy"] > 0.9
+    assert ("in place of Stoker's own" in run.output) == (name == "images")
