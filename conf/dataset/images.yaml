@@ -1,7 +1,4 @@
 # @package _global_
-defaults:
-  - override /model: images
-
 dataset:
   name: images
   _target_: stoker.datamodules.images.Images

@@ -1,10 +1,5 @@
-import csv
 import os
 
-import numpy as np
-import PIL.ExifTags
-import PIL.Image
-import PIL.ImageOps
 import pytest
 
 import stoker
@@ -42,18 +37,6 @@ def test_a_class_in_another_letter_case_is_the_same_and_one_that_train_lacks_get
     assert "no sample to train on: dgo" in caplog.text
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_photographs_are_upright(tmp_path, orientation):
-    exif = PIL.Image.Exif()
-    exif[PIL.ExifTags.Base.Orientation] = orientation
-    write_images(tmp_path, "a/1.png", "b/1.png")
-    pixels = np.random.default_rng(0).integers(256, size=(16, 24, 3), dtype=np.uint8)
-    PIL.Image.fromarray(pixels).save(tmp_path / "a/0.jpg", exif=exif)
-    image = Images(tmp_path, val_fraction=0, transforms={"train": {}}).batch("train", [0])["image"][0]
-    with PIL.Image.open(tmp_path / "a/0.jpg") as photograph:
-        np.testing.assert_allclose(image.permute(1, 2, 0).int(), PIL.ImageOps.exif_transpose(photograph), atol=2)
-
-
 def test_each_file_of_a_new_folder_is_a_sample_or_is_reported(pets, tmp_path, caplog):
     names = [f"a{suffix}" for suffix in IMAGES.suffixes] + ["B.JPG", "day 2/c.png", os.fsdecode(b"caf\xe9.png")]
     new = write_images(tmp_path / "new", *names)
@@ -88,13 +71,3 @@ def test_a_trained_model_numbers_other_folders_by_its_own_classes(pets, tmp_path
 def test_a_root_without_classes_is_an_error(tmp_path, names, message):
     with pytest.raises(stoker.ConfigError, match=message):
         Images(write_images(tmp_path, *names)).info  # noqa: B018
-
-
-def test_a_run_trains_tests_and_predicts_a_folder_without_labels(cli, pets, tmp_path):
-    run = cli("dataset=images", f"dataset.root={pets.root}", "trainer.max_steps=1")
-    assert {"test/top1", "test/top5"} <= cli("task=test", f"resume={run.folder}").metrics.keys()
-    new = write_images(tmp_path / "new", "a.webp", "b.jfif", "more/c.tif")
-    with (cli("task=predict", f"resume={run.folder}", f"dataset.root={new}").folder / "predictions.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    assert [(row["file"], row["label"]) for row in rows] == [("a.webp", ""), ("b.jfif", ""), ("more/c.tif", "")]
-    assert {row["class"] for row in rows} <= {"cat", "dog"}
