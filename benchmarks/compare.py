@@ -1,12 +1,12 @@
 """Stoker against the fastest peer on one workload, by the method of docs/performance.md."""
 
 import dataclasses
-import itertools
 import logging
+import operator
 import shutil
 import statistics
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,36 +19,75 @@ from benchmarks.workload import Workload
 
 log = logging.getLogger(__name__)
 
+_FIRST_EPOCHS = 3
+_FEWEST_ROUNDS, _ENOUGH_S = 3, 60
+
+
+@dataclasses.dataclass
+class _Side:
+    """A contender that stays for the timed rounds, and the first epochs of it and its forerunners."""
+
+    contender: Contender
+    first_batch_s: list[float]
+    first_epoch_s: list[float]
+    first_epoch_rates: list[float]
+
 
 def compare(base: Entry, rounds: int, counts: Sequence[int]) -> list[dict[str, Any]]:
-    """One row of figures, and for video a second one with the decoded cache."""
-    workload, rows, peers = base.workload(), [], []
-    for side in workload.peers:
-        best = _fastest([dataclasses.replace(base, side=side, workers=count) for count in counts], workload)
-        peers.append((Contender(best, workload), Contender(best, workload, huge_pages=True)))
-    setups = [(count, "threads") for count in counts] + [(count, "processes") for count in counts if count > 1]
+    """A row of figures, and one more for each cache. Each side takes its best of the worker `counts`."""
+    workload = base.workload()
+    modes = [(count, "threads") for count in counts] + [(count, "processes") for count in counts if count > 1]
+    setups = modes if len(counts) > 1 else [(counts[0], "auto")]
+    trials = {side: [dataclasses.replace(base, side=side, workers=n) for n in counts] for side in workload.peers}
     for name, overrides in base.variants().items():
-        trials = [dataclasses.replace(base, workers=count, mode=mode, overrides=overrides) for count, mode in setups]
-        best = _fastest(trials, workload)
-        shutil.rmtree(base.cache, ignore_errors=True)  # so that the first epoch builds its indexes
-        own = Contender(best, workload)
-        sides = [own, *itertools.chain.from_iterable(peers)]
-        for side_in_turn in sides:
-            side_in_turn.rates.clear()
-        for side_in_turn in sides * rounds:
-            side_in_turn.round()
-        floor = _floor(workload.floor if name == base.dataset else None, best, workload)
-        extras = {"floor_per_core": floor, "cache_mb": _megabytes(base.cache / "media")}
-        rows.append({"workload": name, "files": workload.files, **_figures(own, peers), **extras})
-        own.close()
-    for peer in itertools.chain.from_iterable(peers):
-        peer.close()
+        trials[name] = [dataclasses.replace(base, workers=n, mode=mode, overrides=overrides) for n, mode in setups]
+    best = {name: _fastest(entries, workload) for name, entries in trials.items()}
+    sides = _started(best, workload)
+    huge = [Contender(best[name], workload, huge_pages=True) for name in workload.peers]
+    everybody = [*(side.contender for side in sides.values()), *huge]
+    began = time.perf_counter()
+    for done in range(rounds):
+        if done >= _FEWEST_ROUNDS and time.perf_counter() - began > _ENOUGH_S:
+            break
+        for contender in everybody:
+            contender.round()
+    rows = [
+        {
+            "workload": name,
+            "files": workload.files,
+            **_figures(sides[name], [sides[peer] for peer in workload.peers], huge),
+            "floor_per_core": _floor(workload.floor if name == base.dataset else None, best[name], workload),
+            "cache_mb": _megabytes(base.cache_of(name) / "media"),
+        }
+        for name in base.variants()
+    ]
+    for contender in everybody:
+        contender.close()
     shutil.rmtree(base.cache, ignore_errors=True)
     return rows
 
 
-def _fastest(entries: Iterable[Entry], workload: Workload) -> Entry:
+def _started(entries: Mapping[str, Entry], workload: Workload) -> dict[str, _Side]:
+    """First epochs in turns, each in a new process and from an empty cache."""
+    starts: dict[str, list[Contender]] = {name: [] for name in entries}
+    for turn in range(1, _FIRST_EPOCHS + 1):
+        for name, entry in entries.items():
+            shutil.rmtree(entry.cache_of(name), ignore_errors=True)
+            starts[name].append(Contender(entry, workload))
+            if turn < _FIRST_EPOCHS:
+                starts[name][-1].close()
+    return {
+        name: _Side(
+            own[-1], [c.first_batch_s for c in own], [c.first_epoch_s for c in own], [c.first_epoch_rate for c in own]
+        )
+        for name, own in starts.items()
+    }
+
+
+def _fastest(entries: Sequence[Entry], workload: Workload) -> Entry:
     """In turns, so that a slow spell of the machine cannot make one setting look worse than it is."""
+    if len(entries) == 1:
+        return entries[0]
     contenders = [Contender(entry, workload) for entry in entries]
     for contender in contenders * 2:
         contender.round()
@@ -59,33 +98,42 @@ def _fastest(entries: Iterable[Entry], workload: Workload) -> Entry:
     return max(contenders, key=lambda contender: max(contender.rates)).entry
 
 
-def _figures(own: Contender, peers: Sequence[tuple[Contender, Contender]]) -> dict[str, Any]:
-    """`peers` has each peer in the default environment and with huge pages."""
+def _figures(own: _Side, peers: Sequence[_Side], huge: Sequence[Contender]) -> dict[str, Any]:
+    """Each ratio is to the peer that is fastest at that."""
 
-    def ratio(peer: Contender) -> dict[str, float]:
-        return _spread([mine / theirs for mine, theirs in zip(own.rates, peer.rates, strict=True)])
+    def later(peer: Contender) -> dict[str, float]:
+        return _ratio(own.contender.rates, peer.rates)
 
-    plain, huge = (sorted(group, key=lambda peer: ratio(peer)["median"]) for group in zip(*peers, strict=True))
+    median = operator.itemgetter("median")
+    fastest, *slower = sorted(peers, key=lambda peer: median(later(peer.contender)))
+    quickest = max(peers, key=lambda peer: statistics.median(peer.first_epoch_rates))
     return {
         "stoker": _side(own),
-        "peer": _side(plain[0]),
-        "ratio": ratio(plain[0]),
-        "ratio_huge_pages": ratio(huge[0]),
-        "slower_peers": {peer.entry.side: ratio(peer) for peer in plain[1:]},
+        "peer": _side(fastest),
+        "first_epoch_peer": _side(quickest),
+        "ratio": later(fastest.contender),
+        "ratio_first_epoch": _ratio(own.first_epoch_rates, quickest.first_epoch_rates),
+        "ratio_huge_pages": min(map(later, huge), key=median),
+        "slower_peers": {peer.contender.entry.side: later(peer.contender) for peer in slower},
     }
 
 
-def _side(side: Contender) -> dict[str, Any]:
+def _side(side: _Side) -> dict[str, Any]:
+    entry = side.contender.entry
     return {
-        "name": side.entry.side,
-        "workers": side.entry.workers,
-        "mode": side.entry.mode,
-        "samples_per_s": _spread(side.rates),
-        "first_batch_s": side.first_batch_s,
-        "first_epoch_s": side.first_epoch_s,
-        "first_epoch_samples_per_s": side.first_epoch_rate,
-        "memory_mb": side.memory_mb(),
+        "name": entry.side,
+        "workers": entry.workers,
+        "mode": entry.mode,
+        "samples_per_s": _spread(side.contender.rates),
+        "first_batch_s": statistics.median(side.first_batch_s),
+        "first_epoch_s": statistics.median(side.first_epoch_s),
+        "first_epoch_samples_per_s": statistics.median(side.first_epoch_rates),
+        "memory_mb": side.contender.memory_mb(),
     }
+
+
+def _ratio(own: Sequence[float], peer: Sequence[float]) -> dict[str, float]:
+    return _spread([mine / theirs for mine, theirs in zip(own, peer, strict=True)])
 
 
 def _spread(values: list[float]) -> dict[str, float]:

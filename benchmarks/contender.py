@@ -1,5 +1,6 @@
 """One side of the comparison, in a process of its own so that its environment and memory are its own."""
 
+import functools
 import importlib
 import itertools
 import multiprocessing
@@ -18,6 +19,7 @@ from benchmarks.workload import Workload
 
 STOKER = "Stoker"
 _SHORTEST_ROUND_S = 1.5
+_IDLE_S = 0.08
 
 Epoch = Callable[[int], Iterable[Any]]
 
@@ -34,19 +36,25 @@ class Entry:
     device: str = "cpu"
 
     def workload(self) -> Workload:
-        module = importlib.import_module(f"benchmarks.workloads.{self.dataset}")
-        workload: Workload = module.prepare(self.scratch / self.dataset, self.data)
-        return workload
+        return _prepared(self.dataset, self.scratch, self.data)
 
     @property
     def cache(self) -> Path:
         return self.scratch / "cache"
 
     def variants(self) -> dict[str, tuple[str, ...]]:
-        """Stoker's overrides for each row of figures. Video is measured with and without the decoded cache."""
-        place = f"cache.dir={self.cache}"
-        cached = {"ucf101, cached": (place, "dataset.cache=true")} if self.dataset == "ucf101" else {}
-        return {self.dataset: (place,), **cached}
+        """Stoker's overrides for each row of figures. Each has a cache folder of its own."""
+        rows = {self.dataset: (), **{f"{self.dataset}, {name}": own for name, own in self.workload().cached.items()}}
+        return {name: (f"cache.dir={self.cache_of(name)}", *own) for name, own in rows.items()}
+
+    def cache_of(self, variant: str) -> Path:
+        return self.cache / variant.replace(", ", "_")
+
+
+@functools.cache
+def _prepared(name: str, scratch: Path, data: Path | None) -> Workload:
+    workload: Workload = importlib.import_module(f"benchmarks.workloads.{name}").prepare(scratch / name, data)
+    return workload
 
 
 def context(huge_pages: bool) -> Any:
@@ -56,7 +64,7 @@ def context(huge_pages: bool) -> Any:
         return multiprocessing.get_context("spawn")
     os.environ.pop("THP_MEM_ALLOC_ENABLE", None)
     server = multiprocessing.get_context("forkserver")
-    server.set_forkserver_preload(["stoker._api", "stoker.plugins", "benchmarks.contender"])
+    server.set_forkserver_preload(["stoker._api", "stoker.plugins", "pytorch_lightning", "benchmarks.contender"])
     return server
 
 
@@ -73,29 +81,44 @@ class Contender:
         self.pid: int = self._process.pid
         self.first_batch_s, self.first_epoch_s, self.first_epoch_rate = self._link.recv()
         self.rates: list[float] = []
+        self._settle()
 
     def round(self) -> float:
         self._link.send(True)
         self.rates.append(self._link.recv())
+        self._settle()
         return self.rates[-1]
 
     def memory_mb(self) -> float:
-        own = psutil.Process(self.pid)
-        return sum(process.memory_full_info().pss for process in (own, *own.children(recursive=True))) / 1e6
+        return sum(process.memory_full_info().pss for process in self._processes()) / 1e6
 
     def close(self) -> None:
         self._link.send(False)
         self._process.join()
 
+    def _processes(self) -> list[psutil.Process]:
+        own = psutil.Process(self.pid)
+        return [own, *own.children(recursive=True)]
+
+    def _settle(self) -> None:
+        """Wait until it has stopped fetching ahead, which would slow the next side down."""
+        processes, before = self._processes(), -1.0
+        while (used := sum(sum(process.cpu_times()[:2]) for process in processes)) > before + _IDLE_S / 4:
+            before = used
+            time.sleep(_IDLE_S)
+
 
 def _serve(link: Connection, entry: Entry, workload: Workload) -> None:
     multiprocessing.set_start_method("fork", force=True)
+    for module in _imports(entry, workload):
+        importlib.import_module(module)
     began = time.perf_counter()
     epoch, size = (_stoker if entry.side == STOKER else _peer)(entry, workload)
     times = [time.perf_counter() - began for _ in epoch(0)]
     link.send((times[0], times[-1], size / times[-1]))
     numbers = itertools.count(1)
     while link.recv():
+        next(numbers)  # Stoker began this epoch while it waited for its turn, off the clock, so nobody gets it
         began, samples = time.perf_counter(), 0
         while time.perf_counter() - began < _SHORTEST_ROUND_S:  # whole epochs, and enough of them to time
             for _ in epoch(next(numbers)):
@@ -103,6 +126,12 @@ def _serve(link: Connection, entry: Entry, workload: Workload) -> None:
             _finish(entry.device)
             samples += size
         link.send(samples / (time.perf_counter() - began))
+
+
+def _imports(entry: Entry, workload: Workload) -> Iterable[str]:
+    if entry.side != STOKER:
+        return ["cv2", "lightning_fabric.utilities", *workload.peers[entry.side].imports]
+    return [] if workload.loader else [f"stoker.datamodules.{workload.dataset}"]
 
 
 def _finish(device: str) -> None:
@@ -115,6 +144,16 @@ def _finish(device: str) -> None:
 def _stoker(entry: Entry, workload: Workload) -> tuple[Epoch, int]:
     import stoker
 
+    if workload.loader:
+        loader, size = workload.loader(
+            batch_size=workload.batch_size, num_workers=entry.workers, mode=entry.mode, device=entry.device
+        )
+
+        def epoch(number: int) -> Iterable[Any]:
+            loader.set_epoch(number)
+            yield from loader
+
+        return epoch, size
     settings = f"loader.batch_size={workload.batch_size}", f"loader.num_workers={entry.workers}"
     data = stoker.load(workload.dataset, *workload.overrides, *settings, f"loader.mode={entry.mode}", *entry.overrides)
     return lambda number: data.batches("train", number, entry.device), len(data.source("train"))

@@ -1,7 +1,7 @@
 """What a data set brings to the benchmark."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch.utils.data import Dataset
@@ -14,6 +14,8 @@ class Peer:
     dataset: Callable[[], Dataset[Any]]
     """Builds it. The time this takes counts towards the first batch."""
     collate: Callable[[list[Any]], Any] | None = None
+    imports: Sequence[str] = ()
+    """Modules that only this peer needs. They are imported before its clock starts."""
 
 
 @dataclass(frozen=True)
@@ -28,3 +30,7 @@ class Workload:
     floor: Callable[[], int] | None = None
     """Decodes and does nothing else, on one thread, and returns the number of samples.
     Without it, the floor is one copy of each batch's bytes."""
+    cached: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Further rows, each with the overrides that turn a cache on."""
+    loader: Callable[..., tuple[Any, int]] | None = None
+    """In place of `stoker.load`: makes a `stoker.Loader` from its settings, and counts its samples."""

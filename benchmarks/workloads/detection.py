@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-import cv2
 import numpy as np
 import PIL.Image
 import scipy.io
@@ -20,6 +19,7 @@ from torchvision.transforms import v2
 
 import stoker
 
+from ..data.photographs import decode_only, write_generated
 from ..workload import Peer, Workload
 
 IMAGES = 312
@@ -30,7 +30,6 @@ MIN_SIDE = 21
 CLASSES = [f"class{number}" for number in range(20)]
 
 _PROPOSAL_FILE = "SelectiveSearchBenchtrainval.mat"
-_GENERATED_SIZES = ((375, 500), (333, 500), (375, 500), (500, 375))
 
 
 def prepare(scratch: Path, data: Path | None) -> Workload:
@@ -47,7 +46,7 @@ def prepare(scratch: Path, data: Path | None) -> Workload:
         batch_size=1,
         peers={"PIL and torchvision v2": Peer(partial(PillowDataset, root))},
         files=f"{files}, with {PROPOSALS:,} generated proposals each",
-        floor=partial(_decode_all, root),
+        floor=partial(decode_only, sorted(map(str, (root / "JPEGImages").iterdir()))),
     )
 
 
@@ -68,7 +67,7 @@ def _write(root: Path, photographs: list[Path]) -> None:
         if photographs:
             shutil.copyfile(photographs[number % len(photographs)], path)
         else:
-            _generated(_GENERATED_SIZES[number % len(_GENERATED_SIZES)], rng).save(path, quality=90)
+            write_generated(path, number, rng)
         with PIL.Image.open(path) as image:
             cells[0, number] = _boxes(image.height, image.width, rng)
         (root / f"Annotations/{name}.xml").write_text(
@@ -80,27 +79,11 @@ def _write(root: Path, photographs: list[Path]) -> None:
     (root / "complete").touch()
 
 
-def _generated(size: tuple[int, int], rng: np.random.Generator) -> PIL.Image.Image:
-    """Noise at several scales, which makes a JPEG about as large as VOC's."""
-    pixels = np.full((*size, 3), 128.0)
-    for step, spread in ((64, 40), (8, 20), (2, 12)):
-        coarse = rng.normal(0, spread, (size[0] // step, size[1] // step, 3))
-        pixels += cv2.resize(coarse, size[::-1], interpolation=cv2.INTER_CUBIC)
-    return PIL.Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-
-
 def _boxes(height: int, width: int, rng: np.random.Generator) -> NDArray[np.uint16]:
     """1-based y1, x1, y2, x2. As with selective search, some are under the minimum size."""
     sides = rng.integers(min(16, height, width), (height + 1, width + 1), (PROPOSALS, 2))
     starts = rng.integers(0, np.array([height, width]) - sides + 1)
     return np.hstack([starts + 1, starts + sides]).astype(np.uint16)
-
-
-def _decode_all(root: Path) -> int:
-    paths = sorted((root / "JPEGImages").iterdir())
-    for path in paths:
-        cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
-    return len(paths)
 
 
 class PillowDataset(Dataset[dict[str, Any]]):

@@ -1,23 +1,19 @@
 """UCF101: batch 8; 32 frames, 171x128, a random 112 crop and a flip."""
 
-import logging
 import random
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 from torchvision.transforms import v2
 
-import stoker
+from benchmarks.data import files, videos
+from benchmarks.specialists.videos import torchcodec_peer
 from benchmarks.workload import Peer, Workload
-from stoker.media import video_decode, video_index
-
-log = logging.getLogger(__name__)
 
 CLIPS, FRAMES, HEIGHT, WIDTH, CROP = 176, 32, 128, 171, 112
 MEAN, STD = [110.2, 100.64, 96.0], [58.15, 56.47, 55.33]
@@ -70,58 +66,15 @@ class TorchcodecClips(Dataset[tuple[torch.Tensor, int]]):
 
 
 def prepare(scratch: Path, data: Path | None) -> Workload:
-    originals = _videos_of(data) if data else _generated(scratch / "generated")
-    paths = []
-    for number in range(CLIPS):  # each under a name of its own, so that the cache holds them all
-        link = scratch / "clips" / f"class{number % 2}" / f"{number}{originals[number % len(originals)].suffix}"
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(originals[number % len(originals)])
-        paths.append(str(link))
-    peers = {"OpenCV": Peer(partial(OpenCvClips, paths))}
-    try:
-        import torchcodec.decoders  # noqa: F401
-
-        peers["torchcodec"] = Peer(partial(TorchcodecClips, paths))
-    except (ImportError, OSError, RuntimeError):
-        log.warning("torchcodec is left out: it needs the benchmarks extra and a system FFmpeg.")
-    overrides = [f"dataset.root={scratch / 'clips'}", "dataset.val_fraction=0"]
-    files = f"{len(originals)} {'real' if data else 'generated'} clips, repeated to {CLIPS}"
-    indexes = {str(path): video_index.scan(str(path)) for path in originals[:32]}
-    return Workload("ucf101", overrides, 8, peers, files, partial(_decode_only, indexes))
-
-
-def _videos_of(root: Path) -> list[Path]:
-    data = stoker.load("ucf101", f"dataset.root={root}")
-    sources = [data.source(split) for split in data.distinct_splits()]
-    paths = sorted(Path(source.file(index) or "") for source in sources for index in range(len(source)))
-    return paths[:: max(len(paths) // CLIPS, 1)][:CLIPS]
-
-
-def _generated(folder: Path) -> list[Path]:
-    """Like UCF101's: MPEG-4 at 320x240, half of them with one keyframe and B-frames."""
-    folder.mkdir(parents=True, exist_ok=True)
-    rng = np.random.default_rng(0)
-    paths = [folder / f"{number}.avi" for number in range(22)]
-    for number, path in enumerate(paths):
-        texture = cv2.resize(
-            rng.integers(256, size=(30, 40, 3), dtype=np.uint8), (320, 240), None, 0, 0, cv2.INTER_CUBIC
-        )
-        options = {"g": "12"} if number % 2 else {"g": "600", "bf": "2", "sc_threshold": "1000000000"}
-        with av.open(str(path), "w") as container:
-            stream = container.add_stream("mpeg4", rate=25, options={"b": "450k", **options})
-            stream.codec_context.height, stream.codec_context.width = 240, 320
-            for time in range(rng.integers(80, 260)):
-                moved = np.roll(texture, (time // 2, time), (0, 1)).astype(np.uint8)
-                frame = av.VideoFrame.from_ndarray(moved, format="rgb24")
-                container.mux(stream.encode(frame))
-            container.mux(stream.encode(None))
-    return paths
-
-
-def _decode_only(indexes: dict[str, video_index.VideoIndex]) -> int:
-    for path, index in [*indexes.items()] * 4:
-        start = random.randint(0, max(len(index.frames) - FRAMES, 0))
-        for _ in video_decode.decode(path, index, range(start, min(start + FRAMES, len(index.frames)))):
-            pass
-    return 4 * len(indexes)
+    originals = videos.ucf101(scratch, data, CLIPS)
+    paths = files.repeated(originals, CLIPS, scratch / "clips")
+    peers = {"OpenCV": Peer(partial(OpenCvClips, paths)), **torchcodec_peer(partial(TorchcodecClips, paths))}
+    return Workload(
+        "ucf101",
+        [f"dataset.root={scratch / 'clips'}", "dataset.val_fraction=0"],
+        8,
+        peers,
+        f"{len(originals)} {'real' if data else 'generated'} clips, repeated to {CLIPS}",
+        partial(videos.decode_only, paths[:32] * 4, FRAMES, 1),
+        {"cached": ["dataset.cache=true"]},
+    )
