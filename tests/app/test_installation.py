@@ -11,9 +11,11 @@ import zipfile
 
 import pytest
 
+from stoker.media import kernel
 from tests.commands import REPOSITORY
 
 PARTS = ("src", "conf", "datamodules", "models", "plugins", "examples")
+BUILT = shutil.ignore_patterns("*.egg-info", "*.so")
 
 
 def run(*command, cwd=None):
@@ -36,7 +38,7 @@ def environment_with(folder, *requirements):
 def checkout(tmp_path):
     """A copy, since building leaves files behind."""
     for part in PARTS:
-        shutil.copytree(REPOSITORY / part, tmp_path / "checkout" / part, ignore=shutil.ignore_patterns("*.egg-info"))
+        shutil.copytree(REPOSITORY / part, tmp_path / "checkout" / part, ignore=BUILT)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(REPOSITORY / name, tmp_path / "checkout")
     return tmp_path / "checkout"
@@ -58,6 +60,7 @@ def test_the_wheel_trains_and_the_example_works_in_ranks_and_spawned_workers(che
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == {"stoker"}
     assert {f"stoker/{file.relative_to(checkout)}" for file in checkout.glob("conf/**/*.yaml")} <= set(names)
+    assert any(name.endswith(".so") for name in names) == bool(kernel.compiled)
 
     stoker = environment_with(tmp_path / "env", wheel, checkout / "examples/stoker-digits")
     shutil.rmtree(checkout)
@@ -73,12 +76,14 @@ def test_the_wheel_trains_and_the_example_works_in_ranks_and_spawned_workers(che
     assert json.loads((project / "ranks/result.json").read_text())["steps"] == 5  # 70 samples, 16 at a time
 
 
-def test_stoker_from_a_git_url_trains_the_editable_example(checkout, project, tmp_path):
+def test_stoker_from_a_git_url_without_a_compiler_trains_the_editable_example(checkout, project, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", str(tmp_path / "no compiler"))
     git = ("git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com")
     for arguments in (["init"], ["add", "."], ["commit", "--message=Copy"]):
         run(*git, *arguments)
     example = checkout / "examples/stoker-digits"
     stoker = environment_with(tmp_path / "env", f"git+{checkout.as_uri()}", "--editable", example)
+    assert not list((tmp_path / "env").rglob("_kernel*.so"))
     settings = example / "stoker_digits/conf/dataset/digits.yaml"
     settings.write_text(settings.read_text().replace("max_epochs: 4", "max_epochs: 5"))
     run(stoker, "dataset=digits", "hydra.run.dir=run", cwd=project)

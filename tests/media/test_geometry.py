@@ -175,7 +175,7 @@ def test_stretch_crop_and_flip_are_within_one_grey_level_of_torch(size):
         resized = interpolate(torch.from_numpy(pixels)[None].float(), size, mode="bilinear", **options)[0]
         return pad(resized, (0, 50, 3, 0), value=128)[:, :30, 5:55].flip(-1)
 
-    assert distance(fused, reference()).max() <= 1
+    assert distance(fused, reference(antialias=True)).max() <= 1
     if size != (60, 80):
         assert distance(fused, reference(align_corners=True)).max() > 2
 
@@ -224,11 +224,23 @@ def test_the_largest_value_of_a_type_survives_resizing(dtype):
 def test_shrinking_a_lot_averages_fine_detail_and_keeps_the_picture_in_place():
     stripes = np.zeros((3, 400, 600), np.uint8)
     stripes[..., ::4] = 240
-    assert distance(stoker.Image(stripes).warp(Window.resize((400, 600), (50, 75))).read(), torch.tensor(60)).max() <= 1
+    assert (stoker.Image(stripes).warp(Window.resize((400, 600), (50, 75))).read()[..., 1:-1] == 60).all()
     waves = torch.from_numpy(smooth(200, 300))
     shrunk = stoker.Image(waves).warp(Window.resize((200, 300), (61, 70))).read()
     reference = interpolate(waves[None].float(), (61, 70), mode="bilinear", antialias=True)[0]
-    assert distance(shrunk, reference).mean() < 1.5 < distance(shrunk, reference.roll(1, -1)).mean()
+    assert distance(shrunk, reference).max() < 1 < distance(shrunk, reference.roll(1, -1)).mean()
+
+
+@pytest.mark.parametrize("shrink", [1.1, 1.5, 1.9, 2.5, 7.3])
+@pytest.mark.parametrize("period", [2, 3, 5])
+@pytest.mark.parametrize("step", ["resize", "random_resized_crop"])
+def test_shrunk_stripes_are_antialiased_as_torchvision_does(step, period, shrink):
+    y, x = np.mgrid[:380, :380]
+    stripes = 255 * np.stack([x % period == 0, y % period == 0, (x + y) % period == 0]).astype(np.uint8)
+    side, whole = round(380 / shrink), {"scale": [1, 1], "ratio": [1, 1]} if step != "resize" else {}
+    shrunk = run({step: {"size": side, **whole}}, _of(stripes))["image"]
+    assert distance(shrunk, v2.Resize(side, antialias=True)(torch.from_numpy(stripes))).max() <= 1
+    assert distance(shrunk, v2.Resize(side, antialias=False)(torch.from_numpy(stripes))).max() > 8
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 9), (9, 1), (2, 40_000), (40_000, 2)])

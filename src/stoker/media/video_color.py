@@ -1,8 +1,7 @@
 """From decoded frames to RGB planes: resize and crop Y, U and V apart, then convert what is left."""
 
 import functools
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import av
@@ -11,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.base import buffers
-from stoker.media.render import Resampler, render
+from stoker.media import kernel
+from stoker.media.grid import Grid
+from stoker.media.plain import MIX_BITS, Mixing
+from stoker.media.render import visible_part
 from stoker.media.video_index import Orientation, plane_bytes
 from stoker.media.window import Size, Window
 
 _PLANAR_YUV = {f"yuv{full}{sampling}p" for full in ("", "j") for sampling in (420, 422, 444)}
-_PIXELS_AT_ONCE = 750_000  # a usual clip: taking turns with the decoder would cost each its place in the CPU's caches
 _FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
 # The weights of red and blue in luma, by FFmpeg's AVColorSpace. Untagged video is BT.601, as in FFmpeg.
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
@@ -26,39 +27,55 @@ _BT601 = (0.299, 0.114)
 def write_rgb(
     frames: Iterable[av.VideoFrame], orientation: Orientation, size: Size, crop: Window | None, out: NDArray[np.uint8]
 ) -> None:
-    """Fill the contiguous `out` [3,T,H,W] with the frames: upright, resized to `size`, and seen through `crop`.
+    """Fill `out` [3,T,H,W] with the frames: upright, resized to `size`, and seen through `crop`, which must not pad.
 
-    A `crop` only picks pixels, so it gives the same bits before the conversion as after it.
+    Only what `crop` shows is converted, and the bits are those of rendering it from whole RGB frames.
     """
-    mirrored, quarter_turns = orientation
-    count = min(max(_PIXELS_AT_ONCE // (size[0] * size[1]), 1), out.shape[1])
-    resized = buffers.empty((3, count, *(size[::-1] if quarter_turns % 2 else size)), np.uint8)
-    upright = np.rot90(resized[..., ::-1] if mirrored else resized, quarter_turns, (2, 3))
-    done = 0
-    for colours, alike in itertools.groupby(frames, _colours):
-        while filled := _resize_into(resized, alike, colours is not None):
-            planes, target = upright[:, :filled], out[:, done : done + filled]
-            if crop:
-                render(planes, crop, target)
-            _convert(target if crop else planes, colours, target)
-            done += filled
+    y, x, _ = visible_part(crop or Window.resize(size, size), out)
+    targets = zip(out.swapaxes(0, 1), frames, strict=False)
+    if y.is_whole_pixels and x.is_whole_pixels:
+        convert = _Converter(orientation, size, y, x)
+        for target, frame in targets:
+            convert(frame, target)
+        return
+    rows, columns = y.span(size[0]), x.span(size[1])
+    convert = _Converter(orientation, size, Grid.over(rows), Grid.over(columns))
+    shown = rows.stop - rows.start, columns.stop - columns.start
+    resample = kernel.Resampler(shown, y.moved(-rows.start), x.moved(-columns.start))
+    rgb = buffers.empty((3, *shown), np.uint8)
+    for target, frame in targets:
+        convert(frame, rgb)
+        resample(rgb, target)
 
 
-def _resize_into(out: NDArray[np.uint8], frames: Iterator[av.VideoFrame], is_yuv: bool) -> int:
-    """Take as many frames as `out` [3,T,H,W] holds, or as there are, and return their number."""
-    size, filled = out.shape[2:], 0
-    for targets, frame in zip(zip(*out, strict=True), frames, strict=False):
-        for plane, target in zip(_planes(frame, is_yuv), targets, strict=True):
-            _resampler(plane.shape, size)(plane, target)
-        filled += 1
-    return filled
+class _Converter:
+    """Writes the whole pixels `y` and `x` of a frame, as it is when upright and of `size`, as RGB [3,H,W]."""
 
+    def __init__(self, orientation: Orientation, size: Size, y: Grid, x: Grid) -> None:
+        mirrored, quarter_turns = orientation
+        self._is_sideways = quarter_turns % 2 == 1
+        for _ in range(quarter_turns % 4):  # back to the picture as it is stored
+            y, x, size = x, y.mirrored(size[0]), (size[1], size[0])
+        self._size, self._y, self._x = size, y, x.mirrored(size[1]) if mirrored else x
+        self._resamplers: dict[tuple[int, ...], kernel.Resampler] = {}
 
-def _convert(planes: NDArray[np.uint8], colours: tuple[int, bool] | None, out: NDArray[np.uint8]) -> None:
-    shape = (3, -1, out.shape[-1])
-    packed, rgb = buffers.empty((2, out.shape[1] * out.shape[2], out.shape[3], 3), np.uint8)
-    pixels = cv2.merge(list(planes.reshape(shape)), packed)
-    cv2.split(cv2.transform(pixels, _yuv_to_rgb(*colours), rgb) if colours else pixels, list(out.reshape(shape)))
+    def __call__(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
+        stored = buffers.empty((3, self._y.length, self._x.length), np.uint8) if self._is_sideways else out
+        colours = _colours(frame)
+        for channel, plane in enumerate(_planes(frame, colours is not None)):
+            self._resampler(plane.shape)(plane, stored[channel])
+        if colours:
+            kernel.mix(stored, _yuv_to_rgb(*colours))
+        if self._is_sideways:
+            for source, target in zip(stored, out, strict=True):
+                target[...] = cv2.transpose(source)
+
+    def _resampler(self, shape: tuple[int, ...]) -> kernel.Resampler:
+        if shape not in self._resamplers:
+            height, width = shape
+            y, x = Grid.resizing(height, self._size[0]), Grid.resizing(width, self._size[1])
+            self._resamplers[shape] = kernel.Resampler((height, width), y.then(self._y), x.then(self._x))
+        return self._resamplers[shape]
 
 
 def _colours(frame: av.VideoFrame) -> tuple[int, bool] | None:
@@ -75,15 +92,8 @@ def _planes(frame: av.VideoFrame, is_yuv: bool) -> Sequence[NDArray[Any]]:
     return cv2.split(frame.reformat(format="rgb24", threads=1).to_ndarray())
 
 
-@functools.lru_cache(maxsize=64)
-def _resampler(shape: Size, size: Size) -> Resampler:
-    window = Window.resize(shape, size)
-    return Resampler(shape, window.y, window.x)
-
-
 @functools.cache
-def _yuv_to_rgb(colorspace: int, is_full_range: bool) -> NDArray[np.float32]:
-    """The affine map [3,4]."""
+def _yuv_to_rgb(colorspace: int, is_full_range: bool) -> Mixing:
     red, blue = _LUMA_WEIGHTS.get(colorspace, _BT601)
     green = 1 - red - blue
     v_to_red, u_to_blue = 2 * (1 - red), 2 * (1 - blue)
@@ -91,4 +101,5 @@ def _yuv_to_rgb(colorspace: int, is_full_range: bool) -> NDArray[np.float32]:
     if not is_full_range:
         mixing *= [255 / 219, 255 / 224, 255 / 224]
     origin = [0 if is_full_range else 16, 128, 128]
-    return np.column_stack([mixing, -mixing @ origin]).astype(np.float32)
+    factors = np.rint(mixing * (1 << MIX_BITS)).astype(int)
+    return tuple(map(tuple, np.column_stack([factors, (1 << MIX_BITS - 1) - factors @ origin]).tolist()))

@@ -69,10 +69,10 @@ class VideoFile:
         return frames.reshape(*self.frames.shape, 3, *self.size).swapaxes(-4, -3)
 
     def can_write_cropped(self, crop: Window) -> bool:
-        """Whether this is one clip of ascending frames, which the decoder must make and `crop` only picks from."""
+        """Whether this is one clip of ascending frames, which the decoder must make and `crop` does not pad."""
         is_cached = self.cache is not None and self.cache.keeps_media
         is_plain = self.frames.ndim == 1 and (self.frames[1:] > self.frames[:-1]).all()
-        return bool(is_plain and not is_cached and crop.only_picks_pixels)
+        return bool(is_plain and not is_cached and not crop.pads)
 
     def write_cropped(self, crop: Window, out: NDArray[np.uint8]) -> None:
         """Decode straight into the contiguous `out` [3,T,H,W], and convert only the colours that `crop` shows."""

@@ -27,7 +27,7 @@ from stoker.storage.files import replacing
 
 log = logging.getLogger(__name__)
 
-_VERSION = 3  # raise it when decoding or resizing gives other pixels
+_VERSION = 4  # raise it when decoding or resizing gives other pixels
 _HEADER = struct.Struct("<Q4I")  # the stamp, then the shape with zeros for unused axes
 _DISK_RESERVE = 2 * 10**9  # left free for checkpoints and everybody else
 _ABANDONED_AFTER_S = 3600

@@ -75,7 +75,9 @@ def errors_against_torch(data, index, left=29):
     whole = torch.from_numpy(plain_rgb(data.source("test").file(index)))
     start = (whole.shape[1] - 32) // 2
     assert batch["frames"].tolist() == [list(range(start, start + 32))]
-    resized = torch.nn.functional.interpolate(whole[:, start : start + 32].float(), (128, 171), mode="bilinear")
+    resized = torch.nn.functional.interpolate(
+        whole[:, start : start + 32].float(), (128, 171), mode="bilinear", antialias=True
+    )
     return (batch["video"][0] * STD + MEAN - resized[..., 8:120, left : left + 112]).abs()
 
 

@@ -10,6 +10,7 @@ from pydantic import PositiveFloat
 from stoker.app.runs import Run
 from stoker.lightning.trainer import choose_device, devices_on_node
 from stoker.loading.workers import usable_cpus
+from stoker.media import kernel
 from stoker.tasks.bench.causes import causes
 from stoker.tasks.bench.profile import profile
 from stoker.tasks.bench.report import draw_chart, parts_table, trials_table
@@ -44,11 +45,13 @@ class Bench:
         if ranks > 1:
             log.info("This measures one of %d ranks, with its share of the CPUs: %d.", ranks, cpus)
             data.configure(num_workers=data.settings.worker_count(ranks))
+        log.info("Pixels are resized by %s.", kernel.describe())
         metrics = measure(data, self.split, device, self.seconds)
         parts = profile(data, self.split, device, self.seconds / 2)
         log.info("Where one worker's time goes:\n%s", parts_table(parts))
         found = causes(data, self.split, parts, cpus)
         run.result["bench"] = {"parts": [part._asdict() for part in parts], "causes": found}
+        run.result["bench"]["pixel_path"] = kernel.describe()
         rates: Rates = {}
         if self.with_model:
             metrics |= self._with_model(run, device, rates)

@@ -1,0 +1,133 @@
+/* The module `stoker.media._kernel`. Each function checks all that it is given, and then works without the GIL. */
+
+#include "planes.h"
+#include "resample.h"
+#include "rows.h"
+
+#define PLAN "stoker.media._kernel.Plan"
+
+typedef struct {
+    Filter rows, columns;
+} Plan;
+
+static void free_plan(Plan *plan) {
+    free_filter(&plan->rows);
+    free_filter(&plan->columns);
+    free(plan);
+}
+
+static void release_plan(PyObject *capsule) { free_plan(PyCapsule_GetPointer(capsule, PLAN)); }
+
+static PyObject *plan(PyObject *module, PyObject *arguments) {
+    int height, width, nearest;
+    Grid y, x;
+    if (!PyArg_ParseTuple(arguments, "(ii)(LLi)(LLi)p", &height, &width, &y.first, &y.step, &y.length, &x.first, &x.step,
+                          &x.length, &nearest))
+        return NULL;
+    if (!lies_within(y, height) || !lies_within(x, width)) return refuse("the grid is empty, or leaves the picture");
+    Plan *made = calloc(1, sizeof(Plan));
+    if (!made) return PyErr_NoMemory();
+    int is_made = make_filter(&made->rows, y, height, nearest, 0) && make_filter(&made->columns, x, width, nearest, 1);
+    PyObject *capsule = is_made ? PyCapsule_New(made, PLAN, release_plan) : PyErr_NoMemory();
+    if (!capsule) free_plan(made);
+    return capsule;
+}
+
+static int borrow_both(PyObject *pixels, Py_buffer *in, PyObject *target, Py_buffer *out) {
+    if (!borrow(pixels, in, 0)) return 0;
+    if (borrow(target, out, 1)) return 1;
+    PyBuffer_Release(in);
+    return 0;
+}
+
+static PyObject *release_both(Py_buffer *in, Py_buffer *out) {
+    PyBuffer_Release(in);
+    PyBuffer_Release(out);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static int has_planes(const Py_buffer *view, Py_ssize_t count, Py_ssize_t height, Py_ssize_t width) {
+    return plane_count(view) == count && view->shape[view->ndim - 2] == height && view->shape[view->ndim - 1] == width;
+}
+
+static PyObject *resample(PyObject *module, PyObject *arguments) {
+    PyObject *capsule, *pixels, *target;
+    Py_buffer in, out;
+    if (!PyArg_ParseTuple(arguments, "OOO", &capsule, &pixels, &target)) return NULL;
+    const Plan *made = PyCapsule_GetPointer(capsule, PLAN);
+    if (!made || !borrow_both(pixels, &in, target, &out)) return NULL;
+    const Filter *rows = &made->rows, *columns = &made->columns;
+    Py_ssize_t count = plane_count(&in);
+    char *scratch = NULL;
+    if (!has_planes(&in, count, rows->available, columns->available) || !has_planes(&out, count, rows->length, columns->length))
+        refuse("the arrays do not have the shapes that were planned for");
+    else if (!(scratch = calloc(line_length(columns) + 2, SCRATCH_LINES * sizeof(int16_t))))
+        PyErr_NoMemory();
+    else {
+        int16_t *aligned = (int16_t *)(scratch + -(uintptr_t)scratch % 64);
+        Py_BEGIN_ALLOW_THREADS
+        for (Py_ssize_t i = 0; i < count; i++) resample_plane(plane_of(&in, i), plane_of(&out, i), rows, columns, aligned);
+        Py_END_ALLOW_THREADS
+    }
+    free(scratch);
+    return release_both(&in, &out);
+}
+
+static PyObject *copy(PyObject *module, PyObject *arguments) {
+    PyObject *pixels, *target;
+    Py_buffer in, out;
+    int mirrored;
+    if (!PyArg_ParseTuple(arguments, "OOp", &pixels, &target, &mirrored) || !borrow_both(pixels, &in, target, &out)) return NULL;
+    Py_ssize_t count = plane_count(&in);
+    if (!has_planes(&out, count, in.shape[in.ndim - 2], in.shape[in.ndim - 1]))
+        refuse("the arrays differ in shape");
+    else {
+        Py_BEGIN_ALLOW_THREADS
+        for (Py_ssize_t i = 0; i < count; i++) copy_plane(plane_of(&in, i), plane_of(&out, i), mirrored);
+        Py_END_ALLOW_THREADS
+    }
+    return release_both(&in, &out);
+}
+
+static PyObject *mix(PyObject *module, PyObject *arguments) {
+    PyObject *pixels;
+    Py_buffer view;
+    Mixing mixing;
+    short(*by)[3] = mixing.factors;
+    int *plus = mixing.offsets;
+    if (!PyArg_ParseTuple(arguments, "O((hhhi)(hhhi)(hhhi))", &pixels, &by[0][0], &by[0][1], &by[0][2], &plus[0], &by[1][0],
+                          &by[1][1], &by[1][2], &plus[1], &by[2][0], &by[2][1], &by[2][2], &plus[2]))
+        return NULL;
+    for (int c = 0; c < 3; c++)
+        if (llabs(plus[c]) > 1 << 30) return refuse("an offset is too large");
+    if (!borrow(pixels, &view, 1)) return NULL;
+    if (view.ndim < 3 || view.shape[0] != 3)
+        refuse("expected three channels [3, ..., h, w]");
+    else {
+        Py_BEGIN_ALLOW_THREADS
+        for (Py_ssize_t i = 0, count = plane_count(&view) / 3; i < count; i++) {
+            Plane planes[3] = {plane_of(&view, i), plane_of(&view, count + i), plane_of(&view, 2 * count + i)};
+            mix_planes(planes, mixing);
+        }
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&view);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *instructions(PyObject *module, PyObject *unused) {
+    return PyUnicode_FromString(HAS_AVX2 ? "AVX2" : "portable C");
+}
+
+static PyMethodDef functions[] = {
+    {"plan", plan, METH_VARARGS, NULL},
+    {"resample", resample, METH_VARARGS, NULL},
+    {"copy", copy, METH_VARARGS, NULL},
+    {"mix", mix, METH_VARARGS, NULL},
+    {"instructions", instructions, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__kernel(void) { return PyModuleDef_Init(&definition); }

@@ -1,0 +1,56 @@
+"""The pixel pass: compiled where `pip install` found a compiler and the pixels are bytes, and otherwise plain."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.media import plain
+from stoker.media.grid import Grid
+from stoker.media.window import Size
+
+if TYPE_CHECKING:
+    from stoker.media import _kernel as compiled
+else:
+    try:
+        compiled = importlib.import_module("stoker.media._kernel")
+    except ModuleNotFoundError:
+        compiled = None
+
+_BYTES = np.dtype(np.uint8)
+
+
+def describe() -> str:
+    if compiled:
+        return f"the compiled kernel ({compiled.instructions()})"
+    return "plain NumPy, which is several times slower. Install a C compiler, then Stoker again"
+
+
+def _suits(array: NDArray[Any]) -> bool:
+    return array.dtype == _BYTES and array.strides[-1] == 1
+
+
+class Resampler:
+    """Samples planes of one `size` at the centres of two grids."""
+
+    def __init__(self, size: Size, y: Grid, x: Grid, nearest: bool = False) -> None:
+        self._arguments = size, y, x, nearest
+        self._compiled: object = None
+        self._plain: plain.Plan | None = None
+
+    def __call__(self, pixels: NDArray[Any], out: NDArray[Any]) -> None:
+        if compiled and _suits(pixels) and _suits(out):
+            self._compiled = self._compiled or compiled.plan(*self._arguments)
+            compiled.resample(self._compiled, pixels, out)
+        else:
+            self._plain = self._plain or plain.plan(*self._arguments)
+            plain.resample(self._plain, pixels, out)
+
+
+def copy(pixels: NDArray[Any], out: NDArray[Any], mirrored: bool) -> None:
+    (compiled.copy if compiled and _suits(pixels) and _suits(out) else plain.copy)(pixels, out, mirrored)
+
+
+def mix(pixels: NDArray[np.uint8], mixing: plain.Mixing) -> None:
+    (compiled.mix if compiled and _suits(pixels) else plain.mix)(pixels, mixing)

@@ -1,0 +1,73 @@
+"""Compares a build of the kernel with the plain path: `python -m tests.media.kernel_cases LIBRARY`."""
+
+import importlib.util
+import sys
+
+import numpy as np
+
+from stoker.media import plain
+from stoker.media.grid import PIXEL, Grid
+
+
+def load(library):
+    spec = importlib.util.spec_from_file_location("_kernel", library)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def side(rng):
+    """Often at the edge of a vector's length."""
+    return int(rng.choice([1, 2, 7, 8, 9, 15, 16, 17, 31, 32, 33, *rng.integers(1, 200, 11)]))
+
+
+def grid(rng, available):
+    length, (start, stop) = side(rng), rng.uniform(0, available, 2) if rng.random() < 0.6 else (0, available)
+    step = (stop - start) / length
+    return Grid(round((start + step / 2) * PIXEL), round(step * PIXEL), length)
+
+
+def pixels_of(rng, *shape):
+    """Noise or its extremes, alone in its memory or as a view with rows in either order."""
+    spare = int(rng.integers(2)) * 3
+    pixels = rng.integers(256, size=(*shape[:-1], shape[-1] + spare), dtype=np.uint8)
+    if rng.random() < 0.3:
+        pixels[...] = (pixels > 127) * 255
+    return pixels[..., :: rng.choice([1, -1]), spare:]
+
+
+def compare_resampling(kernel, rng):
+    leading, size = [(), (3,), (2, 2)][rng.integers(3)], (side(rng), side(rng))
+    y, x, nearest = grid(rng, size[0]), grid(rng, size[1]), rng.random() < 0.25
+    pixels, out = pixels_of(rng, *leading, *size), pixels_of(rng, *leading, y.length, x.length)
+    expected = np.empty_like(out)
+    plain.resample(plain.plan(size, y, x, nearest), pixels, expected)
+    kernel.resample(kernel.plan(size, y, x, nearest), pixels, out)
+    assert np.array_equal(out, expected), (size, y, x, nearest)
+
+
+def compare_copying(kernel, rng):
+    shape, mirrored = (2, side(rng), side(rng)), rng.random() < 0.5
+    pixels, out, expected = (pixels_of(rng, *shape) for _ in range(3))
+    plain.copy(pixels, expected, mirrored)
+    kernel.copy(pixels, out, mirrored)
+    assert np.array_equal(out, expected), shape
+
+
+def compare_mixing(kernel, rng):
+    pixels = pixels_of(rng, 3, 2, side(rng), side(rng))
+    mixing = tuple((*rng.integers(-20_000, 20_000, 3).tolist(), int(rng.integers(-(10**6), 10**6))) for _ in range(3))
+    expected = pixels.copy()
+    plain.mix(expected, mixing)
+    kernel.mix(pixels, mixing)
+    assert np.array_equal(pixels, expected), mixing
+
+
+COMPARISONS = [compare_resampling, compare_copying, compare_mixing]
+
+if __name__ == "__main__":
+    built = load(sys.argv[1])
+    for compare in COMPARISONS:
+        for seed in range(150):
+            compare(built, np.random.default_rng(seed))
+    print(built.instructions())
