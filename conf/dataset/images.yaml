@@ -3,6 +3,7 @@ dataset:
   name: images
   _target_: stoker.datamodules.images.Images
   root: null # class folders, or train/, val/ and test/ of them; demo data when unset
+  manifest: null # a table with path and label, and perhaps split and group
   val_fraction: null # 0 where there is a val split, 0.2 otherwise
   cache: false
   transforms:

@@ -6,6 +6,7 @@ dataset:
   name: ucf101
   _target_: stoker.datamodules.ucf101.UCF101
   root: null # the download, or a folder of class folders; demo data when unset
+  manifest: null # a table with path and label, and perhaps split, group, start and end
   fold: 1
   val_fraction: null # 0 with the official lists, 0.2 without
   cache: false

@@ -1,10 +1,14 @@
 """The base of the datamodules for images and for videos, and of their sources."""
 
+import logging
 import math
+import os
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +18,9 @@ import stoker
 from ..labelled import ClassData, class_numbers
 from ..media_files import Kind
 from ..paths import identity_of
-from .entries import Entries, Layout
+from .entries import Entries, Layout, OtherFiles
+
+log = logging.getLogger(__name__)
 
 _SIZES_IN_FINGERPRINT = 50_000
 
@@ -58,10 +64,32 @@ class Files(stoker.Source):
 
 
 class ClassificationData(ClassData):
-    """Files of one `kind`, each with a class."""
+    """Files of one `kind`, each with a class. `manifest` is a table of them, which is read in place of the folders."""
 
     kind: ClassVar[Kind]
     source_type: ClassVar[type[Files]]
+    scene_of: ClassVar[Callable[[str], str] | None] = None
+    """For videos: what the names of files that belong on one side of a split have in common."""
+
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        *,
+        manifest: str | Path | None = None,
+        **options: Unpack[stoker.DataOptions],
+    ) -> None:
+        self.manifest = None if manifest is None else Path(manifest).expanduser()
+        super().__init__(self.manifest.absolute().parent if self.manifest and root is None else root, **options)
+        self._given_root = root
+        self._is_table_left_over = False
+
+    @cached_property
+    def table(self) -> Path | None:
+        """Where the manifest is. A relative path starts at the working folder, or else at the root."""
+        if self.manifest is None:
+            return None
+        is_here = self._given_root is None or self.manifest.exists()
+        return self.manifest.absolute() if is_here else self.root / self.manifest
 
     @abstractmethod
     def find_layout(self, known: Sequence[str] | None) -> Layout:
@@ -69,7 +97,18 @@ class ClassificationData(ClassData):
 
     @cached_property
     def layout(self) -> Layout:
-        return self.find_layout(self.info.classes if self.has_trained_info else None)
+        known = self.info.classes if self.has_trained_info else None
+        if self.table is None:
+            return self.find_layout(known)
+        from .manifest import Manifest  # pandas is slow to import
+
+        if os.path.isfile(self.table):  # noqa: PTH113 (that of Path fails on a name that is too long)
+            with suppress(OtherFiles):
+                return Manifest(self.table, self.root, known, type(self).scene_of, self._is_table_left_over)
+        elif not self._is_table_left_over:
+            raise stoker.ConfigError(f"dataset.manifest: there is no file {self.table}. Give a CSV file, or null.")
+        log.warning("%s lists none of the files in %s, so all of that folder is read.", self.table, self.root)
+        return self.find_layout(known)
 
     def splits(self) -> Sequence[str]:
         return self.layout.splits()
@@ -92,7 +131,20 @@ class ClassificationData(ClassData):
         labels = self._labels(split) if self.check_labels(split) else None
         return self.source_type(self.layout.entries(split), labels, self.cache)
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"manifest": self.table and str(self.table)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict.get("manifest") != (self.table and str(self.table)):
+            state_dict = state_dict | {"root": ""}  # another table is other data, even in the same folder
+        elif self.table and self._given_root is not None:
+            # A run's config keeps its table when only dataset.root is overridden.
+            self._is_table_left_over = state_dict["root"] != str(self.root)
+        super().load_state_dict(state_dict)
+
     def _labels(self, split: str) -> NDArray[np.int64]:
         entries = self.layout.entries(split)
-        remedy = f". To predict {self.kind.plural} without labels, put them in a folder of their own"
-        return np.array(class_numbers(entries.classes, self.class_names, self.root, remedy), np.int64)[entries.class_of]
+        remedy = "leave out the label column" if self.table else "put them in a folder of their own"
+        remedy = f". To predict {self.kind.plural} without labels, {remedy}"
+        numbers = class_numbers(entries.classes, self.class_names, self.table or self.root, remedy)
+        return np.array(numbers, np.int64)[entries.class_of]

@@ -16,6 +16,9 @@ from ..lists import first_few
 
 log = logging.getLogger(__name__)
 
+_ROUNDING_S = 0.001  # people and Matroska both round times to milliseconds
+_OVERSHOOT_S = 1  # annotations are often rounded up to a whole second
+
 
 class Names:
     """Paths in one block of bytes. In an array of strings, each would take four times the longest one's length."""
@@ -36,6 +39,36 @@ class Names:
 
 
 @dataclass(frozen=True)
+class Stretches:
+    """The part of its video that each sample shows, and the row of the `table` that says so."""
+
+    seconds: NDArray[np.float64]
+    """Start and end [N,2]."""
+    table: Path
+    rows: NDArray[np.int64]
+
+    def suffix(self, index: int) -> str:
+        """What follows the file's name in the sample's, as in the address of a part of a video."""
+        start, end = self.seconds[index]
+        return f"#t={start:.10g},{end:.10g}".removesuffix(",inf").removesuffix("#t=0")
+
+    def frames(self, index: int, times: NDArray[np.float64]) -> NDArray[np.int64]:
+        """The frames whose `times` lie from the start up to, but not at, the end."""
+        start, end = self.seconds[index]
+        step = times[-1] / max(len(times) - 1, 1)
+        first, stop = np.searchsorted(times, self.seconds[index] - min(_ROUNDING_S, step / 4))
+        length = times[-1] + step
+        if first == stop or length + _OVERSHOOT_S < end < np.inf:
+            reason = "which holds no frame" if first == stop else "which goes past the end"
+            raise stoker.DataError(
+                self.table,
+                f"row {self.rows[index]} asks for {start:g} s to {f'{end:g} s' if end < np.inf else 'the end'} of a "
+                f"video of {length:.6g} s, {reason}. Give seconds, and leave the end empty for all the rest",
+            )
+        return np.arange(first, stop)
+
+
+@dataclass(frozen=True)
 class Entries:
     folder: Path
     names: Names
@@ -45,6 +78,7 @@ class Entries:
     """Each sample's position in `classes`."""
     missing_labels: stoker.DataError | None = None
     groups: NDArray[np.uint64] | None = None
+    stretches: Stretches | None = None
 
     @classmethod
     def labelled(cls, folder: Path, names: Sequence[str], labels: Sequence[str]) -> Self:
@@ -54,6 +88,10 @@ class Entries:
     @classmethod
     def unlabelled(cls, folder: Path, names: Sequence[str], why: stoker.DataError) -> Self:
         return cls(folder, Names(names), [], np.zeros(0, np.int64), why)
+
+
+class OtherFiles(Exception):
+    """A table lists none of the root's files."""
 
 
 class Layout(Protocol):

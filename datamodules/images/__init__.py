@@ -1,4 +1,4 @@
-"""Image classification, from class folders."""
+"""Image classification, from class folders or a table."""
 
 from .datamodule import Images
 

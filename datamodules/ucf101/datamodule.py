@@ -20,19 +20,38 @@ from .layout import OfficialLists, find_layout
 
 log = logging.getLogger(__name__)
 
-_GROUP = re.compile(r"(.*_g\d+)_c\d+\.\w+$", re.IGNORECASE)
+_GROUP = re.compile(r"(.*_g\d+)_c\d+\.\w+$")
+
+
+def _scene_of(name: str) -> str:
+    """Clips of one `_gNN` share an actor and a scene. Any other video is a group of its own."""
+    name = name.casefold()
+    return match[1] if "_g" in name and (match := _GROUP.match(name)) else name
 
 
 class Videos(Files):
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"video": stoker.Video.open(self.file(index), self._cache), **self._label(index)}
+        video = stoker.Video.open(self.file(index), self._cache)
+        if (stretches := self._entries.stretches) is None:
+            return {"video": video, **self._label(index)}
+        frames = stretches.frames(index, video.times())
+        return {"video": video.select(frames), "frames": frames, **self._label(index)}
 
-    def groups(self) -> NDArray[np.str_]:
-        """Clips of one `_gNN` share an actor and a scene. Any other video is a group of its own."""
-        return np.array([_GROUP.sub(r"\1", name).casefold() for name in self._entries.names.tolist()])
+    def name(self, index: int) -> str:
+        stretches = self._entries.stretches
+        return super().name(index) + (stretches.suffix(index) if stretches else "")
+
+    def groups(self) -> NDArray[Any]:
+        given = self._entries.groups
+        return np.array(list(map(_scene_of, self._entries.names.tolist()))) if given is None else given
+
+    def fingerprint(self) -> object:
+        stretches = self._entries.stretches
+        return (super().fingerprint(), stretches.seconds.tobytes()) if stretches else super().fingerprint()
 
     def _sized(self) -> range:
-        return range(len(self))
+        """All files unless a table lists them, as the fingerprints in the first release's checkpoints have it."""
+        return range(len(self)) if self._entries.groups is None else super()._sized()
 
 
 class UCF101(ClassificationData):
@@ -41,15 +60,19 @@ class UCF101(ClassificationData):
     name = "ucf101"
     kind = VIDEOS
     source_type = Videos
+    scene_of = _scene_of
 
     def __init__(
         self,
         root: str | Path | None = None,
         fold: Literal[1, 2, 3] = 1,
+        manifest: str | Path | None = None,
         **options: Unpack[stoker.DataOptions],
     ) -> None:
-        super().__init__(root, **options)
+        super().__init__(root, manifest=manifest, **options)
         self.fold = operator.index(fold)
+        if manifest is not None and fold != 1:
+            raise stoker.ConfigError(f"dataset.fold={fold} chooses official lists, which dataset.manifest replaces.")
 
     def find_layout(self, known: Sequence[str] | None) -> OfficialLists | ClassFolders:
         return find_layout(self.root, self.fold, known)

@@ -264,3 +264,11 @@ def test_real_rotated_videos_come_out_upright(real):
         turns = round(plain_frames(path)[0].rotation / 90)
         expected = np.rot90(plain_rgb(path), turns, (2, 3))
         assert np.abs(stoker.Video.open(path).read().numpy().astype(int) - expected).mean() < 3
+
+
+def test_times_follow_the_timestamps_and_the_rate_where_those_start_over(tmp_path):
+    ticks = [3, 4, 5, 9, 10, 20, *range(21, 60)]
+    uneven = write_video(tmp_path / "uneven.mkv", len(ticks), "libx264", times=ticks)
+    np.testing.assert_allclose(stoker.Video.open(uneven).times(), (np.array(ticks) - 3) / 25)
+    (tmp_path / "joined.ts").write_bytes(write_video(tmp_path / "part.ts", 40, "libx264").read_bytes() * 2)
+    np.testing.assert_allclose(stoker.Video.open(tmp_path / "joined.ts").times(), np.arange(80) / 25)

@@ -72,6 +72,9 @@ def anchor_paths(composed: DictConfig) -> None:
         path = OmegaConf.select(composed, key)
         if path and not (key == "ckpt" and path in ("best", "last")):
             OmegaConf.update(composed, key, _absolute(path))
+    table = OmegaConf.select(composed, "dataset.manifest")
+    if isinstance(table, str) and os.path.isfile(table):  # noqa: PTH113 (a data set may look for any other in its root)
+        composed.dataset.manifest = _absolute(table)
     composed.plugins = [_absolute(name) if name.endswith(".py") else name for name in composed.plugins]
 
 

@@ -30,6 +30,12 @@ class Video(Picture):
     def length(self) -> int:
         return self.shape[-3]
 
+    def times(self) -> NDArray[np.float64]:
+        """When each frame is shown, in seconds from the file's first. Only a video that is still unread knows."""
+        if not isinstance(self._pixels, VideoFile):
+            raise ValueError("only a video from Video.open has times, until its pixels are read")
+        return self._pixels.index.times()[self._pixels.frames]
+
     def select(self, frames: NDArray[np.int64]) -> Self:
         """The frames [T] as one clip, or [N,T] as several. Nothing is decoded."""
         if len(self.shape) != 4:

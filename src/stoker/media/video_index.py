@@ -36,9 +36,10 @@ MAX_FRAMES = 5_000_000
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
-_VERSION = 5
-_HEADER = struct.Struct("<6qd16s")
+_VERSION = 6
+_HEADER = struct.Struct("<6q3d16s")
 _SUSPICIOUSLY_SHORT = 0.75
+_MOST_REORDERED = 32  # frames
 PACKET = np.dtype([("position", "<i8"), ("size", "<i8"), ("time", "<i8")])
 FRAME = np.dtype([("packet", "<i8"), ("checksum", "<u8"), ("is_start", "?")])
 # Containers that hold their own frames. Playlists and the like would make FFmpeg open other files.
@@ -70,14 +71,29 @@ class VideoIndex:
     orientation: Orientation
     share_of_declared: float
     """How much of the length that its header declares the file has."""
+    tick: float
+    """The seconds in one unit of a packet's time."""
+    rate: float
+    """Frames in a second, as FFmpeg guesses it."""
     container: str
     """FFmpeg's name for it. Trying all its formats takes a third of the time to open a file."""
     packets: NDArray[Any]
     frames: NDArray[Any]
 
+    def times(self) -> NDArray[np.float64]:
+        """Seconds from the first frame to each: by the timestamps in ascending order, or else by the rate."""
+        packets = self.frames["packet"]
+        stored = self.packets["time"][packets]
+        stamps = np.sort(stored)
+        starts_over = (stored[_MOST_REORDERED:] < stored[:-_MOST_REORDERED]).any()  # recordings that were joined
+        if starts_over or packets.min() < 0 or not self.tick or (stamps[1:] == stamps[:-1]).any():
+            return np.arange(len(packets), dtype=np.float64) / self.rate
+        return np.asarray((stamps - stamps[0]) * self.tick)
+
     def to_bytes(self) -> bytes:
         counts = len(self.packets), len(self.frames)
-        header = _HEADER.pack(*self.size, *self.orientation, *counts, self.share_of_declared, self.container.encode())
+        timing = self.share_of_declared, self.tick, self.rate
+        header = _HEADER.pack(*self.size, *self.orientation, *counts, *timing, self.container.encode())
         body = header + self.packets.tobytes() + self.frames.tobytes()
         return xxhash.xxh3_64_digest(body) + body
 
@@ -86,11 +102,12 @@ class VideoIndex:
         body = content[8:]
         if xxhash.xxh3_64_digest(body) != content[:8]:
             return None
-        height, width, mirrored, turns, packet_count, frame_count, share, container = _HEADER.unpack_from(body)
+        height, width, mirrored, turns, packet_count, frame_count, *timing, container = _HEADER.unpack_from(body)
+        share, tick, rate = timing
         packets = np.frombuffer(body, PACKET, packet_count, _HEADER.size)
         frames = np.frombuffer(body, FRAME, frame_count, _HEADER.size + packets.nbytes)
         orientation = Orientation(bool(mirrored), turns)
-        return cls((height, width), orientation, share, container.rstrip(b"\0").decode(), packets, frames)
+        return cls((height, width), orientation, share, tick, rate, container.rstrip(b"\0").decode(), packets, frames)
 
 
 @contextmanager
@@ -157,7 +174,8 @@ def scan(path: str) -> VideoIndex:
     table = np.array(packets, PACKET)
     with opened(path) as (container, stream):
         share, name = _share_of_declared(container, stream, table), container.format.name.partition(",")[0]
-    return VideoIndex(size, orientation, share, name, table, np.array(frames, FRAME))
+        tick, rate = float(stream.time_base or 0), float(stream.guessed_rate or 25)
+    return VideoIndex(size, orientation, share, tick, rate, name, table, np.array(frames, FRAME))
 
 
 def _share_of_declared(container: InputContainer, stream: VideoStream, packets: NDArray[Any]) -> float:

@@ -57,7 +57,8 @@ class Inspector(Fetcher):
                 if isinstance(value, Video) and index % self.seek_every == 0:
                     found.seeks = value.seeks_exactly()
             found.labels = _labels(sample)
-            found.content = self._file_digest(index) if self.has_own_files else contents(sample)
+            is_whole_file = self.has_own_files and "frames" not in sample
+            found.content = self._file_digest(index) if is_whole_file else contents(sample)
         except DataError as error:
             found.fault = error.file, error.reason
         return found

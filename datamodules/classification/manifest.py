@@ -1,0 +1,230 @@
+"""A table that gives each file's label, and perhaps its split, its group and a stretch of it."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+from numpy.typing import NDArray
+
+import stoker
+
+from ..lists import first_few
+from ..paths import SPLIT_OF
+from .entries import Entries, Names, OtherFiles, Stretches, all_classes
+from .listed_files import find_files
+from .stretches import overlapping, read_stretches
+from .table import Column, Table
+
+log = logging.getLogger(__name__)
+
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:\.0*|,00?)?")
+_FEWEST_VIDEOS_TO_HOLD_OUT = 5
+
+
+class Manifest:
+    """Paths start at `base`. `known` are the classes of a trained model, which needs only one split's files.
+
+    `scene_of` is for videos, whose rows may have a `start` and an `end`. It gives the group of a file without one.
+    A table that `must_fit` raises `OtherFiles` if none of its files lies in `base`.
+    """
+
+    def __init__(
+        self,
+        file: Path,
+        base: Path,
+        known: Sequence[str] | None,
+        scene_of: Callable[[str], str] | None,
+        must_fit: bool = False,
+    ) -> None:
+        self._base, self._known, self._scene_of = base, known, scene_of
+        self._table = table = Table(file, ["path", "label", "split", "group", *(["start", "end"] if scene_of else [])])
+        if "label" not in table.columns and not known:
+            raise stoker.DataError(file, f"has no column 'label'; it has {first_few(table.header, 8)}")
+        table.refuse(table.columns["path"].equals(""), lambda _: "has no path")
+        self._is_timed = "start" in table.columns or "end" in table.columns
+        self._stretches = read_stretches(table)
+        self._read_splits()
+        self._read_labels()
+        self._find_files(must_fit)
+        self._check_sides()
+        self._drop_repeats()
+        self._entries: dict[str, Entries] = {}
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """In name order, or in order of value if all are numbers."""
+        labels, is_trained = self._table.columns["label"], self._table.columns["split"].equals("train")
+        trained, scored = (set(labels.select(rows).texts) - {""} for rows in (is_trained, ~is_trained))
+        classes = sorted(all_classes(trained, scored, self._table.file))
+        if len(classes) < 2:
+            raise stoker.DataError(self._table.file, f"needs two or more different labels; it has {classes or 'none'}")
+        spelt: dict[str, str] = {}
+        for name in classes:
+            if (other := spelt.setdefault(stoker.FileFinder.fold(name), name)) != name:
+                first, second = (self._table.rows[labels.equals(text).argmax()] for text in (other, name))
+                log.warning(
+                    "%s: %r in row %d and %r in row %d are two classes. If they are one, spell them alike.",
+                    *(self._table.file, other, first, name, second),
+                )
+                break
+        return sorted(classes, key=int) if all(map(_WHOLE_NUMBER.fullmatch, classes)) else classes
+
+    def splits(self) -> list[str]:
+        return [split for split in ("train", "val", "test") if split in self._table.columns["split"].texts]
+
+    def entries(self, split: str) -> Entries:
+        if split not in self._entries:
+            table = self._table
+            own = table.columns["split"].equals(split)
+            self._refuse_missing(own)
+            files, labels = table.columns["path"], table.columns["label"].select(own)
+            self._entries[split] = Entries(
+                self._base,
+                Names(files.texts[code] for code in files.codes[own].tolist()),
+                labels.texts,
+                labels.codes,
+                table.fault(own & table.columns["label"].equals(""), lambda _: "has no label"),
+                None if self._groups is None else self._groups[own],
+                Stretches(self._stretches[own], table.file, table.rows[own]) if self._is_timed else None,
+            )
+        return self._entries[split]
+
+    def _filled(self, text: str) -> Column:
+        return Column([text], np.zeros(len(self._table.rows), np.int64))
+
+    def _read_splits(self) -> None:
+        table = self._table
+        given = table.columns.get("split") or self._filled("train")
+        if given.texts == [""]:
+            given = self._filled("train")
+        table.columns["split"] = splits = given.mapped(lambda text: SPLIT_OF.get(text.casefold(), ""))
+        table.refuse(splits.equals(""), lambda row: f"has the split {given(row)[:40]!r}; expected train, val or test")
+
+    def _read_labels(self) -> None:
+        columns = self._table.columns
+        as_trained = {_plain(name): name for name in self._known or ()}
+        labels = columns.get("label") or self._filled("")
+        known = set(self._known or ())
+        columns["label"] = labels.mapped(lambda text: text if text in known else as_trained.get(t := _plain(text), t))
+        if "group" in columns:
+            columns["group"] = columns["group"].mapped(lambda text: stoker.FileFinder.fold(_plain(text)))
+
+    def _find_files(self, must_fit: bool) -> None:
+        """Spell each path as it is on disk. One that is missing stays as it was listed."""
+        columns = self._table.columns
+        listed = columns["path"]
+        found = find_files(self._base, listed.texts)
+        if must_fit and not any(name and name[0] != "/" for name in found):
+            raise OtherFiles
+        if not (beside := self._table.file.parent).samefile(self._base):
+            if any(found):
+                self._warn_of_namesake(beside, listed(0), found[0])
+            elif any(there := find_files(beside, listed.texts)):
+                log.info("The paths of %s start at its own folder: %s has none of them.", self._table.file, self._base)
+                self._base, found = beside, there
+        self._is_missing = np.array([not name for name in found])[listed.codes]
+        columns["path"] = listed.renamed([name or text for name, text in zip(found, listed.texts, strict=True)])
+        if not self._known:
+            self._refuse_missing(np.ones(len(listed.codes), bool))
+
+    def _warn_of_namesake(self, beside: Path, path: str, name: str) -> None:
+        if name and (other := beside / path).is_file() and not other.samefile(self._base / name):
+            message = "The paths of %s start at dataset.root, so %s is read, not %s. If that is wrong, change the root."
+            log.warning(message, self._table.file, self._base / name, other)
+
+    def _refuse_missing(self, rows: NDArray[np.bool_]) -> None:
+        paths, remedy = self._table.columns["path"], "Restore it, or remove the row"
+        if self._is_missing[rows].all():
+            remedy = "Set dataset.root to the folder where the paths start, or dataset.manifest=null for no table"
+        self._table.refuse(
+            rows & self._is_missing,
+            lambda row: f"names {paths(row)[:200]!r}, but there is no file {self._base / paths(row)[:200]}. {remedy}",
+        )
+
+    @cached_property
+    def _pieces(self) -> NDArray[np.int64]:
+        """Equal for rows that show the same pixels."""
+        files = self._table.columns["path"].codes
+        return overlapping(files, self._stretches) if self._is_timed else files
+
+    def _check_sides(self) -> None:
+        table = self._table
+        paths, splits = table.columns["path"], table.columns["split"]
+
+        def crossing(keys: NDArray[Any], what: Column, remedy: str, counts: Any = True) -> stoker.DataError | None:
+            noun = "" if what is paths else "the group "
+            first = _firsts(keys)
+            return table.fault(
+                (splits.codes != splits.codes[first]) & counts,
+                lambda row: (
+                    f"puts {noun}{what(row)} in {splits(row)}, but row {table.rows[first[row]]} "
+                    f"has it in {splits(first[row])}. {remedy}"
+                ),
+            )
+
+        if fault := crossing(self._pieces, paths, "Keep it on one side"):
+            raise fault
+        if groups := table.columns.get("group"):
+            remedy = "Keep each group on one side"
+            if fault := crossing(groups.codes, groups, remedy, ~groups.equals("")):
+                raise fault
+        remedy = "The stretches do not overlap, but may look alike, which flatters scores."
+        if self._is_timed and (fault := crossing(paths.codes, paths, remedy)):
+            log.warning("%s", fault)
+
+    def _drop_repeats(self) -> None:
+        table = self._table
+        paths, labels = table.columns["path"], table.columns["label"]
+        first = _firsts(paths.codes, *(self._stretches.T if self._is_timed else ()))
+        table.refuse(
+            labels.codes != labels.codes[first],
+            lambda row: (
+                f"labels {paths(row)} as {labels(row)!r}, but row {table.rows[first[row]]} as "
+                f"{labels(first[row])!r}. A sample has one class"
+            ),
+        )
+        is_new = first == np.arange(len(first))
+        if fault := table.fault(~is_new, lambda row: f"repeats row {table.rows[first[row]]}. Each sample counts once."):
+            log.warning("%s", fault)
+            self._pieces = self._pieces[is_new]
+            self._stretches, self._is_missing = self._stretches[is_new], self._is_missing[is_new]
+            table.keep(is_new)
+
+    @cached_property
+    def _groups(self) -> NDArray[np.uint64] | None:
+        """Hashes of the groups' names, so that more rows change no other row's side."""
+        paths, splits, given = (self._table.columns.get(name) for name in ("path", "split", "group"))
+        assert paths and splits
+        if given is None and self._scene_of is None:
+            return None
+        groups = _hashes([f"/{(self._scene_of or str)(name)}" for name in paths.texts])[paths.codes]
+        if self._is_timed:
+            # A video's stretches stay together, unless the table parts them or there are too few videos to spare one.
+            is_parted = np.isin(paths.codes, paths.codes[splits.codes != splits.codes[_firsts(paths.codes)]])
+            are_few = len(np.unique(groups[splits.equals("train")])) < _FEWEST_VIDEOS_TO_HOLD_OUT
+            starts = pd.Series(self._stretches[:, 0]).groupby(self._pieces).transform("min").to_numpy()
+            groups = np.where(is_parted | are_few, groups ^ starts.view(np.uint64), groups)
+        return groups if given is None else np.where(given.equals(""), groups, _hashes(given.texts)[given.codes])
+
+
+def _plain(text: str) -> str:
+    """One spelling for what a spreadsheet may save as 7, 07 or 7.0."""
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return str(int(number[1])) if number else unicodedata.normalize("NFC", text)
+
+
+def _hashes(names: Sequence[str]) -> NDArray[np.uint64]:
+    return np.fromiter((xxhash.xxh3_64_intdigest(os.fsencode(name)) for name in names), np.uint64, len(names))
+
+
+def _firsts(*keys: NDArray[Any]) -> NDArray[np.int64]:
+    """For each row, the first row with the same keys."""
+    return np.asarray(pd.Series(np.arange(len(keys[0]))).groupby(list(keys), sort=False).transform("first"))

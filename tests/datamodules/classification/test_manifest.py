@@ -1,0 +1,129 @@
+import pickle
+import pickletools
+
+import pytest
+
+import stoker
+from stoker.datamodules.images import Images
+from tests.datamodules.images.files import listed, trained, write_images
+
+FILES = ["a/1.png", "a/2.png", "b/é 3.png", "b/4.png"]
+CLEAN = "path,label,split\na/1.png,cat,train\na/2.png,NA,train\nb/é 3.png,cat,val\nb/4.png,NA,test\n"
+EXPECTED = {"train": {"a/1.png": "cat", "a/2.png": "NA"}, "val": {"b/é 3.png": "cat"}, "test": {"b/4.png": "NA"}}
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Makes the data set of a table's text, beside `FILES`."""
+    root = write_images(tmp_path / "photos", *FILES)
+
+    def load(text, name="table.csv", **options):
+        (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return Images(manifest=root / name, **options)
+
+    return load
+
+
+def splits(data):
+    return {split: listed(data, split) for split in data.splits()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("path,label,split", "PATH,Label,Split").replace("train", "Training"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        "Pets, by path;;\n\n" + CLEAN.replace(",", ";"),
+        '"Two\nlines"\n' + CLEAN,
+        CLEAN.replace("\n", ',"a, b",\n'),
+        "".join(f",{row}\n" for row in CLEAN.splitlines()),
+        CLEAN.replace("b/4", "Path,Label,Split\nb/4"),
+        CLEAN.replace("a/", ".\\A\\").replace("é", "e\u0301"),
+        CLEAN + "a/../a/1.png,cat,train",
+    ],
+)
+def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(table, text):
+    data = table(text)
+    assert splits(data) == EXPECTED and not data.demo
+
+
+def test_numbers_are_classes_in_order_of_value_however_they_are_written(table):
+    data = table("path;label\na/1.png;10\na/2.png;2.0\nb/é 3.png;02\nb/4.png;-1,0", val_fraction=0)
+    assert data.info.classes == ["-1", "2", "10"] and data.source("train").classes().tolist() == [2, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("a/9.png,cat,train", "row 8 names 'a/9.png', but there is no file"),
+        ("a,cat,train", "row 8 names 'a', but there is no file"),
+        ("a/1.png,cat,trian", "row 8 has the split 'trian'"),
+        ("A/1.PNG,cat,test", "row 8 puts a/1.png in test, but row 3 has it in train"),
+        ("a/1.png,NA,train", "row 8 labels a/1.png as 'NA', but row 3 as 'cat'"),
+        (",cat,train", "row 8 has no path"),
+        ("a/1.png,cat,train,black", "row 8 has more cells"),
+        ('"a/1.png,cat,train', "row 8 opens a quote"),
+    ],
+)
+def test_a_fault_is_named_with_the_row_that_a_spreadsheet_shows(table, row, message):
+    with pytest.raises(stoker.DataError, match=message):
+        splits(table(f"Pets\n{CLEAN}\n{row}\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no header with the column 'path'"),
+        ("path,label\n", "no rows below its header"),
+        ("path,class\na/1.png,cat", "no column 'label'; it has path, class"),
+        ("path,label,Label\na/1.png,cat,dog", "two columns called 'label'"),
+        (CLEAN.replace("NA,train", ",train"), "row 3 has no label"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_table_that_cannot_be_used_is_refused(table, text, message):
+    with pytest.raises(stoker.DataError, match=message):
+        splits(table(text))
+
+
+def test_paths_are_absolute_or_start_at_the_root_or_else_beside_the_table(table, tmp_path):
+    photos, elsewhere = table(CLEAN).root, tmp_path / "elsewhere.csv"
+    elsewhere.write_text(CLEAN, "utf-8")
+    assert splits(Images(photos, manifest=elsewhere)) == splits(Images(photos, manifest="table.csv")) == EXPECTED
+    assert splits(Images(tmp_path, manifest=photos / "table.csv")) == EXPECTED
+    with pytest.raises(stoker.DataError, match=r"Set dataset\.root"):
+        splits(Images(manifest=elsewhere))
+    elsewhere.write_text(CLEAN.replace("a/", f"{photos}/a/").replace("b/", f"{photos}/b/"), "utf-8")
+    assert Images(manifest=elsewhere).source("test").file(0) == str(photos / "b/4.png")
+    with pytest.raises(stoker.ConfigError, match=r"dataset\.manifest: there is no file"):
+        splits(Images(manifest=tmp_path / "no/such.csv"))
+
+
+def test_a_group_stays_on_one_side(table, tmp_path):
+    write_images(tmp_path / "photos", *(f"{number}.png" for number in range(40)))
+    data = table("path,label,group\n" + "".join(f"{n}.png,{n % 2},{'pP'[n % 2]}{n // 4}\n" for n in range(40)))
+    train, val = ({int(name[:-4]) // 4 for name in listed(data, split)} for split in ("train", "val"))
+    assert (len(train), len(val), train & val) == (8, 2, set())
+    with pytest.raises(stoker.DataError, match="row 3 puts the group p7 in test, but row 2 has it in train"):
+        splits(table("path,label,split,group\n0.png,a,train,p7\n1.png,b,test,p7"))
+
+
+def test_the_index_holds_no_object_for_each_row(table, tmp_path):
+    write_images(tmp_path / "photos", *(f"{number}.png" for number in range(300)))
+    source = table("path,label,group\n" + "".join(f"{n}.png,{n % 2},g{n}\n" for n in range(300))).source("train")
+    assert sum(1 for _ in pickletools.genops(pickle.dumps(source))) < 600
+
+
+def test_a_trained_model_takes_all_of_another_table_with_or_without_labels(table):
+    on = table("path,label\n" + "".join(f"{name},{number % 2}\n" for number, name in enumerate(FILES)))
+    labelled = trained(table("path,label\na/1.png,1\na/2.png,1.0\nb/4.png,1", "new.csv"), on)
+    assert labelled.source("test").classes().tolist() == [1, 1, 1]
+    assert listed(trained(table("path\n" + "\n".join(FILES), "bare.csv"), on), "test") == dict.fromkeys(FILES)
+    with pytest.raises(stoker.DataError, match=r"odd\.csv.*not trained on: 5"):
+        trained(table("path,label\na/1.png,5", "odd.csv"), on).source("test")
