@@ -14,11 +14,11 @@ from .demo import write_demo
 
 class Photographs(Files):
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"image": stoker.Image.open(self.file(index), self._cache), **self._label(index)}
+        return {"image": stoker.Image.open(self.file(index), self._cache, upright=True), **self._label(index)}
 
 
 class Images(ClassificationData):
-    """Image classification. A sample has `image` [3,H,W] and `label`."""
+    """Image classification. A sample has `image` [3,H,W], turned upright, and `label`."""
 
     name = "images"
     kind = IMAGES

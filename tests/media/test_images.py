@@ -1,5 +1,6 @@
 """Image files of every kind load as the RGB that is stored, or are refused with the cause."""
 
+import functools
 import struct
 import tracemalloc
 import zlib
@@ -7,6 +8,7 @@ import zlib
 import cv2
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 import pytest
 import torch
 
@@ -103,6 +105,35 @@ def test_exif_orientation_never_moves_pixels_away_from_their_annotations(tmp_pat
     if mode == "L" and name != "a.webp":
         masks = [stoker.Mask.open(tmp_path / file).read() for file in (name, f"untagged {name}")]
         assert torch.equal(*masks)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tif"])
+def test_an_upright_image_is_turned_as_a_viewer_turns_it_under_any_window(tmp_path, name, orientation):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = orientation
+    PIL.Image.fromarray(PIXELS).save(tmp_path / name, exif=exif)
+    with PIL.Image.open(tmp_path / name) as tagged:
+        viewed = stoker.Image(np.array(PIL.ImageOps.exif_transpose(tagged)))
+    size, cache = viewed.size, stoker.Cache(tmp_path / "cache", keeps_media=True)
+    assert torch.equal(stoker.Image.open(tmp_path / name, upright=True).read(), viewed.read())
+    for windows in (
+        [Window.crop(size, -2, 3.5, 30, 40, to=(21, 17), fill=9), Window.flip((21, 17))],
+        [Window.resize(size, (20, 30), fixed=True)],
+        [Window.resize(size, (20, 30), fixed=True), Window.crop((20, 30), 2, 7, 11, 13)],
+    ):
+        images = [viewed, *(stoker.Image.open(tmp_path / name, kept, upright=True) for kept in (None, cache, cache))]
+        expected, *turned = (functools.reduce(stoker.Image.warp, windows, image).read().int() for image in images)
+        assert (turned[0] - expected).abs().max() <= 1
+        assert torch.equal(turned[0], turned[1]) and torch.equal(turned[0], turned[2])
+
+
+@pytest.mark.filterwarnings("ignore:.*EXIF")
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+@pytest.mark.parametrize("exif", [b"nonsense", b"MM\0*\0\0\0\x08\0\x09\x01", b"II*\0"])
+def test_an_image_with_damaged_exif_is_left_as_it_is_stored(tmp_path, name, exif):
+    PIL.Image.fromarray(PIXELS).save(tmp_path / name, exif=b"Exif\0\0" + exif)
+    assert torch.equal(*(stoker.Image.open(tmp_path / name, upright=upright).read() for upright in (True, False)))
 
 
 @pytest.mark.filterwarnings("ignore:Truncated File Read")

@@ -47,6 +47,10 @@ class Grid(NamedTuple):
     def moved(self, pixels: float) -> "Grid":
         return Grid(self.first + round(pixels * PIXEL), self.step, self.length)
 
+    def reduced(self, factor: int) -> "Grid":
+        """The same places in a picture whose pixels are `factor` times as large."""
+        return Grid(self.first // factor, self.step // factor, self.length)
+
     def mirrored(self, available: int) -> "Grid":
         """The same pixels, counted from the input's other end."""
         return Grid(available * PIXEL - self.first, -self.step, self.length)

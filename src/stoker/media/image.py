@@ -10,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.base import buffers
-from stoker.media.image_file import ImageFile, MaskFile, decode_labels
+from stoker.media.image_file import decode_labels
 from stoker.media.raster import MediaFile, Picture, Raster
+from stoker.media.still import ImageFile, MaskFile
 from stoker.media.window import Window
 from stoker.storage.cache import Cache
 
@@ -22,9 +23,18 @@ class Image(Picture):
     channel_axis = -3
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], cache: Cache | None = None) -> Self:
-        """Any image file, as RGB. EXIF orientation is ignored: annotations refer to the stored pixels."""
-        return cls(ImageFile(os.fspath(path), cache))
+    def open(cls, path: str | os.PathLike[str], cache: Cache | None = None, upright: bool = False) -> Self:
+        """Any image file, as RGB.
+
+        `upright` turns it by its EXIF orientation. Leave that off where masks or boxes refer to the stored pixels.
+        """
+        return cls(ImageFile(os.fspath(path), cache, upright))
+
+    def _render(self, window: Window, out: NDArray[Any]) -> None:
+        if isinstance(self._pixels, ImageFile):
+            self._pixels.render(window, out)
+        else:
+            super()._render(window, out)
 
 
 class Mask(Raster):

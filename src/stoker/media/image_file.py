@@ -1,13 +1,11 @@
-"""Decoding image files: Pillow reads headers and unusual kinds, OpenCV the plain JPEGs (a quarter faster)."""
+"""Decoding image files whole: OpenCV takes plain JPEGs (a quarter faster), and Pillow every other kind."""
 
-import copy
-import functools
 import io
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple, Self
+from typing import IO, NamedTuple
 
 import cv2
 import numpy as np
@@ -17,17 +15,21 @@ import PIL.ImageFile
 import PIL.TiffImagePlugin
 from numpy.typing import NDArray
 
-from stoker.base import activity, buffers
+from stoker.base import buffers
 from stoker.base.errors import DataError
-from stoker.media.render import render
-from stoker.media.window import Size, Window
-from stoker.storage import decoded
-from stoker.storage.cache import Cache, file_identity
+from stoker.media import jpeg
+from stoker.media.window import Size
 
 MAX_PIXELS = 80_000_000
 """In one image or video frame."""
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_REDUCED = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
 _Turn = PIL.Image.Transpose
 _UNDO_ORIENTATION = {
     2: _Turn.FLIP_LEFT_RIGHT,
@@ -61,17 +63,31 @@ def _opened(path: str | Path, content: IO[bytes] | None = None) -> Iterator[PIL.
         raise DataError(path, f"is truncated or damaged, and cannot be decoded: {error}") from None
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     size: Size
-    is_plain_jpeg: bool = False
+    """As stored."""
+    orientation: int = 1
+    """As EXIF numbers it."""
+    is_reducible: bool = False
+    """Whether it can be decoded at a half, a quarter and an eighth of its size."""
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def _header(identity: tuple[str, int, int, int]) -> _Header:
-    with _opened(identity[0]) as image:
+def read_header(path: str, content: bytes | None, oriented: bool) -> Header:
+    with _opened(path, None if content is None else io.BytesIO(content)) as image:
+        size = image.height, image.width
         if isinstance(image, PIL.TiffImagePlugin.TiffImageFile):
-            return _Header((image.tag_v2[PIL.ExifTags.Base.ImageLength], image.tag_v2[PIL.ExifTags.Base.ImageWidth]))
-        return _Header((image.height, image.width), image.format == "JPEG" and image.mode == "RGB")
+            size = image.tag_v2[PIL.ExifTags.Base.ImageLength], image.tag_v2[PIL.ExifTags.Base.ImageWidth]
+        return Header(size, _orientation(image) if oriented else 1)
+
+
+def _orientation(image: PIL.Image.Image) -> int:
+    with suppress(
+        SyntaxError, ValueError, OSError, struct.error
+    ):  # viewers too show a picture with damaged EXIF as it is
+        # Not the PNG reader's own method, which decodes the picture to look behind it.
+        found = PIL.Image.Image.getexif(image).get(PIL.ExifTags.Base.Orientation)
+        return int(found) if found in _UNDO_ORIENTATION else 1
+    return 1
 
 
 def _as_stored(image: PIL.Image.Image) -> PIL.Image.Image:
@@ -80,20 +96,24 @@ def _as_stored(image: PIL.Image.Image) -> PIL.Image.Image:
     return image.transpose(_UNDO_ORIENTATION[orientation]) if orientation in _UNDO_ORIENTATION else image
 
 
-def _content(path: Path) -> bytes:
+def read_content(path: str | Path) -> bytes:
     try:
-        return path.read_bytes()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
+            return file.readall()
     except OSError as error:
         raise DataError(path, f"cannot be read: {error.strerror}") from None
 
 
-def _decode_rgb(path: Path, is_plain_jpeg: bool) -> NDArray[np.uint8]:
-    """RGB planes [3,H,W]."""
-    content, pixels = _content(path), None
-    if is_plain_jpeg and content.endswith(b"\xff\xd9"):
-        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+def decode_rgb(path: str, content: bytes, is_plain_jpeg: bool, reduction: int) -> NDArray[np.uint8]:
+    """RGB planes [3,H,W]. Only a plain JPEG can have a `reduction` above 1."""
+    pixels = None
+    if is_plain_jpeg and content.endswith(jpeg.END):
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     if pixels is None:  # Pillow also says what is wrong with a file that OpenCV only refuses
         with _opened(path, io.BytesIO(content)) as image:
+            if reduction > 1:
+                image.draft(None, (image.width // reduction, image.height // reduction))
             pixels = as_rgb(image, path)
     planes = buffers.empty((3, *pixels.shape[:2]), np.uint8)
     cv2.split(pixels, list(planes))
@@ -115,7 +135,7 @@ def as_rgb(image: PIL.Image.Image, path: str | Path) -> NDArray[np.uint8]:
 def decode_labels(path: Path) -> NDArray[np.uint8]:
     """The labels [H,W] of a grey or palette image."""
     # From memory: given a path, Pillow maps a turned TIFF with its sides swapped.
-    with _opened(path, io.BytesIO(_content(path))) as image:
+    with _opened(path, io.BytesIO(read_content(path))) as image:
         packing = str(image.tile[0][3]) if image.format == "PNG" and image.tile else ""
         labels = np.asarray(_as_stored(image))
     if packing in ("L;2", "L;4"):  # Pillow stretches these to 0..255
@@ -129,77 +149,3 @@ def decode_labels(path: Path) -> NDArray[np.uint8]:
     if labels.dtype != np.uint8 and not np.array_equal(labels, labels.astype(np.uint8)):
         raise DataError(path, f"has labels from {labels.min()} to {labels.max()}; masks hold 0 to 255")
     return np.ascontiguousarray(labels, np.uint8)
-
-
-class _StillFile(ABC):
-    """A file that is decoded at most once, however many views share it."""
-
-    nearest = False
-
-    def __init__(self, path: str, cache: Cache | None, variant: str) -> None:
-        self._identity = file_identity(path)
-        self._cache = cache if cache and cache.keeps_media else None
-        self._variant = variant
-        self._resize: Size | None = None
-        self._pixels: NDArray[np.uint8] | None = None
-        self._unresized: NDArray[np.uint8] | None = None
-
-    @abstractmethod
-    def _decode(self, path: Path) -> NDArray[np.uint8]: ...
-
-    def resized(self, size: Size) -> Self | None:
-        if self._resize:
-            return None
-        other = copy.copy(self)
-        other._resize, other._pixels, other._unresized = size, None, self._pixels
-        return other
-
-    def read(self) -> NDArray[np.uint8]:
-        if self._pixels is None:
-            self._pixels = self._from_cache(self._cache) if self._cache else self._from_file()
-        return self._pixels
-
-    def _from_cache(self, cache: Cache) -> NDArray[np.uint8]:
-        entry = decoded.Entry(cache, self._identity, (self._variant, self._resize))
-        if (pixels := entry.mapped()) is None:
-            pixels = self._from_file()
-            entry.write((1, *pixels.shape), [pixels])
-        return pixels
-
-    def _from_file(self) -> NDArray[np.uint8]:
-        with activity.within("decode"):
-            pixels = self._decode(Path(self._identity[0])) if self._unresized is None else self._unresized
-        if self._resize is None:
-            return pixels
-        resized = buffers.empty((*pixels.shape[:-2], *self._resize), np.uint8)
-        render(pixels, Window.resize((pixels.shape[-2], pixels.shape[-1]), self._resize), resized, self.nearest)
-        return resized
-
-
-class ImageFile(_StillFile):
-    def __init__(self, path: str, cache: Cache | None) -> None:
-        super().__init__(path, cache, "rgb")
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (3, *(self._resize or _header(self._identity).size))
-
-    def _decode(self, path: Path) -> NDArray[np.uint8]:
-        return _decode_rgb(path, _header(self._identity).is_plain_jpeg)
-
-
-class MaskFile(_StillFile):
-    nearest = True
-
-    def __init__(
-        self, path: str, cache: Cache | None, decode: Callable[[Path], NDArray[np.uint8]], variant: str
-    ) -> None:
-        super().__init__(path, cache, f"labels {variant}")
-        self._decoder = decode
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._resize or self.read().shape
-
-    def _decode(self, path: Path) -> NDArray[np.uint8]:
-        return np.ascontiguousarray(self._decoder(path), np.uint8)

@@ -82,7 +82,10 @@ class Raster(Spatial):
             return
         if self._window.pads:
             out[...] = self._padding(self._window)
-        render(self._array(), self._window, out, self.nearest)
+        self._render(self._window, out)
+
+    def _render(self, window: Window, out: NDArray[Any]) -> None:
+        render(self._array(), window, out, self.nearest)
 
     def _padding(self, window: Window) -> NDArray[Any] | int:
         return 0

@@ -1,5 +1,9 @@
 import os
 
+import numpy as np
+import PIL.ExifTags
+import PIL.Image
+import PIL.ImageOps
 import pytest
 
 import stoker
@@ -35,6 +39,18 @@ def test_a_class_in_another_letter_case_is_the_same_and_one_that_train_lacks_get
     data = Images(write_images(tmp_path, *(f"train/{name}" for name in PETS), "val/Cat/1.png", "val/dgo/2.png"))
     assert listed(data, "val") == {"val/Cat/1.png": "cat", "val/dgo/2.png": "dgo"}
     assert "no sample to train on: dgo" in caplog.text
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_photographs_are_upright(tmp_path, orientation):
+    exif = PIL.Image.Exif()
+    exif[PIL.ExifTags.Base.Orientation] = orientation
+    write_images(tmp_path, "a/1.png", "b/1.png")
+    pixels = np.random.default_rng(0).integers(256, size=(16, 24, 3), dtype=np.uint8)
+    PIL.Image.fromarray(pixels).save(tmp_path / "a/0.jpg", exif=exif)
+    image = Images(tmp_path, val_fraction=0, transforms={"train": {}}).batch("train", [0])["image"][0]
+    with PIL.Image.open(tmp_path / "a/0.jpg") as photograph:
+        np.testing.assert_allclose(image.permute(1, 2, 0).int(), PIL.ImageOps.exif_transpose(photograph), atol=2)
 
 
 def test_each_file_of_a_new_folder_is_a_sample_or_is_reported(pets, tmp_path, caplog):
