@@ -9,6 +9,8 @@ from pydantic import Field, NonNegativeFloat
 Config = Mapping[str, Any] | None
 """An optimiser or a scheduler: its `_target_` and arguments."""
 
+Share = Annotated[float, Field(ge=0, le=1)]
+
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 ClassBalance = NonNegativeFloat | Literal["complement"]

@@ -24,14 +24,14 @@ State = Mapping[str, torch.Tensor]
 _RELEASES = {"imagenet": "IMAGENET1K_V1", "coco": "COCO_WITH_VOC_LABELS_V1", "kinetics400": "KINETICS400_V1"}
 
 
-def read(weights: str, published: Mapping[str, str]) -> State:
+def read(weights: str, published: Mapping[str, str], also: str | None = None) -> State:
     """The tensors of `weights`. `published` maps names, such as `imagenet`, to the torchvision model that has them."""
     if weights in published:
         stored = _downloaded(published[weights], weights)
     elif (path := Path(weights).expanduser()).is_file():
-        stored = stoker.read_weights(path)
+        stored = _read_safetensors(path) if path.suffix.lower() == ".safetensors" else stoker.read_weights(path)
     else:
-        choices = ", ".join([*published, "a state dict's file"])
+        choices = ", ".join([*published, *filter(None, [also]), "a state dict's file"])
         raise stoker.ConfigError(f"model.weights: there is no file {weights}. This model takes {choices} or null.")
     if isinstance(stored, Mapping):
         stored = stored.get("state_dict", stored)
@@ -63,6 +63,15 @@ def load(network: nn.Module, state: State, head: tuple[str, ...], chosen_by: str
     if fresh := own.keys() & misfits:
         log.info("model.weights has no match for %d tensors of the head, which start afresh.", len(fresh))
     network.load_state_dict(own | fitting)
+
+
+def _read_safetensors(path: Path) -> State:
+    import safetensors.torch
+
+    try:
+        return safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise stoker.ConfigError(f"model.weights: cannot read {path}: {error}") from error
 
 
 def _downloaded(model: str, name: str) -> Any:

@@ -2,25 +2,30 @@
 
 import io
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import PIL.Image
 import torch
 import torchvision.models
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import nn
 
 import stoker
 
 from . import pretrained
+from .backbone import PUBLISHED
 from .checks import require_labels
 from .options import ClassBalance, Config, class_weights
+from .transfer import Transfer
 
 log = logging.getLogger(__name__)
 
 VOID = 255
+
+_CELL = 8  # pixels
 
 _HEADS = ("classifier.", "aux_classifier.", "fc.")  # of torchvision's segmentation models and classifiers
 
@@ -123,8 +128,8 @@ def _palette_png(labels: torch.Tensor) -> bytes:
     return content.getvalue()
 
 
-class Small(Segmenter):
-    """Four convolutions, with a prediction for every 8x8 pixels: enough for the demo data, on a CPU."""
+class Small(Segmenter, Transfer):
+    """Logits for every 8x8 pixels, from four convolutions, enough for the demo data; or from a head on `backbone`."""
 
     def __init__(
         self,
@@ -133,8 +138,18 @@ class Small(Segmenter):
         class_balance: ClassBalance = 0,
         optimizer: Config = None,
         scheduler: Config = None,
+        backbone: str | None = None,
+        weights: str | None = PUBLISHED,
+        freeze: bool = False,
+        backbone_lr_factor: NonNegativeFloat = 0.003,
+        keep_features: bool = False,
+        head_width: PositiveInt = 256,
     ) -> None:
         super().__init__(info, class_balance, optimizer, scheduler)
+        self.network: nn.Module
+        if chosen := self.use_backbone(backbone, weights, freeze, backbone_lr_factor, keep_features):
+            self.network = _Head([channels for _, channels in chosen.stages().values()], head_width, len(info.classes))
+            return
         self.network = nn.Sequential(
             nn.AvgPool2d(4, ceil_mode=True),
             *_block(3, width, 1),
@@ -144,15 +159,24 @@ class Small(Segmenter):
             nn.Conv2d(2 * width, len(info.classes), 1),
         )
 
+    def _cell_logits(self, image: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
+        """[B, classes, h, w], and the height and width in pixels that they cover, which may pass the image's edge."""
+        size = list(image.shape[-2:])
+        cells = [math.ceil(side / _CELL) for side in size]
+        if not self.backbone:
+            return self.network(image.to(self.dtype)), [count * _CELL for count in cells]
+        return _resized(self.network(self.features(self.backbone.maps, image)), cells), size
+
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        logits = nn.functional.interpolate(self.network(image.to(self.dtype)), scale_factor=8, mode="bilinear")
-        return logits[..., : image.shape[-2], : image.shape[-1]]
+        return _resized(*self._cell_logits(image))[..., : image.shape[-2], : image.shape[-1]]
 
     def loss(self, batch: dict[str, Any]) -> torch.Tensor:
         """Each pixel's cross-entropy with the logits of its cell. Enlarging them would cost more than the network."""
-        logits, label = self.network(batch["image"].to(self.dtype)).float(), batch["label"]
+        logits, covered = self._cell_logits(batch["image"])
+        logits, label = logits.float(), batch["label"]
         count, classes, height, width = logits.shape
-        rows, columns = (torch.arange(side, device=label.device) // 8 for side in label.shape[-2:])
+        rows = torch.arange(label.shape[-2], device=label.device) * height // covered[0]
+        columns = torch.arange(label.shape[-1], device=label.device) * width // covered[1]
         cells = torch.arange(count * height * width, device=label.device).view(count, height, width)
         bins = label.clamp(max=classes).add_(cells[:, rows[:, None], columns], alpha=classes + 1)
         pixels = bins.flatten().bincount(minlength=cells.numel() * (classes + 1)).view(*cells.shape, -1)
@@ -161,6 +185,24 @@ class Small(Segmenter):
 
 def _block(inputs: int, outputs: int, dilation: int) -> list[nn.Module]:
     return [nn.Conv2d(inputs, outputs, 3, padding=dilation, dilation=dilation), nn.GroupNorm(1, outputs), nn.ReLU()]
+
+
+class _Head(nn.Module):
+    """Two layers on a backbone's maps, which go from fine to coarse and are summed at the size of the first."""
+
+    def __init__(self, channels: Sequence[int], width: int, classes: int) -> None:
+        super().__init__()
+        self.inputs = nn.ModuleList(nn.Conv2d(count, width, 1) for count in channels)
+        self.output = nn.Sequential(nn.GELU(), nn.Conv2d(width, classes, 1))
+
+    def forward(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
+        finest, *coarser = (layer(features) for layer, features in zip(self.inputs, maps, strict=True))
+        logits: torch.Tensor = self.output(sum((_resized(part, finest.shape[-2:]) for part in coarser), finest))
+        return logits
+
+
+def _resized(maps: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
+    return nn.functional.interpolate(maps, list(size), mode="bilinear")
 
 
 class Pretrained(Segmenter):

@@ -1,75 +1,50 @@
 """Video classifiers built from (2+1)D convolutions: a spatial one, then a temporal one."""
 
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import nn
 from torchvision.models.video import resnet
 
 import stoker
 
 from . import pretrained
-from .checks import require_labels
-from .options import Config, Dropout
+from .backbone import PUBLISHED
+from .classifier import Classifier
+from .options import Config, Dropout, Share
+from .transfer import Transfer
 
 
-class VideoClassifier(stoker.Model):
+class VideoClassifier(Classifier):
     """Scores `clip_top1` and `clip_top5`, and with several clips `video_top1` from their mean probabilities."""
 
     monitor = "val/clip_top1"
     monitor_mode = "max"
+    key = "video"
+    columns = "video", "label", "prediction", "probability"
     network: nn.Module
 
     def forward(self, video: torch.Tensor) -> torch.Tensor:
         """Logits [B, clips, classes] for [B,3,T,H,W] or [B,clips,3,T,H,W]."""
         clips = video if video.ndim == 6 else video.unsqueeze(1)
         # One clip at a time, so that memory does not grow with their number.
-        return torch.stack([self.network(clip.to(self.dtype)) for clip in clips.unbind(1)], 1)
+        return torch.stack([self.classify(clip.to(self.dtype)) for clip in clips.unbind(1)], 1)
 
-    def loss(self, batch: dict[str, Any]) -> torch.Tensor:
-        logits, label = self(batch["video"]), batch["label"]  # MixUp makes `label` a distribution
-        return nn.functional.cross_entropy(logits.flatten(0, 1), label.repeat_interleave(logits.shape[1], 0))
+    def classify(self, clips: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.network(clips)
+        return logits
 
-    def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
-        require_labels("label" in batch)
-        logits, label = self(batch["video"]).float(), batch["label"]
-        hits = logits.topk(min(5, logits.shape[-1])).indices == label[:, None, None]
-        losses = nn.functional.cross_entropy(logits.mT, label[:, None].expand(logits.shape[:2]), reduction="none")
-        rows = {
-            "loss": losses.mean(1),
-            "clip_top1": hits[..., 0].float().mean(1),
-            "clip_top5": hits.any(-1).float().mean(1),
-        }
+    def judge(self, logits: torch.Tensor, label: torch.Tensor) -> stoker.Rows:
+        each = super().judge(logits, label)
+        rows = {"loss": each["loss"], "clip_top1": each["top1"], "clip_top5": each["top5"]}
         if logits.shape[1] > 1:
             rows["video_top1"] = logits.softmax(-1).mean(1).argmax(-1) == label
         return rows
 
-    def predict(self, batch: dict[str, Any]) -> stoker.Rows:
-        probability, prediction = self(batch["video"]).float().softmax(-1).mean(1).max(-1)
-        label = batch["label"] if "label" in batch else torch.full_like(prediction, -1)
-        return {"label": label, "prediction": prediction, "probability": probability}
 
-    def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
-        classes, path = self.info.classes, folder / "predictions.csv"
-        columns = (rows[name].tolist() for name in ("index", "label", "prediction", "probability"))
-        table = (
-            (
-                index,
-                source.name(index),
-                classes[label] if label >= 0 else "",
-                classes[prediction],
-                round(probability, 6),
-            )
-            for index, label, prediction, probability in zip(*columns, strict=True)
-        )
-        stoker.write_csv(path, ("index", "video", "label", "prediction", "probability"), table)
-        return path
-
-
-class Small(VideoClassifier):
-    """Three (2+1)D blocks on a quarter of the resolution: enough for the demo data, on a CPU."""
+class Small(VideoClassifier, Transfer):
+    """Three (2+1)D blocks, enough for the demo data; or a linear head on the mean of `backbone` over the frames."""
 
     def __init__(
         self,
@@ -78,19 +53,35 @@ class Small(VideoClassifier):
         dropout: Dropout = 0.1,
         optimizer: Config = None,
         scheduler: Config = None,
+        label_smoothing: Share = 0,
+        backbone: str | None = None,
+        weights: str | None = PUBLISHED,
+        freeze: bool = False,
+        backbone_lr_factor: NonNegativeFloat = 0.03,
+        keep_features: bool = False,
     ) -> None:
         super().__init__(info, optimizer, scheduler)
+        self.label_smoothing = label_smoothing
+        chosen = self.use_backbone(backbone, weights, freeze, backbone_lr_factor, keep_features)
         self.network = nn.Sequential(
-            _Shrink(),
-            _WithChanges(),
-            *_block(6, width),
-            *_block(width, 2 * width),
-            *_block(2 * width, 4 * width),
-            nn.AdaptiveAvgPool3d(1),
-            nn.Flatten(),
+            *([] if chosen else _small(width)),
             nn.Dropout(dropout),
-            nn.Linear(4 * width, len(info.classes)),
+            nn.Linear(chosen.channels if chosen else 4 * width, len(info.classes)),
         )
+
+    def classify(self, clips: torch.Tensor) -> torch.Tensor:
+        if not (backbone := self.backbone):
+            return super().classify(clips)
+
+        def mean_of_frames(clips: torch.Tensor) -> list[torch.Tensor]:
+            return [backbone(clips.transpose(1, 2).flatten(0, 1)).unflatten(0, (len(clips), -1)).mean(1)]
+
+        return super().classify(*self.features(mean_of_frames, clips))
+
+
+def _small(width: int) -> list[nn.Module]:
+    blocks = *_block(6, width), *_block(width, 2 * width), *_block(2 * width, 4 * width)
+    return [_Shrink(), _WithChanges(), *blocks, nn.AdaptiveAvgPool3d(1), nn.Flatten()]
 
 
 class _Shrink(nn.Module):

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parent.parent
-DATASETS = ("ucf101", "sequential", "visdial", "siftflow", "detection")
+DATASETS = ("images", "ucf101", "sequential", "visdial", "siftflow", "detection")
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(

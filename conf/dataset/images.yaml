@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /model: images
+
 dataset:
   name: images
   _target_: stoker.datamodules.images.Images
@@ -8,14 +11,18 @@ dataset:
   cache: false
   transforms:
     train:
-      random_resized_crop: {size: 224, scale: [0.35, 1.0], ratio: [0.75, 1.3333]}
+      random_resized_crop: {size: "${backbone:size,224}", scale: [0.35, 1.0], ratio: [0.75, 1.3333]}
       hflip: {p: 0.5}
-      normalize: {mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375], scale: 1, order: rgb} # ImageNet
+      normalize: # as model.backbone expects, or else by ImageNet's statistics
+        mean: ${backbone:mean,[123.675,116.28,103.53]}
+        std: ${backbone:std,[58.395,57.12,57.375]}
+        scale: 1
+        order: rgb
     eval: # it follows train, unless you override it too
       resize:
-        size: ${oc.select:dataset.transforms.train.random_resized_crop.size,224}
+        size: ${oc.select:dataset.transforms.train.random_resized_crop.size,${backbone:size,224}}
       center_crop:
-        size: ${oc.select:dataset.transforms.train.random_resized_crop.size,224}
+        size: ${oc.select:dataset.transforms.train.random_resized_crop.size,${backbone:size,224}}
         fill: 0
       normalize:
         mean: ${oc.select:dataset.transforms.train.normalize.mean,0}

@@ -15,7 +15,7 @@ dataset:
       random_stretch: {scale: [0.5, 1.5]}
       random_crop: {size: 256, fill: 128} # pads with the mean colour, and masks with void
       hflip: {p: 0.5}
-      normalize: {mean: 128, std: null, scale: 1, order: rgb}
+      normalize: {mean: "${backbone:mean,128}", std: "${backbone:std,null}", scale: 1, order: rgb}
     eval:
       pad_to_largest: {fill: 128} # for images of differing sizes
       normalize:

@@ -16,7 +16,11 @@ dataset:
       resize: {size: [128, 171]} # height and width, or one number for the short side
       random_crop: {size: 112, fill: 0}
       hflip: {p: 0.5}
-      normalize: {mean: [110.2, 100.64, 96.0], std: [58.15, 56.47, 55.33], scale: 1, order: rgb} # Kinetics-400
+      normalize: # as model.backbone expects, or else by Kinetics-400's statistics
+        mean: ${backbone:mean,[110.2,100.64,96.0]}
+        std: ${backbone:std,[58.15,56.47,55.33]}
+        scale: 1
+        order: rgb
     eval: # it follows train, unless you override it too
       clip:
         length: ${oc.select:dataset.transforms.train.clip.length,32}

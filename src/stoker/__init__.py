@@ -45,6 +45,7 @@ __all__ = [
     "read_text",
     "read_weights",
     "register",
+    "remembered",
     "replacing",
     "row_generators",
     "visible_entries",

@@ -30,3 +30,4 @@ from stoker.storage.files import read_text as read_text
 from stoker.storage.files import replacing as replacing
 from stoker.storage.files import visible_entries as visible_entries
 from stoker.storage.files import write_csv as write_csv
+from stoker.storage.remembered import remembered as remembered

@@ -1,4 +1,4 @@
-"""The promises that hold for all five data sets, on their demo data."""
+"""The promises that hold for all data sets, on their demo data."""
 
 import itertools
 import pickle
@@ -12,7 +12,10 @@ from tests.batches import assert_identical
 from tests.commands import DATASETS
 from tests.lightning.test_resume import last
 
-SMALL = {"ucf101": ["dataset.transforms.train.clip.length=8"]}
+SMALL = {
+    "images": ["dataset.transforms.train.random_resized_crop.size=32", "loader.batch_size=8"],
+    "ucf101": ["dataset.transforms.train.clip.length=8"],
+}
 
 
 def first_batches(data):

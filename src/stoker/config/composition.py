@@ -22,8 +22,9 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from stoker.base.errors import ConfigError, suggest
-from stoker.base.plugins import reserved
+from stoker.base.plugins import import_plugins, reserved
 from stoker.config import discovery
+from stoker.config.instantiate import locate
 from stoker.config.overrides import as_typed, key_of, last_value, parse
 
 log = logging.getLogger(__name__)
@@ -70,6 +71,7 @@ def folders(overrides: Sequence[str], config_dir: str | None = None) -> dict[Pat
 def search_path(owners: Mapping[Path, str]) -> ConfigSearchPath:
     if not OmegaConf.has_resolver("now"):
         setup_globals()
+    OmegaConf.register_new_resolver("backbone", _backbone_input, replace=True)
     path = create_config_search_path("pkg://stoker.conf")
     for folder, owner in list(owners.items())[1:]:  # the first is Stoker's own
         path.prepend(owner, f"file://{folder}", anchor=SearchPathQuery(provider="schema"))
@@ -104,6 +106,15 @@ def _gives_way(group: str, choice: str, claims: Mapping[Path, str]) -> bool:
     """Whether Stoker's file, which is the first of `claims`, leaves its name to the only other one."""
     is_stokers = next(iter(claims.values()), None) == "stoker"
     return is_stokers and len(claims) == 2 and choice not in reserved().get(group, ())
+
+
+def _backbone_input(name: str, default: Any, *, _root_: DictConfig) -> Any:
+    """`${backbone:NAME,DEFAULT}`. Only with a `model.backbone` is the model imported, and asked what that expects."""
+    if not (backbone := OmegaConf.select(_root_, "model.backbone")):
+        return default
+    import_plugins(list(_root_.plugins))
+    ask = getattr(locate(_root_.model._target_, "model"), "backbone_input", None)
+    return ask(str(backbone)).get(name, default) if ask else default
 
 
 def _check_clashes(composed: DictConfig, overrides: Sequence[str], owners: Mapping[Path, str]) -> None:
@@ -190,6 +201,8 @@ def explained(
             raise ConfigError(str(error).partition("Config search path:")[0].strip()) from error
         raise ConfigError(f"There is no {group} called {choice!r}. {suggest(choice, error.options)}") from error
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        if own := _own_error_behind(error):
+            raise own from None
         message = str(error).partition("\nSee https://")[0].strip()
         if match := re.match(r"Could not (?:override '(.+?)'\.\nTo append|delete from config\. '(.+?)' does)", message):
             key = match[1] or match[2]
@@ -197,6 +210,13 @@ def explained(
         elif error.__cause__ and message.startswith("Error merging override"):
             message += f": {str(error.__cause__).splitlines()[0]}"
         raise ConfigError(message or repr(error)) from error
+
+
+def _own_error_behind(error: BaseException | None) -> ConfigError | None:
+    """OmegaConf wraps what a resolver raises."""
+    while error and not isinstance(error, ConfigError):
+        error = error.__context__
+    return error
 
 
 def _before(key: str, overrides: Sequence[str]) -> list[str]:

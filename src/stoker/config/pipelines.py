@@ -11,7 +11,7 @@ from stoker.steps.transform import Stage, Transform
 
 
 def build_pipeline(steps: Steps, where: str = "transforms") -> Pipeline:
-    specs = named(steps)
+    specs = {name: spec for name, spec in named(steps).items() if spec is not False}
     built = [Step(name, _transform(name, spec, f"{where}.{name}")) for name, spec in specs.items()]
     for name, spec in specs.items():
         for side in ("_before_", "_after_"):

@@ -6,10 +6,12 @@ counts exactly once, however unevenly the ranks shared them.
 
 import itertools
 import logging
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal
 
 import pytorch_lightning as pl
@@ -32,6 +34,7 @@ Rows = Mapping[str, Any]
 class Model(pl.LightningModule, ABC):
     """`optimizer` and `scheduler` are `_target_` mappings; a scheduler may add `interval: step`.
 
+    A scheduler's `steps_per_epoch: auto` becomes the number of optimiser steps in an epoch.
     `ReduceLROnPlateau` follows `monitor`, and its patience counts validations.
     """
 
@@ -40,6 +43,9 @@ class Model(pl.LightningModule, ABC):
 
     monitor_mode: Literal["min", "max"] = "min"
     """Whatever sets `monitor` must set this too."""
+
+    lr_factors: Mapping[str, float] = MappingProxyType({})
+    """Parameters whose names start with one of these keys learn at that multiple of the optimiser's rate."""
 
     def __init__(
         self,
@@ -80,17 +86,25 @@ class Model(pl.LightningModule, ABC):
         """Write `predict`'s rows, which are in order and have `index`, and return the file or folder."""
         raise ConfigError(f"task=predict needs {type(self).__name__} to define write_predictions.")
 
+    @classmethod
+    def backbone_input(cls, backbone: str) -> Mapping[str, Any]:
+        """What `model.backbone` expects, such as `mean`. A data set's steps take it as `${backbone:mean,DEFAULT}`."""
+        return {}
+
     # Lightning
 
     def configure_optimizers(self) -> Any:
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        optimizer = instantiate(self._optimizer, "model.optimizer", params=trained)
+        optimizer = self._make_optimizer()
         if not self._scheduler:
             return optimizer
         arguments = dict(self._scheduler)
         interval = arguments.pop("interval", "epoch")
         if "_target_" in arguments and locate(arguments["_target_"], "model.scheduler") is ReduceLROnPlateau:
             arguments.setdefault("mode", self.monitor_mode)
+        if arguments.get("steps_per_epoch") == "auto":
+            self.trainer.fit_loop.setup_data()
+            steps = math.ceil(self.trainer.num_training_batches / self.trainer.accumulate_grad_batches)
+            arguments["steps_per_epoch"] = steps
         scheduler = instantiate(arguments, "model.scheduler", optimizer=optimizer)
         schedule = {"scheduler": scheduler, "interval": interval, "monitor": self.monitor}
         if isinstance(scheduler, ReduceLROnPlateau):
@@ -99,6 +113,19 @@ class Model(pl.LightningModule, ABC):
             if not self.trainer.enable_validation:
                 log.warning("Without validation, ReduceLROnPlateau never changes the learning rate.")
         return {"optimizer": optimizer, "lr_scheduler": schedule}
+
+    def _make_optimizer(self) -> Any:
+        groups: dict[str, list[torch.nn.Parameter]] = {}
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad:
+                groups.setdefault(next(filter(name.startswith, self.lr_factors), ""), []).append(parameter)
+        # Without factors a plain list, which is all that some optimisers take.
+        params = [{"params": group} for group in groups.values()] if self.lr_factors else groups.get("", [])
+        optimizer = instantiate(self._optimizer, "model.optimizer", params=params)
+        for prefix, group in zip(groups, optimizer.param_groups, strict=False):
+            if prefix in self.lr_factors:
+                group["lr"] = group["lr"] * self.lr_factors[prefix]
+        return optimizer
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> torch.Tensor:
         loss = self.loss(batch)

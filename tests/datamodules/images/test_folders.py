@@ -1,3 +1,4 @@
+import csv
 import os
 
 import numpy as np
@@ -87,3 +88,13 @@ def test_a_trained_model_numbers_other_folders_by_its_own_classes(pets, tmp_path
 def test_a_root_without_classes_is_an_error(tmp_path, names, message):
     with pytest.raises(stoker.ConfigError, match=message):
         Images(write_images(tmp_path, *names)).info  # noqa: B018
+
+
+def test_a_run_trains_tests_and_predicts_a_folder_without_labels(cli, pets, tmp_path):
+    run = cli("dataset=images", f"dataset.root={pets.root}", "trainer.max_steps=1")
+    assert {"test/top1", "test/top5"} <= cli("task=test", f"resume={run.folder}").metrics.keys()
+    new = write_images(tmp_path / "new", "a.webp", "b.jfif", "more/c.tif")
+    with (cli("task=predict", f"resume={run.folder}", f"dataset.root={new}").folder / "predictions.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["file"], row["label"]) for row in rows] == [("a.webp", ""), ("b.jfif", ""), ("more/c.tif", "")]
+    assert {row["class"] for row in rows} <= {"cat", "dog"}

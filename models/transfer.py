@@ -1,0 +1,86 @@
+"""The base of the default models, which train a small network of their own or a head on `model.backbone`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+import xxhash
+from pytorch_lightning.trainer.states import TrainerFn
+
+import stoker
+
+from .backbone import PUBLISHED, Backbone, expected_input, tensor_bytes
+
+
+class Transfer(stoker.Model):
+    backbone: Backbone | None
+
+    @classmethod
+    def backbone_input(cls, backbone: str) -> Mapping[str, Any]:
+        return expected_input(backbone)
+
+    def use_backbone(
+        self, name: str | None, weights: str | None, freeze: bool, lr_factor: float, keep_features: bool
+    ) -> Backbone | None:
+        """Call it from the constructor, with the `model.*` options."""
+        if not name and (freeze or weights not in (None, PUBLISHED)):
+            option = "freeze" if freeze else "weights"
+            raise stoker.ConfigError(f"model.{option} needs a backbone, such as model.backbone=resnet18.a1_in1k.")
+        if keep_features and not freeze:
+            raise stoker.ConfigError("model.keep_features needs model.freeze=true: training changes the features.")
+        self.backbone = Backbone(name, weights, freeze) if name else None
+        self.lr_factors = {"backbone.": lr_factor} if name and not freeze else {}
+        self._keeps_features = keep_features
+        self._identity: object = None
+        return self.backbone
+
+    def features(
+        self, compute: Callable[[torch.Tensor], list[torch.Tensor]], batch: torch.Tensor
+    ) -> list[torch.Tensor]:
+        """`compute(batch)`, which runs the backbone and gives tensors with a row for each sample.
+
+        Kept features are found by the weights and by the sample's very pixels, so none can be stale. Each sample is
+        computed alone, so that its features do not depend on what else the cache lacked.
+        """
+        batch = batch.to(self.dtype)
+        if self._identity is None:
+            return compute(batch)
+        import safetensors.torch
+
+        def of_sample(pixels: torch.Tensor) -> list[torch.Tensor]:
+            def computed() -> bytes:
+                parts = enumerate(compute(pixels[None]))
+                return safetensors.torch.save({str(number): part.contiguous() for number, part in parts})
+
+            key = self._identity, tuple(pixels.shape), xxhash.xxh3_128_hexdigest(tensor_bytes(pixels))
+            parts = safetensors.torch.load(stoker.remembered(self._cache, key, computed))
+            return [parts[str(number)] for number in range(len(parts))]
+
+        return [torch.cat(rows).to(batch.device) for rows in zip(*map(of_sample, batch), strict=True)]
+
+    @property
+    def _cache(self) -> stoker.Cache:
+        cache: stoker.Cache = self.trainer.datamodule.cache  # type: ignore[attr-defined]
+        return cache
+
+    def _identify(self) -> None:
+        """When a loop starts, the checkpoint has been restored and the model is on its device."""
+        if self._keeps_features and self.backbone and isinstance(self.trainer.datamodule, stoker.DataModule):  # type: ignore[attr-defined]
+            arithmetic = self.device.type, self.trainer.precision, torch.get_float32_matmul_precision()
+            self._identity = type(self).__module__, type(self).__qualname__, self.backbone.identity(), arithmetic
+
+    on_train_start = on_validation_start = on_test_start = on_predict_start = _identify
+
+    def teardown(self, stage: str) -> None:
+        self._identity = None
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["lr_factors"] = dict(self.lr_factors)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        resumes = self._trainer and self.trainer.state.fn == TrainerFn.FITTING
+        if resumes and checkpoint.get("lr_factors", {}) != self.lr_factors:
+            raise stoker.ConfigError(
+                "Cannot resume with another model.freeze or model.backbone_lr_factor: the optimiser would not fit.\n"
+                "Undo the change, or start a new run from these weights with ckpt=PATH and no resume=."
+            )
