@@ -5,11 +5,11 @@ defaults:
 dataset:
   name: detection
   _target_: stoker.datamodules.detection.Detection
-  root: null # VOC2007, VOC2012 or a folder in that layout; demo data when unset
+  root: null # a folder in the layout of VOC or of COCO, or a COCO JSON file; demo data when unset
   proposals: null # files, folders or patterns, or grid; when unset, they are looked for near the root
-  subsets: {train: trainval, val: null, test: test} # lists in ImageSets/Main
-  classes: null # a list of names, or a file of them; when unset, classes.txt in the root, or else VOC's 20
-  val_fraction: null # 0 when unset
+  subsets: {train: trainval, val: null, test: test} # lists in ImageSets/Main, or COCO JSON files
+  classes: null # a list of names, or a file of them; when unset, COCO's categories, classes.txt, or else VOC's 20
+  val_fraction: null # 0, or 0.2 for a lone COCO file
   cache: false
   transforms:
     train:

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 import stoker
 
+from ..listed_files import find_files
 from ..lists import first_few
 from ..paths import SPLIT_OF
 from .entries import Entries, Names, OtherFiles, Stretches, all_classes
-from .listed_files import find_files
 from .stretches import overlapping, read_stretches
 from .table import Column, Table
 

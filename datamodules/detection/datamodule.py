@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,26 +13,28 @@ from numpy.typing import NDArray
 import stoker
 
 from ..labelled import ClassData
-from ..lists import read_classes, warn_of_overlap
+from ..lists import read_classes
 from ..paths import identity_of, required
 from .annotations import Annotations, no_annotation
+from .coco import Coco
+from .coco_files import find_coco_files
 from .demo import write_demo
-from .layout import VOC_CLASSES, Layout, Listing
+from .layout import Voc
+from .listing import SUBSETS, Layout, Listing
 from .preview import add_objects
 from .proposals import Grid, Index, open_proposals
 
 log = logging.getLogger(__name__)
 
 Split = Literal["train", "val", "test"]
-_SUBSETS: Mapping[Split, str | None] = {"train": "trainval", "val": None, "test": "test"}
 
 
 class Detection(ClassData):
     """Images with box proposals and image labels; objects' boxes are there for scoring.
 
-    `subsets` names each split's list in `ImageSets/Main`. `classes` is a list or a file of names: by default the
-    root's `classes.txt`, or else VOC's. `proposals` is one or more files, folders or patterns, or `grid`; by default
-    they are looked for near the root.
+    `subsets` names each split's list in `ImageSets/Main`, or its COCO JSON file. `classes` is a list or a file of
+    names: by default COCO's categories, the root's `classes.txt`, or else VOC's. `proposals` is one or more files,
+    folders or patterns, or `grid`; by default they are looked for near the root.
     """
 
     name = "detection"
@@ -46,36 +48,47 @@ class Detection(ClassData):
         **options: Unpack[stoker.DataOptions],
     ) -> None:
         super().__init__(root, **options)
-        if unknown := set(subsets or ()) - set(_SUBSETS):
+        if unknown := set(subsets or ()) - set(SUBSETS):
             raise stoker.ConfigError(f"dataset.subsets has train, val and test; got {', '.join(sorted(unknown))}.")
         self.proposals = [str(proposals)] if isinstance(proposals, str | Path) else list(map(str, proposals or ()))
-        self.subsets: dict[str, str] = {split: name for split, name in {**_SUBSETS, **(subsets or {})}.items() if name}
+        given = {split: (subsets or {}).get(cast(Split, split), default) for split, default in SUBSETS.items()}
+        self.subsets = {split: name for split, name in given.items() if name}
         self.classes = classes
         self._listings: dict[str, Listing] = {}
 
     @cached_property
     def _layout(self) -> Layout:
-        return Layout(self.root, self.has_trained_info)
+        voc = partial(Voc, self.root, self.subsets, self.has_trained_info, self.cache)
+        if not (files := find_coco_files(self.root, self.subsets, self.has_trained_info)):
+            return voc()
+        coco = Coco(self.root, files, self.classes is not None, self.cache)
+        # A run's config keeps the files that it names when only dataset.root is overridden.
+        with suppress(stoker.ConfigError):
+            if self.has_trained_info and (new_images := voc()).unlisted and not coco.has_images():
+                log.warning("No COCO file lists the images in %s, so all of that folder is read.", self.root)
+                return new_images
+        return coco
 
     def splits(self) -> Sequence[str]:
-        if self._layout.unlisted and "test" in self.subsets:
-            return ["test"]
-        present = [split for split, subset in self.subsets.items() if self._layout.list_file(subset)]
-        for split, subset in self.subsets.items():
-            if split not in present and (not present or subset not in _SUBSETS.values()):
-                raise stoker.ConfigError(
-                    f"dataset.subsets.{split}: {self.root} has no ImageSets/Main/{subset}.txt. "
-                    f"Its lists are: {', '.join(self._layout.subsets()[:10]) or 'none'}."
-                )
-        return present
+        return self._layout.splits()
+
+    def default_val_fraction(self) -> float:
+        if not isinstance(self._layout, Coco) or "val" in (splits := self.splits()):
+            return 0
+        return 0 if "test" in splits and self.has_labels("test") else 0.2
+
+    def describe(self) -> dict[str, Any]:
+        facts = super().describe()
+        if isinstance(self._layout, Coco):
+            facts["category_ids"] = self._layout.category_ids(facts["classes"])
+        return facts
 
     def find_classes(self) -> list[str]:
         if self.classes is None:
-            file = stoker.FileFinder(self.root).find("classes.txt")
-            return [row.name for row in read_classes(file)] if file else list(VOC_CLASSES)
+            return self._layout.classes()
         if isinstance(self.classes, str | Path):
             file = required(
-                "dataset.classes", self.classes, self.root, "file", "Give a file of names, or a list: [a,b]."
+                "dataset.classes", self.classes, self._layout.root, "file", "Give a file of names, or a list: [a,b]."
             )
             return [row.name for row in read_classes(file)]
         names = list(self.classes)
@@ -84,8 +97,7 @@ class Detection(ClassData):
         return names
 
     def count_classes(self) -> NDArray[np.int64]:
-        listing = self._listing("train")
-        labels = Annotations(listing.annotations, self.class_names, self.cache).labels
+        labels = self._listing("train").annotations(self.class_names).labels
         counts: NDArray[np.int64] = (self.without_held_out(labels) == 1).sum(0)
         return counts
 
@@ -94,7 +106,7 @@ class Detection(ClassData):
 
     def open(self, split: str) -> stoker.Source:
         listing, classes = self._listing(split), self.class_names
-        annotations = Annotations(listing.annotations, classes, self.cache) if self.check_labels(split) else None
+        annotations = listing.annotations(classes) if self.check_labels(split) else None
         proposals = open_proposals(self._layout, listing, self.proposals, self.cache) if listing.ids else Grid()
         return Photographs(listing, annotations, proposals, len(classes), self.cache)
 
@@ -103,25 +115,8 @@ class Detection(ClassData):
 
     def _listing(self, split: str) -> Listing:
         if split not in self._listings:
-            listing = self._train_listing() if split == "train" else self._layout.listing(self.subsets[split])
-            self._listings[split] = listing
+            self._listings[split] = self._layout.listing(split)
         return self._listings[split]
-
-    def _train_listing(self) -> Listing:
-        """Without val's images if it is `trainval`. Scoring the training list itself, for CorLoc, is deliberate."""
-        layout, subset = self._layout, self.subsets["train"]
-        scored: dict[str, tuple[list[str], Path]] = {}
-        for split, other in self.subsets.items():
-            if (file := layout.list_file(other)) and file != layout.list_file(subset):
-                with suppress(stoker.DataError):  # raised if that split is asked for
-                    scored[split] = layout.folded_ids(other), file
-        held = set(scored["val"][0]) if "val" in scored and subset.casefold() == "trainval" else set()
-        trained = set(layout.folded_ids(subset))
-        if trained & held:
-            log.info("train is %s without the %d images of %s.", subset, len(trained & held), self.subsets["val"])
-        for ids, file in scored.values():
-            warn_of_overlap(trained - held, ids, file)
-        return layout.listing(subset, without=held)
 
 
 class Photographs(stoker.Source):
@@ -135,7 +130,7 @@ class Photographs(stoker.Source):
         class_count: int,
         cache: stoker.Cache,
     ) -> None:
-        self.subset = listing.subset
+        self.subset, self.coco_ids = listing.subset, listing.coco_ids
         self._ids = np.array(listing.ids)
         self._files = np.array([str(path) for path in listing.images])
         self._annotations = annotations

@@ -14,7 +14,9 @@ def add_objects(sample: stoker.Sample, classes: list[str]) -> None:
     real = labels >= 0
     objects = stoker.Boxes(sample["gt_boxes"].numpy()[real], size)
     hard = sample["gt_difficult"].numpy()[real].tolist()
-    names = [classes[label] + " (difficult)" * flag for label, flag in zip(labels[real].tolist(), hard, strict=True)]
+    crowd = sample["gt_crowd"].numpy()[real].tolist() if "gt_crowd" in sample else [False] * len(hard)
+    notes = [" (crowd)" if is_crowd else " (difficult)" * flag for flag, is_crowd in zip(hard, crowd, strict=True)]
+    names = [classes[label] + note for label, note in zip(labels[real].tolist(), notes, strict=True)]
     originals = sample["roi_originals" if "roi_originals" in sample else "rois"].numpy()
     for view in sample.get("views", [sample]):
         if "image" not in view or "rois" not in view:

@@ -15,7 +15,7 @@ import stoker
 from ..lists import first_few
 from ..matlab import mat_variables, read_mat
 from ..paths import locate
-from .layout import Layout, Listing, image_id
+from .listing import Layout, Listing, image_id
 
 MAX_PROPOSALS = 1_000_000
 """For one image."""

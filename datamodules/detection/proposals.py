@@ -14,7 +14,7 @@ import stoker
 
 from . import proposal_files as files
 from .bounds import far_outside, overhang
-from .layout import Layout, Listing
+from .listing import Layout, Listing
 
 log = logging.getLogger(__name__)
 

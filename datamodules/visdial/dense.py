@@ -9,7 +9,7 @@ from pydantic import AliasChoices, BaseModel, Field
 
 import stoker
 
-from .documents import checked, read_json
+from ..documents import checked, read_json
 from .fields import OPTIONS, ROUNDS, Integers
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import stoker
 
 from .. import hdf5
-from .documents import checked, listing, read_json, shown
+from ..documents import checked, listing, read_json, shown
 from .fields import Integers, SplitFields, shaped
 
 # An extension, then the id, in a name that is read backwards: searching forwards takes a second for v1.0 train.

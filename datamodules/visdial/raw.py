@@ -21,7 +21,7 @@ from pydantic import Field, StrictStr
 import stoker
 
 from .. import hdf5
-from .documents import checked, listing, read_json, shown
+from ..documents import checked, listing, read_json, shown
 from .fields import MAX_ANSWERS, MAX_DIALOGS, OPTIONS, ROUNDS, Encoded, Integers, SplitFields, write_split
 from .words import UNKNOWN, Words
 

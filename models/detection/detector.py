@@ -1,6 +1,5 @@
 """Training, scoring and predicting for any backbone and head."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,8 @@ import stoker
 from ..checks import refuse_rounded, require_labels
 from ..options import Config
 from .heads import Head
-from .metrics import Detections, Objects, average_precision, detect, judge, localized
+from .metrics import Detections, Objects, average_precision, best_of, detect, judge, localized
+from .results import coco_ids, write_coco, write_voc
 
 
 class Detector(stoker.Model):
@@ -57,7 +57,7 @@ class Detector(stoker.Model):
     @torch.no_grad()
     def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
         scores, labels = self(batch), batch["labels"]
-        padded = [batch[key].cpu() for key in ("gt_boxes", "gt_labels", "gt_difficult")]
+        padded = [batch[key].cpu() for key in ("gt_boxes", "gt_labels", "gt_difficult", "gt_crowd") if key in batch]
         truths = [Objects(*(part[own[1] >= 0] for part in own)) for own in zip(*padded, strict=True)]
         require_labels(all(len(truth.boxes) or own.any() for truth, own in zip(truths, labels.cpu(), strict=True)))
         pairs, class_count = list(zip(self._detections(batch, scores), truths, strict=True)), labels.shape[1]
@@ -92,26 +92,13 @@ class Detector(stoker.Model):
     @torch.no_grad()
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
         scores = self(batch)
-        boxes, box_scores, classes = zip(*self._detections(batch, scores), strict=True)
+        found = self._detections(batch, scores)
+        if "category_ids" in self.info:  # at once, or 80 classes of a large split would fill the memory
+            found = [best_of(own, self.max_detections) for own in found]
+        boxes, box_scores, classes = zip(*found, strict=True)
         return {"image_scores": scores.sum(1), "boxes": boxes, "scores": box_scores, "classes": classes}
 
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
-        """The devkit's two files for each class. Its boxes count whole pixels from 1."""
-        results, subset = folder / "results", _file_safe(getattr(source, "subset", "val"))
-        results.mkdir(exist_ok=True)
-        ids = [source.name(index) for index in rows["index"].tolist()]
-        classification, detection = ("comp2", "comp4") if self.uses_outside_data else ("comp1", "comp3")
-        for number, name in enumerate(map(_file_safe, self.info.classes)):
-            with (results / f"{classification}_cls_{subset}_{name}.txt").open("w", encoding="utf-8") as file:
-                for image, score in zip(ids, rows["image_scores"][:, number].tolist(), strict=True):
-                    file.write(f"{image} {score:.9g}\n")
-            with (results / f"{detection}_det_{subset}_{name}.txt").open("w", encoding="utf-8") as file:
-                for image, *found in zip(ids, rows["boxes"], rows["scores"], rows["classes"], strict=True):
-                    boxes, scores = (part[found[2] == number].tolist() for part in found[:2])
-                    for (x1, y1, x2, y2), score in zip(boxes, scores, strict=True):
-                        file.write(f"{image} {score:.9g} {x1 + 1:g} {y1 + 1:g} {x2:g} {y2:g}\n")
-        return results
-
-
-def _file_safe(name: str) -> str:
-    return re.sub(r"[/\\%\0]", lambda match: f"%{ord(match[0]):02X}", name)
+        if "category_ids" in self.info or coco_ids(source):
+            return write_coco(rows, source, self.info, self.max_detections, folder)
+        return write_voc(rows, source, self.info.classes, bool(self.uses_outside_data), folder)

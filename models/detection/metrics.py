@@ -22,6 +22,8 @@ class Objects(NamedTuple):
     boxes: torch.Tensor
     classes: torch.Tensor
     difficult: torch.Tensor
+    crowd: torch.Tensor | None = None
+    """Which of the difficult ones are COCO's boxes around many objects."""
 
 
 def detect(boxes: torch.Tensor, scores: torch.Tensor, nms_iou: float, limit: int) -> Detections:
@@ -32,17 +34,34 @@ def detect(boxes: torch.Tensor, scores: torch.Tensor, nms_iou: float, limit: int
     return Detections(boxes[rows].cpu(), scores[rows, classes].cpu(), classes.cpu())
 
 
+def best_of(found: Detections, limit: int) -> Detections:
+    """The `limit` best over all classes, best first."""
+    order = found.scores.argsort(descending=True, stable=True)[:limit]
+    return Detections(*(part[order] for part in found))
+
+
 def _overlaps(found: Detections, truth: Objects) -> torch.Tensor:
-    """[detections, objects], and -1 across classes."""
+    """[detections, objects], and -1 across classes and for crowds."""
     overlaps: torch.Tensor = box_iou(found.boxes.double(), truth.boxes.double()).nan_to_num()
-    return overlaps.masked_fill(found.classes[:, None] != truth.classes, -1)
+    overlaps = overlaps.masked_fill(found.classes[:, None] != truth.classes, -1)
+    return overlaps if truth.crowd is None else overlaps.masked_fill(truth.crowd, -1)
+
+
+def _in_crowd(found: Detections, truth: Objects) -> torch.Tensor:
+    """For each detection, whether half of it or more lies in a crowd of its class."""
+    if truth.crowd is None:
+        return torch.zeros(len(found.boxes), dtype=torch.bool)
+    boxes, crowds = found.boxes.double()[:, None], truth.boxes[truth.crowd].double()
+    sides = torch.minimum(boxes[..., 2:], crowds[:, 2:]) - torch.maximum(boxes[..., :2], crowds[:, :2])
+    shares = sides.clamp(min=0).prod(2) / (boxes[..., 2:] - boxes[..., :2]).prod(2)
+    return ((shares >= MIN_OVERLAP) & (found.classes[:, None] == truth.classes[truth.crowd])).any(1)
 
 
 def judge(found: Detections, truth: Objects) -> torch.Tensor:
     """For each detection 1 (true), -1 (false) or 0 (ignored).
 
     As in the devkit, it is judged by the object that it overlaps most: ignored if that one is difficult, and false
-    if a better detection has claimed it.
+    if a better detection has claimed it. As in COCO, one that would be false is ignored if it lies in a crowd.
     """
     outcomes = torch.full((len(found.boxes),), -1, dtype=torch.int8)
     if len(truth.boxes):
@@ -50,14 +69,14 @@ def judge(found: Detections, truth: Objects) -> torch.Tensor:
         for number, difficult in enumerate(truth.difficult.tolist()):
             claims = ((nearest == number) & (overlap >= MIN_OVERLAP)).nonzero()[:, 0]
             outcomes[claims if difficult else claims[:1]] = 0 if difficult else 1
-    return outcomes
+    return outcomes.masked_fill((outcomes < 0) & _in_crowd(found, truth), 0)
 
 
 def localized(found: Detections, truth: Objects, class_count: int) -> torch.Tensor:
-    """For each class, whether its best detection overlaps one of its objects by more than half."""
+    """For each class, whether its best detection overlaps one of its objects by more than half, or lies in a crowd."""
     best = found.classes.diff(prepend=torch.tensor([-1])) != 0
     hits = torch.zeros(class_count, dtype=torch.bool)
-    hits[found.classes[best]] = (_overlaps(found, truth)[best] > MIN_OVERLAP).any(1)
+    hits[found.classes[best]] = ((_overlaps(found, truth) > MIN_OVERLAP).any(1) | _in_crowd(found, truth))[best]
     return hits
 
 

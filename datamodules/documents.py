@@ -17,7 +17,7 @@ def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = 
     try:
         return json.loads(text, object_hook=object_hook)
     except RecursionError:
-        raise stoker.DataError(path, "nests lists or objects hundreds deep; VisDial's files nest 7 deep") from None
+        raise stoker.DataError(path, "nests lists or objects hundreds deep") from None
     except json.JSONDecodeError as error:
         cut_short = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         advice = ". It seems truncated: copy or download it again" if cut_short else ""

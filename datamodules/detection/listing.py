@@ -1,0 +1,66 @@
+"""What the datamodule needs of a root, be it in VOC's layout or in COCO's."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+import stoker
+
+from .annotations import Annotations
+
+SUBSETS: Mapping[str, str | None] = {"train": "trainval", "val": None, "test": "test"}
+"""The defaults."""
+
+_AROUND_ID = re.compile(r"^(.*/)?JPEGImages/|\.(jpe?g|png)$", re.IGNORECASE)
+
+
+class CocoIds(NamedTuple):
+    """What results must call the images and the classes of one file."""
+
+    images: NDArray[np.str_]
+    """As JSON, since some are numbers and some strings."""
+    categories: Mapping[str, int | str]
+    """By the folded name."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One split's images. A file that is missing has the path that it should have."""
+
+    subset: str
+    ids: list[str]
+    images: list[Path]
+    annotations: Callable[[Sequence[str]], Annotations]
+    """Reads them, for the given classes."""
+    missing: stoker.DataError | None
+    """Set if most annotations are missing, as those of a challenge's test set are."""
+    coco_ids: CocoIds | None = None
+
+
+class Layout(Protocol):
+    root: Path
+
+    def splits(self) -> list[str]: ...
+
+    def classes(self) -> list[str]:
+        """For when `dataset.classes` is not set."""
+
+    def listing(self, split: str) -> Listing: ...
+
+    def ids(self, subset: str) -> list[str]:
+        """A subset's images in their order, repeats included; none if there is no such subset."""
+
+
+def image_id(listed: str) -> str:
+    """The id in what a list calls an image, which may be a file name or a path."""
+    return _AROUND_ID.sub("", listed.replace("\\", "/"))
+
+
+def mostly_missing(found: Sequence[object]) -> bool:
+    """A few missing files are faults of their samples, which can be skipped. Most is another kind of fault."""
+    return 2 * sum(not path for path in found) > len(found)

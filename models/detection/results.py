@@ -1,0 +1,69 @@
+"""Predictions in the formats that VOC's devkit and COCO's tools read."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import stoker
+
+from .metrics import Detections, best_of
+
+
+def write_voc(
+    rows: stoker.Rows, source: stoker.Source, classes: Sequence[str], uses_outside_data: bool, folder: Path
+) -> Path:
+    """The devkit's two files for each class. Its boxes count whole pixels from 1."""
+    results, subset = folder / "results", _file_safe(getattr(source, "subset", "val"))
+    results.mkdir(exist_ok=True)
+    ids = [source.name(index) for index in rows["index"].tolist()]
+    classification, detection = ("comp2", "comp4") if uses_outside_data else ("comp1", "comp3")
+    for number, name in enumerate(map(_file_safe, classes)):
+        with (results / f"{classification}_cls_{subset}_{name}.txt").open("w", encoding="utf-8") as file:
+            for image, score in zip(ids, rows["image_scores"][:, number].tolist(), strict=True):
+                file.write(f"{image} {score:.9g}\n")
+        with (results / f"{detection}_det_{subset}_{name}.txt").open("w", encoding="utf-8") as file:
+            for image, *found in zip(ids, rows["boxes"], rows["scores"], rows["classes"], strict=True):
+                boxes, scores = (part[found[2] == number].tolist() for part in found[:2])
+                for (x1, y1, x2, y2), score in zip(boxes, scores, strict=True):
+                    file.write(f"{image} {score:.9g} {x1 + 1:g} {y1 + 1:g} {x2:g} {y2:g}\n")
+    return results
+
+
+def write_coco(rows: stoker.Rows, source: stoker.Source, info: stoker.Info, limit: int, folder: Path) -> Path:
+    """A list of each image's best `limit` detections, one on each line."""
+    path = folder / "predictions.json"
+    with stoker.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        file.write("[")
+        for number, result in enumerate(_coco_results(rows, source, info, limit)):
+            file.write(f"{',' if number else ''}\n{json.dumps(result)}")
+        file.write("\n]\n")
+    return path
+
+
+def coco_ids(source: stoker.Source) -> Any:
+    """The ids of the COCO file that the source, or what it was held out of, comes from."""
+    return getattr(getattr(source, "whole", source), "coco_ids", None)
+
+
+def _coco_results(rows: stoker.Rows, source: stoker.Source, info: stoker.Info, limit: int) -> Iterator[dict[str, Any]]:
+    """With the ids of the source's file. New images go by their names, and have the category ids of training."""
+    ids, places = coco_ids(source), getattr(source, "indices", range(len(source)))
+    categories = info.get("category_ids")
+    if ids and ids.categories:
+        categories = [ids.categories.get(stoker.FileFinder.fold(name)) for name in info.classes]
+    categories = categories or range(1, len(info.classes) + 1)
+    for index, *found in zip(rows["index"].tolist(), rows["boxes"], rows["scores"], rows["classes"], strict=True):
+        name = source.name(index)
+        image = json.loads(ids.images[places[index]]) if ids else int(name) if name.isdecimal() else name
+        named = {} if ids else {"file_name": Path(source.file(index) or name).name}
+        best = (part.tolist() for part in best_of(Detections(*found), limit))
+        for (x1, y1, x2, y2), score, number in zip(*best, strict=True):
+            if categories[number] is not None:
+                box, score = [round(side, 2) for side in (x1, y1, x2 - x1, y2 - y1)], float(f"{score:.9g}")
+                yield {"image_id": image, "category_id": categories[number], "bbox": box, "score": score, **named}
+
+
+def _file_safe(name: str) -> str:
+    return re.sub(r"[/\\%\0]", lambda match: f"%{ord(match[0]):02X}", name)

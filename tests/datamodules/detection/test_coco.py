@@ -1,0 +1,197 @@
+import copy
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import stoker
+from stoker.models.detection.metrics import Detections, Objects, judge
+from tests.batches import assert_identical
+from tests.datamodules.images.files import trained
+
+from .voc import BOXES, SIZES, load, write_voc
+
+CLEAN = {
+    "images": [
+        {"id": id_, "file_name": f"{name}.jpg", "height": SIZES[name][0], "width": SIZES[name][1]}
+        for name, id_ in zip("abc", (700, 9, 41), strict=True)
+    ],
+    "annotations": [
+        {"id": 1, "image_id": 9, "category_id": 90, "bbox": [5, 30, 40, 45], "iscrowd": 0, "area": 1800},
+        {"id": 2, "image_id": 700, "category_id": 17, "bbox": [10, 5, 70, 35], "iscrowd": 0, "area": 2450},
+        {"id": 3, "image_id": 700, "category_id": 1, "bbox": [0.5, 0, 30, 30], "iscrowd": 1, "area": 900},
+    ],
+    "categories": [{"id": 90, "name": "dog"}, {"id": 1, "name": "person"}, {"id": 17, "name": "cat"}],
+}
+
+
+@pytest.fixture
+def coco(tmp_path):
+    """Writes a JSON file and its folder of images, after `change` has edited the clean document."""
+    images, root = write_voc(tmp_path / "voc") / "JPEGImages", tmp_path / "a/b/coco"
+
+    def write(file="annotations/instances_val2017.json", folder="val2017", change=lambda document: None):
+        shutil.copytree(images, root / folder, dirs_exist_ok=True)
+        change(document := copy.deepcopy(CLEAN))
+        (root / file).parent.mkdir(exist_ok=True)
+        (root / file).write_text(json.dumps(document))
+        return root
+
+    return write
+
+
+def whole(data, split="val"):
+    return data.batch(split, range(len(data.source(split))))
+
+
+def each(field, **changes):
+    def change(document):
+        for entry in document[field]:
+            entry.update({key: convert(entry.get(key)) for key, convert in changes.items()})
+
+    return change
+
+
+def first(field, **values):
+    return lambda document: document[field][0].update(values)
+
+
+def test_sparse_ids_crowds_and_images_without_objects(coco):
+    batch = whole(data := load(coco()))
+    assert (data.info.classes, data.info.category_ids) == (["person", "cat", "dog"], [1, 17, 90])
+    assert batch["labels"].tolist() == [[0, 1, -1], [-1, -1, 1], [-1, -1, -1]]
+    assert batch["gt_labels"].tolist() == [[1, 0], [2, -1], [-1, -1]]
+    assert batch["gt_boxes"][0].tolist() == [BOXES["a"][0], [0.5, 0, 30.5, 30]]
+    assert batch["gt_crowd"][0].tolist() == batch["gt_difficult"][0].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("file", "folder", "change"),
+    [
+        ("annotations/instances_val2017.json", "images/val2017", each("annotations", image_id=str, category_id=float)),
+        ("valid/_annotations.coco.json", "valid", lambda d: d["categories"].append({"id": 0, "name": "Person"})),
+        ("val.json", "images", each("images", file_name=lambda name: f"C:\\upload\\{name.upper()}", width=str)),
+        ("Annotations/my-validation.json", "", each("images", height=lambda _: None)),
+        ("val.json", "data", lambda d: d["annotations"].append({**d["annotations"][0], "image_id": 5})),
+    ],
+)
+def test_what_labelling_tools_export_gives_the_clean_result(coco, file, folder, change):
+    expected = whole(load(root := coco()))
+    shutil.rmtree(root)
+    data = load(coco(file, folder, change))
+    assert_identical(whole(data), expected)
+    assert data.info.category_ids == [1, 17, 90]
+
+
+def test_each_split_has_its_own_images_and_ids_and_other_tasks_are_passed_over(coco):
+    def renumber(document):
+        each("categories", id=lambda id_: 100 - id_)(document)
+        each("annotations", category_id=lambda id_: 100 - id_)(document)
+
+    coco("annotations/instances_train2017.json", "train2017")
+    coco("annotations/person_keypoints_train2017.json")
+    coco("annotations/image_info_test2017.json", "test2017", lambda document: document.pop("annotations"))
+    coco("annotations/image_info_test-dev2017.json", "test2017")
+    data = load(root := coco(change=renumber))
+    for split in ("train", "val", "test"):
+        assert data.source(split).file(0) == str(root / f"{split}2017/a.jpg")
+    assert whole(data)["labels"].tolist() == whole(data, "train")["labels"].tolist() and not data.can_score("test")
+    assert load(root, subsets={"test": "test-dev2017"}).can_score("test")
+    assert "train2017" in load(root, subsets={"test": "trainval"}).source("test").file(0)
+    coco("annotations/instances_train2014.json", "train2014")
+    with pytest.raises(stoker.ConfigError, match=r"several .* dataset\.subsets\.train="):
+        load(root).splits()
+    assert "train2014" in load(root, subsets={"train": "train2014"}).source("train").file(0)
+
+
+def test_chosen_classes_leave_the_other_objects_out(coco):
+    data = load(root := coco(), classes=["Dog", "person"])
+    assert whole(data)["gt_labels"].tolist() == [[1], [0], [-1]] and data.info.category_ids == [90, 1]
+    with pytest.raises(stoker.ConfigError, match="no category is called 'dgo'"):
+        whole(load(root, classes=["dgo"]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (first("annotations", category_id=2), r"annotations\[0\] has category_id 2"),
+        (first("images", id=9), "two images with the id 9"),
+        (first("images", file_name=None), r"images\[0\]\.file_name is null"),
+        (each("annotations", image_id=lambda id_: -id_), "no annotation of an image that it lists"),
+        (each("annotations", bbox=lambda box: [side / 100 for side in box]), "shares of the image"),
+        (each("annotations", bbox=lambda box: []), "no usable box"),
+        (each("images", file_name=lambda name: f"x{name}"), "most are not in"),
+        (first("annotations", bbox=[5, 5, -1, 9]), r"b\.jpg: its entry .* bbox \[5.0, 5.0, -1.0, 9.0\]"),
+        (first("annotations", bbox=[30, 30, 45, 75]), "far outside.* x, y, width, height"),
+        (first("images", width=180), "is for an image of 180x60"),
+    ],
+)
+def test_a_fault_is_named(coco, change, message):
+    with pytest.raises(stoker.DataError, match=message):
+        whole(load(coco(change=change)))
+
+
+def test_a_trained_model_refuses_other_classes(coco):
+    on = load(coco("train.json", "train"), val_fraction=0)
+    on.info  # noqa: B018
+    other = load(coco(change=first("categories", name="wolf")), val_fraction=0)
+    other.use_info(on.info)
+    with pytest.raises(stoker.DataError, match="not trained on: wolf"):
+        whole(other)
+
+
+def test_new_images_are_read_though_the_run_names_a_file(coco, tmp_path):
+    subsets = {"train": str(coco("all.json", "images") / "all.json")}
+    on = load(tmp_path / "a/b/coco/images", subsets=subsets)
+    assert (len(on.source("train")), len(on.source("val"))) == (2, 1)
+    (tmp_path / "new").mkdir()
+    shutil.copy(on.root / "a.jpg", tmp_path / "new/x.jpg")
+    assert trained(load(tmp_path / "new", subsets=subsets), on).source("test").name(0) == "x"
+
+
+def test_detections_in_a_crowd_are_judged_as_pycocotools_does():
+    cocoeval, mask = (pytest.importorskip(f"pycocotools.{name}") for name in ("cocoeval", "coco"))
+    rng = np.random.default_rng(0)
+    objects = np.array([[0, 0, 60, 60], [10, 10, 20, 20], [70, 70, 20, 20]], float)
+    boxes = np.abs(objects[rng.integers(1, 3, 60)] + rng.normal(0, 5, (60, 4)) + rng.choice([0, 0, 38], (60, 1)))
+    truth = mask.COCO()
+    common = {"image_id": 1, "category_id": 1}
+    listed = [{"id": n + 1, "bbox": [*box], "iscrowd": not n, "area": 1, **common} for n, box in enumerate(objects)]
+    truth.dataset = {"images": [{"id": 1}], "categories": [{"id": 1}], "annotations": listed}
+    truth.createIndex()
+    results = truth.loadRes([{"bbox": [*box], "score": -n, **common} for n, box in enumerate(boxes)])
+    scoring = cocoeval.COCOeval(truth, results, "bbox")
+    scoring.evaluate()
+    matched, ignored = (scoring.evalImgs[0][key][0] for key in ("dtMatches", "dtIgnore"))
+    expected = np.where(ignored, 0, np.where(matched > 0, 1, -1)).tolist()
+
+    found, real = (torch.tensor(np.hstack([own[:, :2], own[:, :2] + own[:, 2:]])) for own in (boxes, objects))
+    crowd, zeros = torch.tensor([True, False, False]), torch.zeros(60, dtype=torch.int64)
+    assert judge(Detections(found, zeros, zeros), Objects(real, zeros[:3], crowd, crowd)).tolist() == expected
+    assert set(expected) == {-1, 0, 1}
+
+
+def test_a_lone_file_is_trained_on_and_its_predictions_suit_pycocotools(cli, coco, tmp_path):
+    tools = pytest.importorskip("pycocotools.coco")
+    file = coco("result.json", "images") / "result.json"
+    small = "dataset.transforms.train.random_scale.scales=[[64,96]]"
+    run = cli("dataset=detection", f"dataset.root={file}", small, "model.max_detections=9", "trainer.max_steps=1")
+
+    def predict(*overrides):
+        return json.loads(
+            (cli("task=predict", f"resume={run.folder}", *overrides).folder / "predictions.json").read_text()
+        )
+
+    results, truth = predict(), tools.COCO(file)
+    held_out = stoker.load("detection", f"dataset.root={file}").source("val").name(0)
+    (image,) = (image for image in CLEAN["images"] if image["file_name"] == f"{held_out}.jpg")
+    assert len(truth.loadRes(copy.deepcopy(results)).anns) == 9
+    for result in results:
+        x, y, width, height = result["bbox"]
+        assert result["image_id"] == image["id"] and result["category_id"] in (1, 17, 90)
+        assert 0 <= x < x + width <= image["width"] and 0 <= y < y + height <= image["height"]
+    (tmp_path / "new").mkdir()
+    shutil.copy(file.parent / f"images/{held_out}.jpg", tmp_path / "new/0012.jpg")
+    assert predict(f"dataset.root={tmp_path}/new") == [{**r, "image_id": 12, "file_name": "0012.jpg"} for r in results]
