@@ -7,6 +7,7 @@ import numpy as np
 
 from stoker.media import plain
 from stoker.media.grid import PIXEL, Grid
+from tests.media import jpeg_cases
 
 
 def load(library):
@@ -70,4 +71,8 @@ if __name__ == "__main__":
     for compare in COMPARISONS:
         for seed in range(150):
             compare(built, np.random.default_rng(seed))
+    if built.instructions() == "AVX2":
+        for seed in range(100):
+            jpeg_cases.compare_decoding(built, np.random.default_rng(seed))
+        assert sum(jpeg_cases.survive_damage(built, np.random.default_rng(seed)) for seed in range(200)) > 500
     print(built.instructions())

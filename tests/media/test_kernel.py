@@ -38,7 +38,7 @@ def test_each_build_is_clean_under_the_address_and_behaviour_sanitizers(tmp_path
     subprocess.run(["gcc", *flags, REPOSITORY / "src/stoker/media/c/kernel.c", "-o", tmp_path / "k.so"], check=True)
     ended = subprocess.run(
         [sys.executable, "-m", kernel_cases.__name__, tmp_path / "k.so"],
-        env=os.environ | {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"},
+        env=os.environ | {"LD_PRELOAD": f"{runtime} libstdc++.so.6", "ASAN_OPTIONS": "detect_leaks=0"},
         cwd=REPOSITORY,
         capture_output=True,
         text=True,

@@ -9,4 +9,16 @@ def plan(size: tuple[int, int], y: Grid, x: Grid, nearest: bool, /) -> object: .
 def resample(plan: object, pixels: NDArray[Any], out: NDArray[Any], /) -> None: ...
 def copy(pixels: NDArray[Any], out: NDArray[Any], mirrored: bool, /) -> None: ...
 def mix(pixels: NDArray[Any], mixing: Mixing, /) -> None: ...
+def decode_jpeg(
+    content: bytes,
+    size: tuple[int, int],
+    start: int,
+    sampling: tuple[int, int],
+    restart_interval: int,
+    tables: tuple[tuple[bytes, bytes, bytes], ...],
+    reduction: int,
+    corner: tuple[int, int],
+    out: NDArray[Any],
+    /,
+) -> bool: ...
 def instructions() -> str: ...

@@ -1,8 +1,17 @@
-"""The headers of ordinary JPEG files, read without decoding."""
+"""Ordinary JPEG files: the header is read here, and the kernel decodes any rectangle to libjpeg's bytes.
+
+Pillow and OpenCV offer no way to decode a part, and libjpeg-turbo's own interface needs a system library.
+"""
 
 import struct
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.base import buffers
+from stoker.base.errors import DataError
+from stoker.media import kernel
 from stoker.media.window import Size
 
 START = b"\xff\xd8\xff"
@@ -92,3 +101,13 @@ def _scan(segments: dict[int, bytes], tables: dict[tuple[int, int], bytes], star
         return None
     sampling = (samplings[0] & 15, samplings[0] >> 4) if len(names) == 3 else (1, 1)
     return Scan(start, sampling, int.from_bytes(segments.get(_RESTARTS, b"")[:2]), chosen)
+
+
+def decode(
+    path: str, content: bytes, size: Size, scan: Scan, reduction: int, rows: slice, columns: slice
+) -> NDArray[np.uint8]:
+    """RGB planes [3,h,w] of these `rows` and `columns`, in a picture that is `reduction` times smaller."""
+    pixels = buffers.empty((3, rows.stop - rows.start, columns.stop - columns.start), np.uint8)
+    if not kernel.compiled.decode_jpeg(content, size, *scan, reduction, (rows.start, columns.start), pixels):
+        raise DataError(path, "is truncated or damaged: its coded data does not fit its header")
+    return pixels

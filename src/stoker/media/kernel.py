@@ -23,8 +23,14 @@ _BYTES = np.dtype(np.uint8)
 
 def describe() -> str:
     if compiled:
-        return f"the compiled kernel ({compiled.instructions()})"
+        jpegs = "which also decodes JPEGs" if decodes_jpeg() else "and JPEGs are decoded whole"
+        return f"the compiled kernel ({compiled.instructions()}), {jpegs}"
     return "plain NumPy, which is several times slower. Install a C compiler, then Stoker again"
+
+
+def decodes_jpeg() -> bool:
+    """Without vector instructions, the kernel would be no match for the libraries."""
+    return bool(compiled) and compiled.instructions() == "AVX2"
 
 
 def _suits(array: NDArray[Any]) -> bool:

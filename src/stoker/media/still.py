@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.base import activity, buffers
-from stoker.media import image_file, jpeg
+from stoker.media import image_file, jpeg, kernel
 from stoker.media.grid import PIXEL, Grid
 from stoker.media.image_file import Header
 from stoker.media.render import render, sample, visible_part
@@ -26,8 +26,9 @@ from stoker.storage.cache import Cache, file_identity
 Pixels = NDArray[np.uint8]
 Identity = tuple[str, int, int, int]
 
-# A reduced JPEG is averaged in squares, which aliases. The shrink that is left for the proper filter removes that.
-_LEAST_SHRINK_LEFT = 3
+# A reduced JPEG is averaged in squares, which aliases. With this much shrinking left for the proper filter,
+# the worst black and white stripes stay within 12 grey levels of a full decode. With 2, they would be 32 away.
+_LEAST_SHRINK_LEFT = 6
 _MOST_READ_UNSEEN = 1 << 26  # of a larger file, the header is checked against the limit first
 _FIRST_SIDEWAYS, _MIRRORS_Y, _MIRRORS_X = 5, (3, 4, 7, 8), (2, 3, 6, 7)  # EXIF's orientations
 
@@ -104,12 +105,14 @@ class _Scaled:
 class _Decoded(_Scaled):
     def __init__(self, content: _Content, stored: Size, reduction: int) -> None:
         super().__init__(content.identity, ("rgb", reduction), (-(-stored[0] // reduction), -(-stored[1] // reduction)))
-        self._content, self.reduction = content, reduction
+        self._content, self._reduction = content, reduction
 
     def _make(self, rows: slice, columns: slice) -> Pixels:
         with activity.within("decode"):
-            content, layout = self._content.load()
-            self._whole = image_file.decode_rgb(self._identity[0], content, layout is not None, self.reduction)
+            path, (content, layout) = self._identity[0], self._content.load()
+            if layout and layout.scan and kernel.decodes_jpeg():
+                return jpeg.decode(path, content, layout.size, layout.scan, self._reduction, rows, columns)
+            self._whole = image_file.decode_rgb(path, content, layout is not None, self._reduction)
         return self._whole[:, rows, columns]
 
 

@@ -3,6 +3,9 @@
 #include "planes.h"
 #include "resample.h"
 #include "rows.h"
+#ifdef WITH_AVX2
+#include "jpeg.h"
+#endif
 
 #define PLAN "stoker.media._kernel.Plan"
 
@@ -115,6 +118,41 @@ static PyObject *mix(PyObject *module, PyObject *arguments) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+#ifdef WITH_AVX2
+static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
+    PyObject *content, *channels, *target;
+    Py_ssize_t start;
+    Py_buffer view;
+    Jpeg jpeg;
+    if (!PyArg_ParseTuple(arguments, "S(ii)n(ii)iO!i(ii)O", &content, &jpeg.height, &jpeg.width, &start, &jpeg.down, &jpeg.across,
+                          &jpeg.restart_interval, &PyTuple_Type, &channels, &jpeg.reduction, &jpeg.top, &jpeg.left, &target))
+        return NULL;
+    Py_ssize_t size = PyBytes_Size(content), count = PyTuple_Size(channels);
+    if (!HAS_AVX2 || start < 0 || start > size || (count != 1 && count != 3)) return refuse("this scan cannot be decoded here");
+    jpeg.channels = (int)count;
+    for (int c = 0; c < count; c++) {
+        Tables *own = &jpeg.tables[c];
+        if (!PyArg_ParseTuple(PyTuple_GetItem(channels, c), "y#y#y#", &own->steps, &own->steps_size, &own->dc, &own->dc_size,
+                              &own->ac, &own->ac_size))
+            return NULL;
+    }
+    if (!borrow(target, &view, 1)) return NULL;
+    int outcome = DAMAGED;
+    if (plane_count(&view) != 3 || !is_decodable(&jpeg, plane_of(&view, 0)))
+        refuse("expected three planes that lie within a picture of a usual sampling");
+    else {
+        const uint8_t *data = (const uint8_t *)PyBytes_AsString(content) + start;
+        Plane out[3] = {plane_of(&view, 0), plane_of(&view, 1), plane_of(&view, 2)};
+        Py_BEGIN_ALLOW_THREADS
+        outcome = decode_rectangle(&jpeg, data, size - start, out);
+        Py_END_ALLOW_THREADS
+        if (outcome == OUT_OF_MEMORY) PyErr_NoMemory();
+    }
+    PyBuffer_Release(&view);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(outcome == INTACT);
+}
+#endif
+
 static PyObject *instructions(PyObject *module, PyObject *unused) {
     return PyUnicode_FromString(HAS_AVX2 ? "AVX2" : "portable C");
 }
@@ -124,6 +162,9 @@ static PyMethodDef functions[] = {
     {"resample", resample, METH_VARARGS, NULL},
     {"copy", copy, METH_VARARGS, NULL},
     {"mix", mix, METH_VARARGS, NULL},
+#ifdef WITH_AVX2
+    {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},
+#endif
     {"instructions", instructions, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,6 +1,7 @@
 /* Planes of bytes, taken from Python's arrays, and the choice of instructions. */
 
 #define Py_LIMITED_API 0x030B0000
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <stddef.h>
