@@ -25,4 +25,5 @@ model:
     warmup: 0.05
 
 trainer:
+  precision: auto
   max_epochs: 8

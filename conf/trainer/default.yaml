@@ -3,7 +3,7 @@ accelerator: auto
 devices: 1
 num_nodes: 1
 strategy: auto
-precision: 32-true
+precision: 32-true # auto: mixed, where the device has instructions for it
 max_epochs: 10
 max_steps: -1
 limit_train_batches: null

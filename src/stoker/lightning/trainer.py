@@ -12,6 +12,7 @@ from pytorch_lightning.callbacks import RichProgressBar
 
 from stoker.config.instantiate import call, instantiate, instantiate_nested
 from stoker.lightning.checkpoints import AtomicWrites
+from stoker.lightning.precision import fastest_precision
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,9 @@ def build_trainer(
     if arguments["strategy"] == "auto" and _has_cpu_ranks(arguments):
         # Plain DDP regroups its gradients after the first step, so a resumed run would sum in another order.
         arguments["strategy"] = "ddp_find_unused_parameters_true"
+    if arguments.get("precision") == "auto":
+        arguments["precision"] = fastest_precision(choose_device(settings))
+        log.info("The precision is %s.", arguments["precision"])
     arguments.setdefault("logger", instantiate(logger, "logger", save_dir=str(folder)) if logger else False)
     saves = any(isinstance(callback, pl.callbacks.Checkpoint) for callback in arguments["callbacks"])
     trainer: pl.Trainer = call(pl.Trainer, arguments, "trainer", default_root_dir=folder, enable_checkpointing=saves)
