@@ -8,10 +8,11 @@ from torch import nn
 
 import stoker
 
+from .channels_last import ChannelsLast
 from .checks import require_labels
 
 
-class Classifier(stoker.Model):
+class Classifier(ChannelsLast, stoker.Model):
     """`forward` gives logits [B, classes], or [B, views, classes] for several views of each sample."""
 
     monitor = "val/top1"

@@ -17,6 +17,7 @@ import stoker
 
 from . import pretrained
 from .backbone import PUBLISHED
+from .channels_last import ChannelsLast
 from .checks import require_labels
 from .options import ClassBalance, Config, class_weights
 from .transfer import Transfer
@@ -49,7 +50,7 @@ def segmentation_scores(counts: torch.Tensor) -> dict[str, torch.Tensor]:
     }
 
 
-class Segmenter(stoker.Model):
+class Segmenter(ChannelsLast, stoker.Model):
     """`forward` gives logits [B, classes, H, W]. `class_balance` weighs the classes in training only."""
 
     monitor = "val/miou"

@@ -10,5 +10,6 @@ dataset:
       normalize: {mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375], order: rgb} # as torchvision's weights
 
 trainer:
+  precision: auto
   max_epochs: 20
   check_val_every_n_epoch: 5

@@ -14,4 +14,5 @@ loader:
   last_batch: wrap # DeepLab's batch norm cannot train on a last batch of one image
 
 trainer:
+  precision: auto
   max_epochs: 60

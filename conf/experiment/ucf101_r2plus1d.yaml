@@ -10,5 +10,6 @@ dataset:
       clip: {count: 20}
 
 trainer:
+  precision: auto
   max_epochs: 40
   check_val_every_n_epoch: 5

@@ -9,6 +9,7 @@ from torch import nn
 
 import stoker
 
+from ..channels_last import ChannelsLast
 from ..checks import refuse_rounded, require_labels
 from ..options import Config
 from .heads import Head
@@ -16,7 +17,7 @@ from .metrics import Detections, Objects, average_precision, best_of, detect, ju
 from .results import coco_ids, write_coco, write_voc
 
 
-class Detector(stoker.Model):
+class Detector(ChannelsLast, stoker.Model):
     """Learns from `labels` alone. Box scores are averaged over the views, and then suppressed for each class."""
 
     monitor = "val/corloc"

@@ -33,6 +33,8 @@ def test_each_model_and_experiment_instantiates_with_its_data_set(choice):
     settings = settings_of(*([f"dataset={dataset_of(name)}"] if group == "model" else []), choice)
     if settings["model"].get("weights"):
         settings["model"]["weights"] = None  # they would be downloaded
+    if "steps_per_epoch" in (settings["model"].get("scheduler") or {}):
+        settings["model"]["scheduler"]["steps_per_epoch"] = 10  # a trainer would count them
     data = build_datamodule(settings)
     assert data.pipeline("train").steps and data.pipeline("val").steps
     if settings["model"].get("attention"):  # it is for feature maps, and the demo data has vectors
