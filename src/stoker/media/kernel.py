@@ -30,7 +30,7 @@ def describe() -> str:
 
 def decodes_jpeg() -> bool:
     """Without vector instructions, the kernel would be no match for the libraries."""
-    return bool(compiled) and compiled.instructions() == "AVX2"
+    return hasattr(compiled, "decode_jpeg") and compiled.instructions() == "AVX2"
 
 
 def _suits(array: NDArray[Any]) -> bool:
