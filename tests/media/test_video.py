@@ -1,6 +1,5 @@
 import dataclasses
 import struct
-from fractions import Fraction
 
 import av
 import numpy as np
@@ -9,77 +8,8 @@ import pytest
 import stoker
 from stoker.media import video_index
 from stoker.media.video_decode import decode, decode_by_seeking
+from tests.media.video_kinds import COUNT, KINDS, pack_b_frames
 from tests.videos import numbers_shown, plain_frames, plain_rgb, write_video
-
-COUNT = 60
-START = b"\0\0\1\xb6"  # of an MPEG-4 frame
-NO_SCENE_CUTS = {"sc_threshold": "1000000000"}
-OPEN_GOP = {"x264-params": "keyint=12:min-keyint=12:scenecut=0:open-gop=1:bframes=3:b-adapt=0:ref=3"}
-UNEVEN_TIMES = np.cumsum(np.random.default_rng(0).integers(1, 6, COUNT)).tolist()
-
-
-def not_coded(packet):
-    """A frame with the time of `packet` and no picture."""
-    header = f"{int.from_bytes(packet.partition(START)[2][:4]):032b}"
-    time = header[2:].partition("01")[2][:5]
-    return START + int(f"0101{time}10".ljust(12, "0").ljust(16, "1"), 2).to_bytes(2)
-
-
-def pack_b_frames(path):
-    """Rewrite a video as DivX did: a B-frame rides in the packet before, and a stub takes its place."""
-    unpacked = write_video(path.with_name("unpacked.avi"), COUNT, options={"g": "12", "bf": "2", **NO_SCENE_CUTS})
-    with av.open(str(unpacked)) as source:
-        packets = [bytes(packet) for packet in source.demux() if packet.size]
-        packets[0] = source.streams.video[0].codec_context.extradata + packets[0]
-    kinds = [packet[packet.index(START) + 4] >> 6 for packet in packets]
-    packed, position = [], 0
-    while position < len(packets):
-        end = position + 1
-        while end < len(packets) and kinds[end] == 2:
-            end += 1
-        group = packets[position:end]
-        packed += [group[0] + group[1], *group[2:], not_coded(group[0])] if len(group) > 1 else group
-        position = end
-    # Each keyframe says that the stream is packed.
-    mark = b"\0\0\1\xb2DivX503b1393p"
-    is_key = [content[content.index(START) + 4] >> 6 == 0 for content in packed]
-    packed = [content.replace(START, mark + START, key) for content, key in zip(packed, is_key, strict=True)]
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("mpeg4", rate=25)
-        stream.codec_context.height, stream.codec_context.width = 48, 64
-        for number, content in enumerate(packed):
-            packet = av.Packet(content)
-            packet.stream, packet.pts, packet.dts, packet.time_base = stream, number, number, Fraction(1, 25)
-            packet.is_keyframe = is_key[number]
-            container.mux(packet)
-    return path
-
-
-def overstate_length(path):
-    content = bytearray(write_video(path, COUNT, options={"g": "12"}).read_bytes())
-    struct.pack_into("<I", content, content.index(b"avih") + 24, COUNT + 9)
-    struct.pack_into("<I", content, content.index(b"strh") + 40, COUNT + 9)
-    path.write_bytes(content)
-    with av.open(str(path)) as container:
-        assert container.streams.video[0].frames == COUNT + 9
-    return path
-
-
-KINDS = {
-    "keyframes.avi": lambda path: write_video(path, COUNT, options={"g": "12"}),
-    "one_keyframe.avi": lambda path: write_video(path, COUNT, options={"g": "600", "bf": "2", **NO_SCENE_CUTS}),
-    "b_frames.avi": lambda path: write_video(path, COUNT, options={"g": "12", "bf": "2"}),
-    "packed.avi": pack_b_frames,
-    "overstated.avi": overstate_length,
-    "open_gop.mp4": lambda path: write_video(path, COUNT, "libx264", OPEN_GOP),
-    "open_gop.mkv": lambda path: write_video(path, COUNT, "libx264", OPEN_GOP),
-    "open_gop.ts": lambda path: write_video(path, COUNT, "libx264", OPEN_GOP),
-    "variable_rate.mp4": lambda path: write_video(path, COUNT, "libx264", {"g": "10"}, UNEVEN_TIMES),
-    "variable_rate.webm": lambda path: write_video(path, COUNT, "libvpx", {"g": "10"}, UNEVEN_TIMES),
-    "full_range.avi": lambda path: write_video(path, COUNT, "mjpeg", pix_fmt="yuvj422p"),
-    "ten_bits.mkv": lambda path: write_video(path, COUNT, "ffv1", pix_fmt="yuv420p10le"),
-    "odd_size.avi": lambda path: write_video(path, COUNT, options={"g": "12"}, size=(47, 73)),
-}
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -94,7 +24,7 @@ def luma(frame):
 def assert_seeks_are_exact(path, starts, length=3):
     """On the fast path alone: the fallback to a plain decode must not be what makes it right."""
     truth = [luma(frame) for frame in plain_frames(path)]
-    index = video_index.scan(str(path))
+    index = video_index.build(str(path))
     assert len(index.frames) == len(truth)
     for start in range(len(truth))[starts]:
         numbers = range(start, min(start + length, len(truth)))

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.media.raster import Picture
-from stoker.media.video_decode import seeks_exactly
+from stoker.media.video_decode import seeks_exactly, verify
 from stoker.media.video_file import VideoFile
 from stoker.storage.cache import Cache
 
@@ -22,7 +22,7 @@ class Video(Picture):
     def open(cls, path: str | os.PathLike[str], cache: Cache | None = None) -> Self:
         """A video file, turned upright. Frame n is the n-th frame that a plain decode from the start yields.
 
-        Its frames are counted by one full decode, of which `cache` keeps the result.
+        Its frames are counted from its packets, or by a full decode where those cannot tell. `cache` keeps the result.
         """
         return cls(VideoFile.open(os.fspath(path), cache))
 
@@ -51,6 +51,11 @@ class Video(Picture):
             file.write_cropped(crop, out)
         else:
             super().write(out)
+
+    def verify(self) -> None:
+        """Decode the whole file, and raise `DataError` if it is damaged or its index is wrong."""
+        if isinstance(self._pixels, VideoFile):
+            verify(self._pixels.identity, self._pixels.cache)
 
     def seeks_exactly(self) -> bool:
         """Spot-check seeking against a plain decode. Where it fails, clips come from a plain decode, slowly."""

@@ -1,9 +1,11 @@
-"""Decoding chosen frames: seek, skip what nothing refers to, and check each frame against the index.
+"""Decoding chosen frames: start at a keyframe, skip what nothing refers to, and check the result against the index.
 
-A frame is only handed out if its checksum is that of the plain decode. If seeking ever gives another frame,
-the rest comes from a plain decode, so a strange file costs time and never exactness.
+Where the index came from a plain decode, each frame must have that decode's checksum. Where it came from the
+packets, each packet must have its own. If seeking ever fails, the rest comes from a plain decode, so a strange
+file costs time and never exactness.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +16,8 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from stoker.base.errors import DataError
-from stoker.media.video_index import Packet, VideoIndex, checksum, data_packets, opened, plain_decode
+from stoker.media.video_index import Packet, VideoIndex, checksum, data_packets, load, opened, plain_decode
+from stoker.storage.cache import Cache
 
 _PACKETS_BEFORE_CLIP = 2  # decoded in full: a packed B-frame travels in the packet before its own
 _PACKETS_AT_ONCE = 16
@@ -32,15 +35,21 @@ def decode(path: str, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.
         return
     wanted = set(numbers[done:])
     for number, frame in enumerate(itertools.islice(plain_decode(path), numbers[-1] + 1)):
+        if index.pictures and frame.pts != index.frames["packet"][number]:
+            raise _not_as_announced(path, number)
         if number in wanted:
             done += 1
             yield frame
     if done < len(numbers):
-        raise DataError(path, f"no longer has a frame {numbers[done]}. Did it change while it was read?")
+        raise DataError(path, f"has no frame {numbers[done]}. It is damaged, or it changed while it was read")
 
 
 def decode_by_seeking(path: str, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
     """Like `decode`, but it stops at the first frame that it cannot vouch for."""
+    if index.pictures:
+        with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
+            yield from index.pictures.decode(file.fileno(), numbers)
+        return
     with opened(path, index.container) as (container, stream):
         for turn, (first_packet, run) in enumerate(_runs(index, numbers)):
             expected = index.frames[run].tolist()
@@ -57,6 +66,24 @@ def decode_by_seeking(path: str, index: VideoIndex, numbers: Sequence[int]) -> I
                     break
             else:
                 return
+
+
+@functools.lru_cache(maxsize=256)
+def verify(identity: tuple[str, int, int, int], cache: Cache | None) -> None:
+    """Hold an index that came from the packets against a plain decode, frame by frame."""
+    path, index = identity[0], load(identity, cache)
+    if not index.pictures:
+        return
+    expected = index.frames["packet"].tolist()
+    sought = decode_by_seeking(path, index, range(len(expected)))
+    for number, (packet, plain) in enumerate(itertools.zip_longest(expected, plain_decode(path))):
+        own = next(sought, None)  # None once it has met damage, from where on clips come from a plain decode
+        if plain is None or plain.pts != packet or (own is not None and checksum(own) != checksum(plain)):
+            raise _not_as_announced(path, number)
+
+
+def _not_as_announced(path: str, number: int) -> DataError:
+    return DataError(path, f"is damaged: frame {number} is not what its packets announce. Encode it again")
 
 
 def seeks_exactly(path: str, index: VideoIndex, spots: int = 5) -> bool:

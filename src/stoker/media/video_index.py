@@ -1,10 +1,11 @@
-"""What one plain decode tells of a video: its true frames, and where decoding can start.
+"""A video's true frames, and where decoding can start: from its packets if they tell, or else from a plain decode.
 
-Headers overstate lengths and packed B-frames scramble timestamps, so neither is trusted. Packets are numbered
+A container's lengths overstate and packed B-frames scramble timestamps, so neither is trusted. Packets are numbered
 as they are read, and the decoder hands that number on to the frame that each one produces.
 """
 
 import functools
+import itertools
 import logging
 import math
 import struct
@@ -25,7 +26,10 @@ from numpy.typing import NDArray
 
 from stoker.base import activity
 from stoker.base.errors import DataError
+from stoker.media.bitstreams.syntax import UnsureError, require
 from stoker.media.image_file import check_pixels
+from stoker.media.video_listing import list_pictures
+from stoker.media.video_pictures import Pictures
 from stoker.media.window import Size
 from stoker.storage.cache import Cache, digest
 from stoker.storage.files import replacing
@@ -36,9 +40,10 @@ MAX_FRAMES = 5_000_000
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
-_VERSION = 6
+_VERSION = 7
 _HEADER = struct.Struct("<6q3d16s")
 _SUSPICIOUSLY_SHORT = 0.75
+_PACKETS_BETWEEN_SIGNS_OF_LIFE = 16
 _MOST_REORDERED = 32  # frames
 PACKET = np.dtype([("position", "<i8"), ("size", "<i8"), ("time", "<i8")])
 FRAME = np.dtype([("packet", "<i8"), ("checksum", "<u8"), ("is_start", "?")])
@@ -79,6 +84,8 @@ class VideoIndex:
     """FFmpeg's name for it. Trying all its formats takes a third of the time to open a file."""
     packets: NDArray[Any]
     frames: NDArray[Any]
+    pictures: Pictures | None = None
+    """Where the packets told the frames. These then need no checksums, and have none."""
 
     def times(self) -> NDArray[np.float64]:
         """Seconds from the first frame to each: by the timestamps in ascending order, or else by the rate."""
@@ -94,7 +101,12 @@ class VideoIndex:
         counts = len(self.packets), len(self.frames)
         timing = self.share_of_declared, self.tick, self.rate
         header = _HEADER.pack(*self.size, *self.orientation, *counts, *timing, self.container.encode())
-        body = header + self.packets.tobytes() + self.frames.tobytes()
+        body = (
+            header
+            + self.packets.tobytes()
+            + self.frames.tobytes()
+            + (self.pictures.to_bytes() if self.pictures else b"")
+        )
         return xxhash.xxh3_64_digest(body) + body
 
     @classmethod
@@ -107,7 +119,9 @@ class VideoIndex:
         packets = np.frombuffer(body, PACKET, packet_count, _HEADER.size)
         frames = np.frombuffer(body, FRAME, frame_count, _HEADER.size + packets.nbytes)
         orientation = Orientation(bool(mirrored), turns)
-        return cls((height, width), orientation, share, tick, rate, container.rstrip(b"\0").decode(), packets, frames)
+        end, name = _HEADER.size + packets.nbytes + frames.nbytes, container.rstrip(b"\0").decode()
+        pictures = Pictures.from_bytes(body, end) if end < len(body) else None
+        return cls((height, width), orientation, share, tick, rate, name, packets, frames, pictures)
 
 
 @contextmanager
@@ -142,40 +156,99 @@ def checksum(frame: av.VideoFrame) -> int:
     return xxhash.xxh3_64_intdigest(plane_bytes(VideoPlane(frame, 0))[::4].tobytes(), tags)
 
 
-def plain_decode(path: str, packets: list[tuple[int, int, int]] | None = None) -> Iterator[av.VideoFrame]:
-    """Every frame from the start, with its packet's number as `pts`. Each packet is noted in `packets`."""
+def plain_decode(path: str) -> Iterator[av.VideoFrame]:
+    """Every frame from the start, with its packet's number as `pts`."""
     with opened(path) as (container, stream):
-        for number, packet in enumerate(data_packets(container, stream)):
-            # A transport stream raises the flag at every join between recordings, too.
-            if packet.is_corrupt and container.format.name != "mpegts":
-                raise DataError(path, f"is truncated or damaged at packet {number}. Download or copy it again")
-            if packets is not None:
-                time = packet.pts if packet.pts is not None else packet.dts
-                packets.append((-1 if packet.pos is None else packet.pos, packet.size, time or 0))
-            packet.pts = number
-            yield from stream.codec_context.decode(packet)
-        yield from stream.codec_context.decode(None)
+        yield from _decoded(stream, _noted(path, container, stream, []))
+
+
+def _noted(path: str, container: InputContainer, stream: VideoStream, notes: list[Any]) -> Iterator[Packet]:
+    """Every packet from the start. A row of `PACKET` for each goes to `notes`."""
+    for number, packet in enumerate(data_packets(container, stream)):
+        # A transport stream raises the flag at every join between recordings, too.
+        if packet.is_corrupt and container.format.name != "mpegts":
+            raise DataError(path, f"is truncated or damaged at packet {number}. Download or copy it again")
+        if number == MAX_FRAMES:
+            raise DataError(path, f"has more than {MAX_FRAMES:,} frames, which is the limit. Cut it into parts")
+        if number % _PACKETS_BETWEEN_SIGNS_OF_LIFE == 0:
+            activity.begin(activity.current().step, activity.current().index)  # a long video is not a hang
+        time = packet.pts if packet.pts is not None else packet.dts
+        notes.append((-1 if packet.pos is None else packet.pos, packet.size, time or 0))
+        yield packet
+
+
+def _decoded(stream: VideoStream, packets: Iterator[Packet]) -> Iterator[av.VideoFrame]:
+    for number, packet in enumerate(packets):
+        packet.pts = number
+        yield from stream.codec_context.decode(packet)
+    yield from stream.codec_context.decode(None)
+
+
+def build(path: str) -> VideoIndex:
+    try:
+        return from_packets(path)
+    except UnsureError as reason:
+        log.debug("%s is decoded whole to index it: %s", path, reason)
+        return scan(path)
+
+
+def from_packets(path: str) -> VideoIndex:
+    """The index without a decode, or else `UnsureError`."""
+    notes: list[Any] = []
+    with opened(path) as (container, stream):
+        packets = _noted(path, container, stream, notes)
+        first = list(itertools.islice(packets, 1))
+        pictures = list_pictures(path, _name(container), stream, itertools.chain(first, packets))
+        frames = np.zeros(len(pictures.of_frames), FRAME)
+        frames["packet"] = pictures.of_frames
+        shown = _first_picture(stream, first[0])
+        return _index(container, stream, shown, np.array(notes, PACKET), frames, pictures)
+
+
+def _first_picture(stream: VideoStream, packet: Packet) -> av.VideoFrame:
+    """Only a frame tells how it is turned. The copy is one that no edit list discards."""
+    copy: Any = av.Packet(packet.size)
+    copy.update(packet)
+    frames = list(_decoded(stream, iter([copy])))
+    require(frames and not frames[0].is_corrupt, "its first picture is damaged")
+    return frames[0]
 
 
 def scan(path: str) -> VideoIndex:
-    packets: list[tuple[int, int, int]] = []
+    """The index from a plain decode."""
+    notes: list[Any] = []
     frames: list[tuple[int, int, bool]] = []
-    for frame in plain_decode(path, packets):
-        if not frames:
-            orientation = Orientation.of(frame)
-            size = (frame.width, frame.height) if orientation.quarter_turns % 2 else (frame.height, frame.width)
-        if len(frames) == MAX_FRAMES:
-            raise DataError(path, f"has more than {MAX_FRAMES:,} frames, which is the limit. Cut it into parts")
-        is_start = frame.key_frame and frame.pict_type == PictureType.I and frame.pts is not None
-        frames.append((-1 if frame.pts is None else frame.pts, checksum(frame), is_start))
-        activity.begin("index", activity.current().index)  # a long video is progress, not a hang
-    if not frames:
-        raise DataError(path, "has no frame that can be decoded")
-    table = np.array(packets, PACKET)
     with opened(path) as (container, stream):
-        share, name = _share_of_declared(container, stream, table), container.format.name.partition(",")[0]
-        tick, rate = float(stream.time_base or 0), float(stream.guessed_rate or 25)
-    return VideoIndex(size, orientation, share, tick, rate, name, table, np.array(frames, FRAME))
+        for frame in _decoded(stream, _noted(path, container, stream, notes)):
+            if not frames:
+                first = frame
+            is_start = frame.key_frame and frame.pict_type == PictureType.I and frame.pts is not None
+            frames.append((-1 if frame.pts is None else frame.pts, checksum(frame), is_start))
+        if not frames:
+            raise DataError(path, "has no frame that can be decoded")
+        return _index(container, stream, first, np.array(notes, PACKET), np.array(frames, FRAME))
+
+
+def _index(
+    container: InputContainer,
+    stream: VideoStream,
+    first: av.VideoFrame,
+    packets: NDArray[Any],
+    frames: NDArray[Any],
+    pictures: Pictures | None = None,
+) -> VideoIndex:
+    orientation = Orientation.of(first)
+    size = (first.width, first.height) if orientation.quarter_turns % 2 else (first.height, first.width)
+    timing = (
+        _share_of_declared(container, stream, packets),
+        float(stream.time_base or 0),
+        float(stream.guessed_rate or 25),
+    )
+    return VideoIndex(size, orientation, *timing, _name(container), packets, frames, pictures)
+
+
+def _name(container: InputContainer) -> str:
+    return container.format.name.partition(",")[0]
 
 
 def _share_of_declared(container: InputContainer, stream: VideoStream, packets: NDArray[Any]) -> float:
@@ -189,9 +262,9 @@ def _share_of_declared(container: InputContainer, stream: VideoStream, packets: 
 
 @functools.lru_cache(maxsize=256)
 def load(identity: tuple[str, int, int, int], cache: Cache | None) -> VideoIndex:
-    """The index of a file: from the cache, or from a scan on first touch."""
+    """The index of a file: from the cache, or built on first touch."""
     with activity.within("index"):
-        index = _kept(identity, cache) if cache else scan(identity[0])
+        index = _kept(identity, cache) if cache else build(identity[0])
     if index.share_of_declared < _SUSPICIOUSLY_SHORT:
         _warn_once(identity[0], round(100 * index.share_of_declared))
     return index
@@ -203,7 +276,7 @@ def _kept(identity: tuple[str, int, int, int], cache: Cache) -> VideoIndex:
     with suppress(OSError):
         if index := VideoIndex.from_bytes(file.read_bytes()):
             return index
-    index = scan(identity[0])
+    index = build(identity[0])
     with cache.writing(), replacing(file) as temporary:
         temporary.write_bytes(index.to_bytes())
     return index

@@ -54,8 +54,9 @@ class Inspector(Fetcher):
             for key in sample:
                 if isinstance(value := sample.raw(key), Lazy | np.ndarray) and value.shape:
                     found.shapes[key] = tuple(value.shape)
-                if isinstance(value, Video) and index % self.seek_every == 0:
-                    found.seeks = value.seeks_exactly()
+                if isinstance(value, Video):
+                    value.verify()
+                    found.seeks = value.seeks_exactly() if index % self.seek_every == 0 else None
             found.labels = _labels(sample)
             is_whole_file = self.has_own_files and "frames" not in sample
             found.content = self._file_digest(index) if is_whole_file else contents(sample)
