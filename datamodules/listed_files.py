@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 import stoker
 
 
@@ -13,20 +15,24 @@ def find_files(base: Path, paths: Sequence[str]) -> list[str]:
 
     A path may have backslashes, and another letter case or Unicode form. All paths to one file give one name.
     """
-    in_folder: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
-    for position, path in enumerate(paths):
-        head, slash, file = path.replace("\\", "/").rpartition("/")
-        in_folder[head + slash].append((position, file))
-    names, folders = [""] * len(paths), _Folders(base)
-    for listed, files in in_folder.items():
+    slashed = [path.replace("\\", "/") for path in paths]
+    in_folder: defaultdict[str, list[int]] = defaultdict(list)
+    for position, path in enumerate(slashed):
+        in_folder[path[: path.rfind("/") + 1]].append(position)
+    names, folders = np.array(slashed, object), _Folders(base)
+    for listed, positions in in_folder.items():
         if (folder := folders.find(listed)) is None:
+            names[positions] = ""
             continue
-        present = _listing(base / folder, of_files=True)
-        spellings = _spellings(present) if any(file not in present for _, file in files) else {}
-        for position, file in files:
-            if found := file if file in present else spellings.get(stoker.FileFinder.fold(file)):
-                names[position] = folder + found
-    return names
+        present, start = _listing(base / folder, of_files=True), len(listed)
+        files = [path[start:] for path in names[positions].tolist()]
+        if not present.issuperset(files):
+            spellings = _spellings(present)
+            files = [file if file in present else spellings.get(stoker.FileFinder.fold(file), "") for file in files]
+        elif folder == listed:
+            continue
+        names[positions] = [file and folder + file for file in files]
+    return list(names)
 
 
 class _Folders:

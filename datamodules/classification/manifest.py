@@ -1,10 +1,11 @@
 """A table that gives each file's label, and perhaps its split, its group and a stretch of it."""
 
+import itertools
 import logging
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,9 @@ from .table import Column, Table
 log = logging.getLogger(__name__)
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:\.0*|,00?)?")
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+[01]\d")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!)")
+_NO_NUMBER = {"na", "n/a", "<na>", "nan", "null", "inf", "-inf"}
 _FEWEST_VIDEOS_TO_HOLD_OUT = 5
 
 
@@ -68,7 +72,7 @@ class Manifest:
             raise stoker.DataError(self._table.file, f"needs two or more different labels; it has {classes or 'none'}")
         spelt: dict[str, str] = {}
         for name in classes:
-            if (other := spelt.setdefault(stoker.FileFinder.fold(name), name)) != name:
+            if (other := spelt.setdefault(_letters(name), name)) != name:
                 first, second = (self._table.rows[labels.equals(text).argmax()] for text in (other, name))
                 log.warning(
                     "%s: %r in row %d and %r in row %d are two classes. If they are one, spell them alike.",
@@ -88,7 +92,7 @@ class Manifest:
             files, labels = table.columns["path"], table.columns["label"].select(own)
             self._entries[split] = Entries(
                 self._base,
-                Names(files.texts[code] for code in files.codes[own].tolist()),
+                Names(map(files.texts.__getitem__, files.codes[own].tolist())),
                 labels.texts,
                 labels.codes,
                 table.fault(own & table.columns["label"].equals(""), lambda _: "has no label"),
@@ -114,6 +118,12 @@ class Manifest:
         labels = columns.get("label") or self._filled("")
         known = set(self._known or ())
         columns["label"] = labels.mapped(lambda text: text if text in known else as_trained.get(t := _plain(text), t))
+        # Among names, NA may well be one.
+        texts = set(columns["label"].texts) - known - {""}
+        unknown = {text for text in texts if _SPREADSHEET_ERROR.fullmatch(text)}
+        if all(_WHOLE_NUMBER.fullmatch(text) or text.casefold() in _NO_NUMBER for text in (texts | known) - unknown):
+            unknown |= {text for text in texts if text.casefold() in _NO_NUMBER}
+        columns["label"] = columns["label"].mapped(lambda text: "" if text in unknown else text)
         if "group" in columns:
             columns["group"] = columns["group"].mapped(lambda text: stoker.FileFinder.fold(_plain(text)))
 
@@ -130,8 +140,10 @@ class Manifest:
             elif any(there := find_files(beside, listed.texts)):
                 log.info("The paths of %s start at its own folder: %s has none of them.", self._table.file, self._base)
                 self._base, found = beside, there
-        self._is_missing = np.array([not name for name in found])[listed.codes]
-        columns["path"] = listed.renamed([name or text for name, text in zip(found, listed.texts, strict=True)])
+        self._is_missing = (np.array(found, object) == "")[listed.codes]
+        if self._is_missing.any():
+            found = [name or text for name, text in zip(found, listed.texts, strict=True)]
+        columns["path"] = listed.renamed(found)
         if not self._known:
             self._refuse_missing(np.ones(len(listed.codes), bool))
 
@@ -170,6 +182,8 @@ class Manifest:
                 ),
             )
 
+        if len(splits.texts) == 1:
+            return
         if fault := crossing(self._pieces, paths, "Keep it on one side"):
             raise fault
         if groups := table.columns.get("group"):
@@ -183,6 +197,8 @@ class Manifest:
     def _drop_repeats(self) -> None:
         table = self._table
         paths, labels = table.columns["path"], table.columns["label"]
+        if len(paths.texts) == len(paths.codes):
+            return
         first = _firsts(paths.codes, *(self._stretches.T if self._is_timed else ()))
         table.refuse(
             labels.codes != labels.codes[first],
@@ -205,24 +221,38 @@ class Manifest:
         assert paths and splits
         if given is None and self._scene_of is None:
             return None
-        groups = _hashes([f"/{(self._scene_of or str)(name)}" for name in paths.texts])[paths.codes]
+        if given and "" not in given.texts:
+            return _hashes(given.texts, seed=0)[given.codes]
+        groups = _hashes(map(self._scene_of or str, paths.texts), seed=1)[paths.codes]
         if self._is_timed:
             # A video's stretches stay together, unless the table parts them or there are too few videos to spare one.
             is_parted = np.isin(paths.codes, paths.codes[splits.codes != splits.codes[_firsts(paths.codes)]])
-            are_few = len(np.unique(groups[splits.equals("train")])) < _FEWEST_VIDEOS_TO_HOLD_OUT
-            starts = pd.Series(self._stretches[:, 0]).groupby(self._pieces).transform("min").to_numpy()
-            groups = np.where(is_parted | are_few, groups ^ starts.view(np.uint64), groups)
-        return groups if given is None else np.where(given.equals(""), groups, _hashes(given.texts)[given.codes])
+            are_few = len(pd.unique(groups[splits.equals("train")])) < _FEWEST_VIDEOS_TO_HOLD_OUT
+            if are_few or is_parted.any():
+                starts = pd.Series(self._stretches[:, 0]).groupby(self._pieces).transform("min").to_numpy()
+                groups = np.where(is_parted | are_few, groups ^ starts.view(np.uint64), groups)
+        return (
+            groups if given is None else np.where(given.equals(""), groups, _hashes(given.texts, seed=0)[given.codes])
+        )
 
 
 def _plain(text: str) -> str:
-    """One spelling for what a spreadsheet may save as 7, 07 or 7.0."""
-    number = _WHOLE_NUMBER.fullmatch(text)
-    return str(int(number[1])) if number else unicodedata.normalize("NFC", text)
+    """One spelling for what a spreadsheet may save as 7, 07, 7.0 or 7E+00, and for any kind of space."""
+    if number := _WHOLE_NUMBER.fullmatch(text):
+        return str(int(number[1]))
+    if "+" in text and _SCIENTIFIC.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def _hashes(names: Sequence[str]) -> NDArray[np.uint64]:
-    return np.fromiter((xxhash.xxh3_64_intdigest(os.fsencode(name)) for name in names), np.uint64, len(names))
+def _letters(text: str) -> str:
+    """Equal for labels that may be one, typed in two ways."""
+    return re.sub(r"[\s_]|(?<=\w)-(?=\w)|\.$", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def _hashes(names: Iterable[str], seed: int) -> NDArray[np.uint64]:
+    encoded = os.fsencode("\0".join(names)).split(b"\0")
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded, itertools.repeat(seed)), np.uint64, len(encoded))
 
 
 def _firsts(*keys: NDArray[Any]) -> NDArray[np.int64]:

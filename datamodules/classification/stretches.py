@@ -26,7 +26,10 @@ def read_stretches(table: Table) -> NDArray[np.float64]:
 def _column(table: Table, name: str, default: float) -> NDArray[np.float64]:
     if (column := table.columns.get(name)) is None:
         return np.full(len(table.rows), default, np.float64)
-    values = [_seconds(text, table.separator) if text else default for text in column.texts]
+    try:
+        values = list(map(float, column.texts))
+    except ValueError:
+        values = [_seconds(text, table.separator) if text else default for text in column.texts]
     seconds = np.array(values, np.float64)[column.codes]
     table.refuse(
         ~(seconds >= 0),

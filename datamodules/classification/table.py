@@ -43,13 +43,17 @@ class Column(NamedTuple):
 
     def renamed(self, texts: Sequence[str]) -> "Column":
         """With other `texts`, of which some may now be equal."""
+        if texts == self.texts:
+            return self
         merged = Column.of(texts)
         return Column(merged.texts, merged.codes[self.codes])
 
     def mapped(self, convert: Callable[[str], str]) -> "Column":
         return self.renamed(list(map(convert, self.texts)))
 
-    def select(self, rows: NDArray[np.bool_] | NDArray[np.int64]) -> "Column":
+    def select(self, rows: NDArray[np.bool_]) -> "Column":
+        if rows.all():
+            return self
         codes, used = pd.factorize(self.codes[rows])
         return Column([self.texts[code] for code in used.tolist()], codes)
 
@@ -86,10 +90,11 @@ class Table:
             lambda _: f"has more cells than the header. Put quotes around a cell that holds {self.separator!r}",
         )
         self.columns = {name: cells[place] for name, place in places.items()}
-        is_empty = np.all([column.equals("") for column in self.columns.values()], 0)
         # Tables that were joined repeat their header.
-        is_header = ~is_empty
-        for name, column in reversed(self.columns.items()):  # the first has the most texts
+        is_empty, is_header = np.ones((2, len(self.rows)), bool)
+        for name, column in sorted(self.columns.items(), key=lambda item: len(item[1].texts)):  # the quickest first
+            if is_empty.any():
+                is_empty &= column.equals("")
             if is_header.any():
                 is_header &= column.mapped(str.casefold).equals(name)
         self.keep(~is_empty & ~is_header)

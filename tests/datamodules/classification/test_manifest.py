@@ -1,3 +1,4 @@
+import csv
 import pickle
 import pickletools
 
@@ -54,7 +55,7 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(table, text):
 
 
 def test_numbers_are_classes_in_order_of_value_however_they_are_written(table):
-    data = table("path;label\na/1.png;10\na/2.png;2.0\nb/é 3.png;02\nb/4.png;-1,0", val_fraction=0)
+    data = table("path;label\na/1.png;1.0E+01\na/2.png;2.0\nb/é 3.png;02\nb/4.png;-1,0", val_fraction=0)
     assert data.info.classes == ["-1", "2", "10"] and data.source("train").classes().tolist() == [2, 1, 1, 0]
 
 
@@ -84,12 +85,19 @@ def test_a_fault_is_named_with_the_row_that_a_spreadsheet_shows(table, row, mess
         ("path,class\na/1.png,cat", "no column 'label'; it has path, class"),
         ("path,label,Label\na/1.png,cat,dog", "two columns called 'label'"),
         (CLEAN.replace("NA,train", ",train"), "row 3 has no label"),
+        (CLEAN.replace("NA,train", "#N/A,train"), "row 3 has no label"),
+        ("path,label\na/1.png,1\na/2.png,2\nb/4.png,NaN", "row 4 has no label"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )
 def test_a_table_that_cannot_be_used_is_refused(table, text, message):
     with pytest.raises(stoker.DataError, match=message):
         splits(table(text))
+
+
+def test_labels_that_look_alike_are_one_class_or_draw_a_warning(table, caplog):
+    data = table("path,label\na/1.png,big cat\na/2.png,big\xa0 cat\nb/4.png,Big_cat.", val_fraction=0)
+    assert data.info.classes == ["Big_cat.", "big cat"] and "row 4 and 'big cat' in row 2 are two" in caplog.text
 
 
 def test_paths_are_absolute_or_start_at_the_root_or_else_beside_the_table(table, tmp_path):
@@ -127,3 +135,12 @@ def test_a_trained_model_takes_all_of_another_table_with_or_without_labels(table
     assert listed(trained(table("path\n" + "\n".join(FILES), "bare.csv"), on), "test") == dict.fromkeys(FILES)
     with pytest.raises(stoker.DataError, match=r"odd\.csv.*not trained on: 5"):
         trained(table("path,label\na/1.png,5", "odd.csv"), on).source("test")
+
+
+def test_a_run_keeps_its_table_from_any_folder_and_predicts_a_new_folder_without_it(cli, table, tmp_path):
+    table(CLEAN)
+    run = cli("dataset=images", "dataset.manifest=photos/table.csv", "trainer.max_steps=1")
+    cli.cwd = write_images(tmp_path / "new", "x.png", "y.png")
+    assert cli("task=test", f"resume={run.folder}").result["samples"] == {"test": 1}
+    with (cli("task=predict", f"resume={run.folder}", "dataset.root=.").folder / "predictions.csv").open() as file:
+        assert [row["file"] for row in csv.DictReader(file)] == ["x.png", "y.png"]
