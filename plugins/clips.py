@@ -20,6 +20,7 @@ class Clip(stoker.Transform):
     stride: PositiveInt = 1
     start: Literal["random", "center"] = "random"
     count: PositiveInt = 1
+    per_row = True
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         videos = sample.find(stoker.Video)

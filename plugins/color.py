@@ -1,15 +1,18 @@
 """Steps that change the colours of every image and video in a sample."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
+import torch
 from pydantic import Field, NonNegativeFloat
-from torchvision.transforms.v2 import functional
 
 import stoker
 
 from ._arguments import Probability
+from ._color_rows import Change, adjust_rows
+
+_FACTORS = ("brightness", "contrast", "saturation")
 
 
 @stoker.register("color_jitter")
@@ -23,30 +26,40 @@ class ColorJitter(stoker.Transform):
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0
     p: Probability = 1
 
+    def __post_init__(self) -> None:
+        from torchvision.transforms.v2 import functional  # slow to import, so only for those who use this step
+
+        self._adjust = {name: getattr(functional, f"adjust_{name}") for name in (*_FACTORS, "hue")}
+        self._has_checked_range = False
+
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         is_batch = self.stage != "sample"
         drawn = [self._draw(row) for row in (stoker.row_generators(rng) if is_batch else [rng])]
-        for holder, key, picture in sample.find(stoker.Picture) if any(drawn) else []:
+        for holder, key, picture in sample.pictures() if any(drawn) else []:
             pixels = holder[key].transpose(picture.channel_axis, -3)
-            if pixels.is_floating_point() and not 0 <= pixels.min() <= pixels.max() <= 1:
-                raise stoker.ConfigError("color_jitter cannot work on normalised values. Put it before normalize.")
-            for frames, changes in zip(pixels if is_batch else [pixels], drawn, strict=True):
-                for adjust, amount in changes:
-                    frames.copy_(adjust(frames, amount))
+            self._check_range(pixels)
+            if is_batch:
+                adjust_rows(pixels, drawn)
+            else:
+                for name, amount in drawn[0]:
+                    pixels.copy_(self._adjust[name](pixels, amount))
         return sample
 
-    def _draw(self, rng: np.random.Generator) -> list[tuple[Any, float]]:
+    def _check_range(self, pixels: torch.Tensor) -> None:
+        """On a device only once, since the host must wait for the answer."""
+        if pixels.is_floating_point() and (pixels.is_cpu or not self._has_checked_range):
+            if not 0 <= pixels.min() <= pixels.max() <= 1:
+                raise stoker.ConfigError("color_jitter cannot work on normalised values. Put it before normalize.")
+            self._has_checked_range = True
+
+    def _draw(self, rng: np.random.Generator) -> list[Change]:
         """The adjustments to make, in order."""
         if rng.random() >= self.p:
             return []
-        factors = [
-            (functional.adjust_brightness, self.brightness),
-            (functional.adjust_contrast, self.contrast),
-            (functional.adjust_saturation, self.saturation),
-        ]
-        changes = [(adjust, rng.uniform(max(1 - limit, 0), 1 + limit)) for adjust, limit in factors if limit]
+        limits = {name: getattr(self, name) for name in _FACTORS}
+        changes = [(name, rng.uniform(max(1 - limit, 0), 1 + limit)) for name, limit in limits.items() if limit]
         if self.hue:
-            changes.append((functional.adjust_hue, rng.uniform(-self.hue, self.hue)))
+            changes.append(("hue", rng.uniform(-self.hue, self.hue)))
         return [changes[position] for position in rng.permutation(len(changes))]
 
 
@@ -62,6 +75,6 @@ class ChannelOrder(stoker.Transform):
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if self.order == "bgr":
-            for holder, key, picture in sample.find(stoker.Picture):
+            for holder, key, picture in sample.pictures():
                 holder[key] = holder[key].flip(picture.channel_axis)
         return sample

@@ -1,6 +1,5 @@
 """From bytes to floats, in one pass after the transfer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,13 +31,11 @@ class Normalize(stoker.Transform):
                 "Multiply mean and std by 255, or add scale: 0.003921569"
             )
         std = np.broadcast_to(self.std or 1, 3)
-        self._gains: list[float] = (self.scale / std).tolist()
-        self._offsets: list[float] = (-np.asarray(self.mean) / std).tolist()
+        self._terms = np.array([self.scale / std, -np.asarray(self.mean) / std])
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        channels = (0, 1, 2) if self.order == "rgb" else (2, 1, 0)
-        for holder, key, picture in sample.find(stoker.Picture):
-            holder[key] = _scaled(holder[key], picture.channel_axis, channels, self._gains, self._offsets)
+        for holder, key, picture in sample.pictures():
+            holder[key] = _scaled(holder[key], picture.channel_axis, torch.from_numpy(self._terms), self.order == "bgr")
         return sample
 
 
@@ -53,30 +50,29 @@ class BatchStandardize(stoker.Transform):
     draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        for holder, key, picture in sample.find(stoker.Picture):
-            pixels = holder[key]
-            moments = [torch.std_mean(plane.float(), correction=0) for plane in pixels.unbind(picture.channel_axis)]
-            gains = [1 / (float(std) + self.epsilon) for std, _ in moments]
-            offsets = [-float(mean) * gain for (_, mean), gain in zip(moments, gains, strict=True)]
-            holder[key] = _scaled(pixels, picture.channel_axis, (0, 1, 2), gains, offsets)
+        for holder, key, picture in sample.pictures():
+            pixels, axis = holder[key], picture.channel_axis
+            moments = [torch.stack(torch.std_mean(plane.float(), correction=0)) for plane in pixels.unbind(axis)]
+            std, mean = torch.stack(moments, 1).to(torch.float64 if pixels.is_cpu else torch.float32)
+            gains = 1 / (std + self.epsilon)
+            holder[key] = _scaled(pixels, axis, torch.stack([gains, -mean * gains]), reverses=False)
         return sample
 
 
-def _scaled(
-    pixels: torch.Tensor, axis: int, channels: Sequence[int], gains: Sequence[float], offsets: Sequence[float]
-) -> torch.Tensor:
-    """float32, in which channel i is input channel `channels[i]` times its gain, plus its offset."""
+def _scaled(pixels: torch.Tensor, axis: int, terms: torch.Tensor, reverses: bool) -> torch.Tensor:
+    """Each channel times its gain plus its offset, as float32. `terms` has three of each. The host never waits."""
     if pixels.shape[axis] != 3:
         raise stoker.ConfigError(f"Normalising needs three channels; got shape {tuple(pixels.shape)}.")
-    if pixels.device.type != "cpu" or pixels.dtype != torch.uint8:
-        out = torch.empty(pixels.shape, dtype=torch.float32, device=pixels.device)
-        for plane, channel in zip(out.unbind(axis), channels, strict=True):
-            plane.copy_(pixels.select(axis, channel)).mul_(gains[channel]).add_(offsets[channel])
-        return out
+    if not pixels.is_cpu or pixels.dtype != torch.uint8:
+        if reverses:
+            pixels, terms = pixels.flip(axis), terms.flip(1)
+        gain, offset = terms.float().to(pixels.device, non_blocking=True).view(2, 3, *[1] * (-axis - 1))
+        return torch.addcmul(offset, pixels, gain, out=pixels.new_empty(pixels.shape, dtype=torch.float32))
+    (gains, offsets), channels = terms.tolist(), (2, 1, 0) if reverses else (0, 1, 2)
     # OpenCV casts, scales and shifts at the speed of a copy; NumPy and torch each need several passes.
     floats = stoker.empty(pixels.shape, np.float32)
     source = pixels.contiguous().numpy()
-    if len(set(gains)) == len(set(offsets)) == 1 and channels[0] == 0:
+    if len(set(gains)) == len(set(offsets)) == 1 and not reverses:
         _scale_plane(source, gains[0], offsets[0], floats)
         return torch.from_numpy(floats)
     grouped = (-1, 3, *pixels.shape[axis + 1 :])

@@ -91,6 +91,7 @@ class CapProposals(stoker.Transform):
 
     count: PositiveInt = 8192
     shuffle: bool = False
+    per_row = True
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         values, count = _per_proposal(sample)

@@ -17,14 +17,16 @@ from ._keys import lacking
 class OneLabelledPixel(stoker.Transform):
     """Keep one random labelled pixel of each mask, and make the rest void. Put it after the geometric steps."""
 
+    per_row = True
+
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         for holder, key, mask in sample.find(stoker.Mask):
-            labels = holder[key].numpy()
+            labels = holder[key].numpy(force=True)
             labelled = np.flatnonzero(labels != mask.void)
             if len(labelled):
                 chosen, sparse = labelled[rng.integers(len(labelled))], np.full_like(labels, mask.void)
                 sparse.flat[chosen] = labels.flat[chosen]
-                holder[key] = torch.from_numpy(sparse)
+                holder[key] = torch.from_numpy(sparse).to(holder[key].device)
         return sample
 
 

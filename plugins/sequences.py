@@ -26,6 +26,7 @@ class Window(stoker.Transform):
     length: PositiveInt
     position: Literal["random", "last"] = "random"
     keys: Keys = _PER_FRAME
+    per_row = True
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         keys = _present(sample, self.keys)

@@ -1,5 +1,5 @@
 batch_size: 32 # for each rank; each data set sets its own
-order: shuffle # shuffle, file, replacement or by_length; for training
+order: shuffle # shuffle, file, replacement, by_length or balanced (by class); for training
 last_batch: keep # keep, drop or wrap; for training
 num_workers: auto # or a number; 0 fetches nothing ahead
 mode: auto # auto, threads or processes

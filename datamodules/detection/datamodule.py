@@ -122,6 +122,8 @@ class Detection(ClassData):
 class Photographs(stoker.Source):
     """`image` and `rois` follow the geometric steps. `roi_originals`, `size` and `gt_boxes` stay as in the file."""
 
+    draws = False
+
     def __init__(
         self,
         listing: Listing,

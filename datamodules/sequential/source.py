@@ -67,6 +67,8 @@ class Frames(stoker.Lazy):
 class Sequences(stoker.Source):
     """`bounds[i]` up to `bounds[i + 1]` are the rows of sequence i in `data`."""
 
+    draws = False
+
     def __init__(self, file: hdf5.File, names: FieldNames, allow_nan: bool, first_group: int) -> None:
         self.data, ids = (find_field(file, role, names) for role in ("data", "seq"))
         self._check_rows(ids)

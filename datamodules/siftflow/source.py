@@ -30,6 +30,8 @@ class Pairs(NamedTuple):
 
 
 class Images(stoker.Source):
+    draws = False
+
     def __init__(self, pairs: Pairs, cache: stoker.Cache) -> None:
         self._names = np.array(pairs.names)
         self._images = pairs.images

@@ -52,6 +52,8 @@ class Part:
 class Dialogs(stoker.ColumnSource):
     """One part, or train and val end to end."""
 
+    draws = False
+
     def __init__(self, parts: Sequence[Part], cache: stoker.Cache) -> None:
         for part in parts[1:]:
             part.fields.require_widths_of(parts[0].fields)

@@ -26,6 +26,7 @@ __all__ = [
     "Image",
     "Info",
     "Lazy",
+    "Loader",
     "Mask",
     "Model",
     "Picture",

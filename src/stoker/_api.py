@@ -6,6 +6,7 @@ from stoker.base.errors import DataError as DataError
 from stoker.base.errors import StokerError as StokerError
 from stoker.base.info import Info as Info
 from stoker.base.randomness import row_generators as row_generators
+from stoker.loading.loader import Loader as Loader
 from stoker.media.boxes import Boxes as Boxes
 from stoker.media.image import Image as Image
 from stoker.media.image import Mask as Mask
@@ -17,8 +18,8 @@ from stoker.media.window import Size as Size
 from stoker.media.window import Window as Window
 from stoker.sources.source import ColumnSource as ColumnSource
 from stoker.sources.source import Source as Source
+from stoker.steps.column import Column as Column
 from stoker.steps.registry import register as register
-from stoker.steps.sample import Column as Column
 from stoker.steps.sample import Sample as Sample
 from stoker.steps.transform import Geometric as Geometric
 from stoker.steps.transform import Transform as Transform

@@ -11,7 +11,8 @@ from stoker.base import randomness
 from stoker.base.info import Info
 from stoker.lightning.datamodule import DataModule
 from stoker.loading.delivery import Delivery
-from stoker.loading.fetch import Fetcher, Job
+from stoker.loading.fetch import Fetcher
+from stoker.loading.sampler import Job
 from stoker.media.boxes import Boxes
 from stoker.media.image import Image, Mask
 from stoker.media.lazy import Spatial

@@ -2,7 +2,6 @@
 
 import contextlib
 
-import lightning
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -66,8 +65,3 @@ def test_a_batch_size_that_is_lowered_between_epochs_loses_no_samples(tmp_path, 
     with contextlib.nullcontext() if reloads else pytest.raises(stoker.ConfigError, match="reload_dataloaders"):
         trainer.fit(model, datamodule=Toy(batch_size=6))
     assert [len(batch) for batch in model.seen] == [6, 6, 6, 4] + ([3] * 7 + [1] if reloads else [3] * 3)
-
-
-def test_a_trainer_of_the_other_lightning_package_is_refused(tmp_path):
-    with pytest.raises(stoker.ConfigError, match="import pytorch_lightning as L"):
-        lightning.Trainer(default_root_dir=tmp_path, **QUIET).fit(lightning.LightningModule(), datamodule=Toy())

@@ -8,7 +8,7 @@ import torch
 
 import stoker
 from stoker.loading.delivery import Delivery
-from stoker.loading.fetch import Job
+from stoker.loading.sampler import Job
 from tests.commands import DATASETS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.config import composition
-from stoker.loading.fetch import Job
+from stoker.loading.sampler import Job
 from stoker.tasks.preview.colors import as_bytes
 from stoker.tasks.preview.task import Preview
 from stoker.tasks.preview.tracing import trace

@@ -45,7 +45,11 @@ class Run:
 
     @cached_property
     def data(self) -> DataModule:
-        return build_datamodule(self.config)
+        data = build_datamodule(self.config)
+        if self.config["resume"] and (path := self.checkpoint_path("last")) and path.exists():
+            with suppress(ConfigError):  # whoever needs the checkpoint says what is wrong with it
+                data.keep_split_of(checkpoints.read(path)["stoker"])
+        return data
 
     def model(self, checkpoint: Path | None = None) -> Model:
         """A new model, with the parameters of `checkpoint`, or else initial ones that depend on the seed alone."""

@@ -1,13 +1,15 @@
 """Keys, not state: every generator is a pure function of what it is for.
 
-A step's generator comes from (seed, epoch, index, step name). Nothing depends on which worker drew before,
-so worker count, rank count and restarts cannot change a draw, and a new step leaves the others' alone.
+A step's generator comes from the seed, the epoch, the index, the step's name, and how often the epoch has drawn that
+index before. Nothing depends on which worker drew before, so worker count, rank count and restarts cannot change a
+draw, and a new step leaves the others' alone.
 """
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import DTypeLike, NDArray
 
 KeyPart = int | str | tuple[int, ...]
+_CPU = torch.device("cpu")
 
 
 class _Key(ISeedSequence):
@@ -32,6 +35,13 @@ class _Key(ISeedSequence):
 def generator(*key: KeyPart) -> np.random.Generator:
     """The generator of `key`. Its numbers must be Python's: NumPy's have another `repr`."""
     return np.random.Generator(np.random.PCG64(_Key(key)))  # type: ignore[arg-type]
+
+
+def step_generator(
+    seed: int, epoch: int, index: int | tuple[int, ...], step: str, repeat: int | tuple[int, ...] = 0
+) -> np.random.Generator:
+    """For one sample, or for the batch of several. An index's first draw has no `repeat` in its key."""
+    return generator(seed, epoch, index, step, repeat) if repeat else generator(seed, epoch, index, step)
 
 
 class _Withheld(np.random.Generator):
@@ -53,8 +63,9 @@ def row_generators(rng: np.random.Generator) -> list[np.random.Generator]:
     key = rng.bit_generator.seed_seq
     if not (isinstance(key, _Key) and isinstance(key.parts[2], tuple)):
         raise TypeError("row_generators takes the generator that the pipeline gave a batch or device step")
-    seed, epoch, _, step = key.parts
-    return [generator(seed, epoch, index, step) for index in key.parts[2]]
+    seed, epoch, indices, step, *more = cast(tuple[Any, ...], key.parts)
+    repeats = more[0] if more else [0] * len(indices)
+    return [step_generator(seed, epoch, index, step, repeat) for index, repeat in zip(indices, repeats, strict=True)]
 
 
 def seed_torch(rng: np.random.Generator, device: torch.device) -> None:
@@ -65,14 +76,25 @@ def seed_torch(rng: np.random.Generator, device: torch.device) -> None:
         torch.cuda.default_generators[device.index or 0].manual_seed(seed)
 
 
+def seed_globals(rng: np.random.Generator, device: torch.device = _CPU) -> None:
+    """Seed torch's, Python's and NumPy's global generators."""
+    seed_torch(rng, device)
+    random.seed(int(rng.integers(2**63)))
+    np.random.seed(int(rng.integers(2**32)))
+
+
+def state_of_globals() -> bytes:
+    """It changes with any draw on the CPU."""
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+
+
 @contextmanager
-def global_generators(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
-    """Seed torch's, NumPy's and Python's global generators, then restore them so that dropout is unmoved."""
+def global_generators(rng: np.random.Generator | None, device: torch.device = _CPU) -> Iterator[None]:
+    """Seed the global generators from any `rng`, and restore them afterwards so that dropout is unmoved."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"):
-        seed_torch(rng, device)
-        random.seed(int(rng.integers(2**63)))
-        np.random.seed(int(rng.integers(2**32)))
+        if rng is not None:
+            seed_globals(rng, device)
         try:
             yield
         finally:

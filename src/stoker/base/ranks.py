@@ -17,8 +17,10 @@ def position() -> tuple[int, int]:
 
 
 def on_this_node() -> int:
-    """How many ranks share this machine's cores, as torchrun reports it."""
-    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    """How many ranks share this machine's cores. torchrun says so; otherwise each GPU is taken to have one."""
+    world_size = position()[1]
+    guess = 1 if world_size == 1 else min(world_size, torch.cuda.device_count() or world_size)
+    return int(os.environ.get("LOCAL_WORLD_SIZE", guess))
 
 
 def gather(value: Value) -> list[Value]:

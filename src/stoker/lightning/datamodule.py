@@ -1,23 +1,21 @@
 """The base of every data set: a subclass opens its splits, and this class does the rest."""
 
 import dataclasses
+import itertools
 import logging
 import operator
 import os
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
-import pytorch_lightning as pl
 import torch
 from numpy.typing import ArrayLike, NDArray
 from pytorch_lightning.trainer.states import TrainerFn
 
-from stoker.base import ranks
 from stoker.base.errors import ConfigError
 from stoker.base.info import Info
 from stoker.config import composition
@@ -25,14 +23,17 @@ from stoker.config.instantiate import call
 from stoker.config.pipelines import build_pipeline
 from stoker.lightning import progress, resume
 from stoker.lightning.loaders import EvalLoader, TrainLoader
+from stoker.lightning.packages import AnyDataModule
 from stoker.loading.cache_size import announce
-from stoker.loading.delivery import Delivery
-from stoker.loading.fetch import Fetcher, Job
-from stoker.loading.sampler import EvalSampler, LastBatch, Order, TrainSampler
+from stoker.loading.feed import Feed
+from stoker.loading.fetch import Fetcher
+from stoker.loading.loader import Loader, Split
+from stoker.loading.sampler import EvalSampler, Job, LastBatch, Order, TrainSampler, repeats_in
 from stoker.loading.settings import LoaderSettings
 from stoker.loading.skips import SkipLog
 from stoker.loading.workers import Workers
-from stoker.sources.source import Source
+from stoker.sources.reader import Reader
+from stoker.sources.source import Source, fingerprint
 from stoker.sources.splits import Splits
 from stoker.steps.pipeline import Pipeline, Steps
 from stoker.storage import cache as caching
@@ -60,7 +61,7 @@ class DataOptions(TypedDict, total=False):
     timeout: float
 
 
-class DataModule(pl.LightningDataModule, ABC):
+class DataModule(AnyDataModule, Reader):
     """A data set with its pipelines and loaders. The constructor touches no data.
 
     `transforms` has the steps for `train` and for `eval`. Whatever is not given, of those, `cache` and the
@@ -68,10 +69,6 @@ class DataModule(pl.LightningDataModule, ABC):
     """
 
     name: str = ""
-    """The data set's `dataset=` choice."""
-
-    demo_version: ClassVar[int] = 1
-    """Raise it when `write_demo` changes, so that cached demo data is written again."""
 
     def __init__(
         self,
@@ -112,41 +109,8 @@ class DataModule(pl.LightningDataModule, ABC):
         self._transforms = dict(transforms or {})
         self._splits = Splits(self)
         self._pipelines: dict[str, Pipeline] = {}
-        self._workers: dict[str, Workers] = {}
-
-    # What a data set provides
-
-    @abstractmethod
-    def open(self, split: str) -> Source:
-        """Index one of `splits()` under `self.root`. Map names to numbers through `self.info`."""
-
-    def splits(self) -> Collection[str]:
-        """The splits that the files hold. Without `val`, the test split stands in for it."""
-        return ("train", "test")
-
-    def describe(self) -> Mapping[str, Any]:
-        """The facts for `info`. Testing takes them from the checkpoint instead."""
-        return {}
-
-    def measure(self, name: str) -> Mapping[str, Any]:
-        """Facts for `info` that are too costly to work out unless a step `needs` one of them."""
-        raise ConfigError(f"A step needs the data's {name!r}, which {type(self).__name__} cannot provide.")
-
-    def has_labels(self, split: str) -> bool:
-        """Whether one of `splits()` can be scored. A challenge's test split cannot."""
-        return True
-
-    def default_val_fraction(self) -> float:
-        """The share of train to hold out when `val_fraction` is not given."""
-        return 0.0
-
-    def step_options(self) -> Mapping[str, Any]:
-        """The constructor's arguments that the default steps refer to, as `${dataset.NAME}`."""
-        return {}
-
-    def write_demo(self, folder: Path) -> None:
-        """Generate learnable data in the real layout."""
-        raise ConfigError(f"{type(self).__name__} has no demo data. Set dataset.root=PATH.")
+        self._loaders: dict[str, Loader] = {}
+        self._made_with = self.seed, self.settings
 
     # The data
 
@@ -179,7 +143,7 @@ class DataModule(pl.LightningDataModule, ABC):
         """Adopt the facts that a model was trained with, such as its classes or vocabulary."""
         if self.__dict__.get("info") != info:
             self.close()
-            self.info, self._splits, self._pipelines = Info(info), Splits(self), {}
+            self.info, self._splits, self._pipelines = Info(info), Splits(self, self._splits.rule), {}
         self.has_trained_info = True
 
     def has_split(self, split: str) -> bool:
@@ -228,57 +192,68 @@ class DataModule(pl.LightningDataModule, ABC):
         chosen, size = tuple(map(operator.index, indices)), len(self.source(split))
         if outside := [index for index in chosen if not 0 <= index < size]:
             raise IndexError(f"the {split} split has samples 0 to {size - 1}; got {outside[0]}")
-        (batch,) = self._deliver(split, [Job(operator.index(epoch), chosen)], device)
+        job = Job.of(operator.index(epoch), chosen, repeats_in(np.array(chosen, np.int64)).tolist())
+        (batch,) = self._deliver(split, [job], device)
         return batch
 
-    def stream(self, split: str, epoch: int, device: torch.device | str, start: int = 0) -> Iterator[dict[str, Any]]:
-        """The batches from number `start` on. One with no samples in it is kept, and has only `index`."""
-        epoch = operator.index(epoch)
-        batches = self.sampler(split).batches(epoch)[start:]
-        return self._deliver(split, (Job(epoch, tuple(batch.tolist())) for batch in batches), device)
+    def stream(
+        self,
+        split: str,
+        epoch: int,
+        device: torch.device | str,
+        start: int = 0,
+        stop: int | None = None,
+        last: bool = False,
+    ) -> Iterator[dict[str, Any]]:
+        """The batches from number `start` on. One with no samples in it is kept, and has only `index`.
 
-    def _deliver(self, split: str, jobs: Iterable[Job], device: torch.device | str) -> Iterator[dict[str, Any]]:
-        delivery = Delivery(self.fetcher(split), device)
-        for sent in delivery.sent_ahead(self.workers(split).map(jobs, delivery.finishes_in_worker)):
-            if sent.fetched.skipped:
-                self.skips.add(split, len(self.source(split)), sent.fetched.skipped)
-            if self.cache.keeps_media and split not in self._announced and sent.fetched.job.indices:
+        Unless this is the `last` epoch of training, the workers go on to the next.
+        """
+        epoch, sampler = operator.index(epoch), self.sampler(split)
+        jobs = itertools.islice(sampler.jobs(epoch, start), None if stop is None else max(stop - start, 0))
+        return self._deliver(split, jobs, device, sampler.jobs(epoch + 1) if split == "train" and not last else ())
+
+    def _deliver(
+        self, split: str, jobs: Iterable[Job], device: torch.device | str, then: Iterable[Job] = ()
+    ) -> Iterator[dict[str, Any]]:
+        for job, batch in self._feed(split).deliver(jobs, device, then):
+            if self.cache.keeps_media and split not in self._announced and job.indices:
                 self._announced.add(split)
-                announce(self.cache, self.fetcher(split), sent.fetched.job)
-            yield delivery.receive(sent)
+                announce(self.cache, self.fetcher(split), job)
+            yield batch
+
+    def loader(self, split: str) -> Loader:
+        """The `Loader` that all of this split's batches come through."""
+        if self._made_with != (self.seed, self.settings):
+            self.close()
+            self._made_with = self.seed, self.settings
+        if split not in self._loaders:
+            options = dataclasses.asdict(self.settings)
+            if split != "train":
+                del options["order"], options["last_batch"]
+            source, pipeline, place = self.source(split), self.pipeline(split), Split(split, self.skips)
+            self._loaders[split] = Loader(source, pipeline, seed=self.seed, split=place, **options)
+        return self._loaders[split]
 
     def sampler(self, split: str) -> TrainSampler | EvalSampler:
-        source, settings = self.source(split), self.settings
-        if split != "train":
-            return EvalSampler(len(source), settings.batch_size, *ranks.position())
-        lengths = source.lengths() if settings.order == "by_length" else None
-        if settings.order == "by_length" and lengths is None:
-            raise ConfigError("loader.order=by_length needs samples with lengths; this data set has none.")
-        sampler = TrainSampler(
-            len(source),
-            settings.batch_size,
-            *ranks.position(),
-            self.seed,
-            settings.order,
-            settings.last_batch,
-            lengths,
-        )
-        if len(sampler) == 0:
+        sampler = self.loader(split).passes.sampler()
+        if isinstance(sampler, TrainSampler) and len(sampler) == 0:
             raise ConfigError(
-                f"loader.last_batch=drop leaves no batch: {len(source)} samples are fewer than one batch of "
+                f"loader.last_batch=drop leaves no batch: {sampler.size} samples are fewer than one batch of "
                 f"{sampler.global_batch_size}. Lower loader.batch_size, or use keep or wrap."
             )
         return sampler
 
     def fetcher(self, split: str) -> Fetcher:
-        skips = self.settings.on_error == "skip"
-        return Fetcher(self.source(split), self.pipeline(split), split, self.seed, skips)
+        return self._feed(split).fetcher
 
     def workers(self, split: str) -> Workers:
-        if split not in self._workers or self._workers[split].closed:
-            ranks_on_node = self.trainer.num_devices if self.trainer else ranks.on_this_node()
-            self._workers[split] = self.settings.start_workers(self.fetcher(split), ranks_on_node)
-        return self._workers[split]
+        return self._feed(split).workers
+
+    def _feed(self, split: str) -> Feed:
+        feed = self.loader(split).passes.feed
+        feed.ranks_on_node = self.trainer.num_devices if self.trainer else None
+        return feed
 
     def configure(self, **loader: Any) -> None:
         """Change `loader.*` settings, such as `num_workers`. The workers start afresh."""
@@ -288,21 +263,13 @@ class DataModule(pl.LightningDataModule, ABC):
 
     def close(self) -> None:
         """Stop the workers. They start again when a batch is asked for."""
-        while self._workers:
-            self._workers.popitem()[1].close()
+        while self._loaders:
+            self._loaders.popitem()[1].close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_workers": {}}
+        return {**self.__dict__, "_loaders": {}}
 
     # Lightning
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "trainer" and any(cls.__module__.startswith("lightning.") for cls in type(value).__mro__):
-            raise ConfigError(
-                "Lightning's two packages cannot be mixed, and Stoker uses pytorch_lightning. "
-                "Write `import pytorch_lightning as L`: the names are the same."
-            )
-        super().__setattr__(name, value)
 
     def __str__(self) -> str:
         # Lightning's would open every split, and fails on loaders that are not DataLoaders.
@@ -334,11 +301,21 @@ class DataModule(pl.LightningDataModule, ABC):
         self.close()
 
     def state_dict(self) -> dict[str, Any]:
-        trained_on, held_out = resume.fingerprint(self._splits.unsplit()), self._splits.fraction
-        return resume.save(self) | {"trained_on": trained_on, "root": str(self.root), "held_out": held_out}
+        splits = self._splits
+        holding_out = {"held_out": splits.fraction, "held_out_by": splits.rule}
+        return resume.save(self) | {"trained_on": fingerprint(splits.unsplit()), "root": str(self.root)} | holding_out
+
+    def keep_split_of(self, state_dict: Mapping[str, Any]) -> None:
+        """Hold out the samples that the run which saved this state held out."""
+        if (rule := state_dict.get("held_out_by", 1)) != self._splits.rule:
+            self.close()
+            self._splits, self._pipelines = Splits(self, rule), {}
+            if not self.has_trained_info:  # its statistics leave out what is held out
+                self.__dict__.pop("info", None)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on with training, or else get ready to evaluate the model that was saved with this state."""
+        self.keep_split_of(state_dict)
         if self.trainer and self.trainer.state.fn == TrainerFn.FITTING:
             resume.restore(self, state_dict)
             progress.settle(self.trainer)

@@ -49,6 +49,18 @@ def has_taken_a_batch(trainer: pl.Trainer) -> bool:
     return trainer.fit_loop.epoch_loop.batch_progress.total.ready > 0
 
 
+def validates_within(trainer: pl.Trainer, batches: int) -> bool:
+    """Whether a validation is scheduled to follow one of the next few training batches."""
+    counts, every, epochs = (
+        trainer.fit_loop.epoch_loop.batch_progress,
+        trainer.val_check_batch,
+        trainer.check_val_every_n_epoch,
+    )
+    if not every or not trainer.enable_validation or (epochs and (trainer.current_epoch + 1) % epochs):
+        return False
+    return bool(every - (counts.current if epochs else counts.total).ready % every <= batches)
+
+
 def is_scheduled_validation(trainer: pl.Trainer) -> bool:
     """Whether a run that is not stopped here would validate here too."""
     if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:

@@ -1,13 +1,12 @@
 """The datamodule's part of a checkpoint: all that fixes the order of training, so a change can be refused."""
 
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 from stoker.base import ranks
 from stoker.base.errors import ConfigError
 from stoker.lightning import progress
 from stoker.loading.fetch import Skip
-from stoker.sources.source import Source
+from stoker.sources.source import fingerprint
 from stoker.storage.cache import digest
 
 if TYPE_CHECKING:
@@ -15,8 +14,6 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 _GLOBAL_BATCH = "loader.batch_size times the ranks"
-
-_fingerprints: WeakKeyDictionary[Source, str] = WeakKeyDictionary()
 
 
 def save(data: "DataModule") -> dict[str, Any]:
@@ -51,12 +48,6 @@ def restore(data: "DataModule", state: dict[str, Any]) -> None:
 def check_format(version: int) -> None:
     if version > FORMAT:
         raise ConfigError(f"The checkpoint has format {version}; this Stoker reads up to {FORMAT}. Upgrade Stoker.")
-
-
-def fingerprint(source: Source | None) -> str | None:
-    if source is not None and source not in _fingerprints:
-        _fingerprints[source] = digest(source.fingerprint())[:16]
-    return None if source is None else _fingerprints[source]
 
 
 def _order(data: "DataModule") -> dict[str, Any]:

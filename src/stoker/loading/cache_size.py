@@ -3,7 +3,8 @@
 import logging
 import math
 
-from stoker.loading.fetch import Fetcher, Job
+from stoker.loading.fetch import Fetcher
+from stoker.loading.sampler import Job
 from stoker.media.raster import Raster
 from stoker.steps.pipeline import Pipeline
 from stoker.storage.cache import Cache

@@ -13,7 +13,8 @@ import torch
 from stoker.base import activity
 from stoker.loading.fetch import Fetched, Fetcher
 from stoker.loading.threads import single_threaded_torch_executor
-from stoker.steps.sample import Sample
+from stoker.steps.nesting import mapped
+from stoker.steps.sample import map_tensors
 
 Item = TypeVar("Item")
 
@@ -54,14 +55,18 @@ class Delivery:
             fetched = _moved(sent.fetched, lambda tensor: tensor.to(self.device, non_blocking=True))
         return Sent(fetched, self._stream.record_event())
 
-    def receive(self, sent: Sent) -> dict[str, Any]:
+    def receive(self, sent: Sent) -> Any:
         job, batch, _ = sent.fetched
-        if not isinstance(batch, Sample):
-            return batch
-        activity.begin("transfer")
-        if sent.copied is not None:
-            torch.cuda.current_stream(self.device).wait_event(sent.copied)
-        return self._fetcher.finish(job, batch.map_tensors(self._claimed), self.device)
+        if self.device.type != "cpu":
+            activity.begin("transfer")
+            if sent.copied is not None:
+                torch.cuda.current_stream(self.device).wait_event(sent.copied)
+            batch = mapped(map_tensors(batch, self._claimed), self._followed)
+        return self._fetcher.finish(job, batch, self.device)
+
+    def _followed(self, value: Any) -> Any:
+        """What a `collate_fn` made may know how to move itself."""
+        return value.to(self.device) if hasattr(value, "to") else value
 
     def _claimed(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_cuda:  # or the allocator would reuse it as soon as the copy's stream is done with it
@@ -77,8 +82,7 @@ def _one_early(items: Iterable[Item]) -> Iterator[Item]:
 
 
 def _moved(fetched: Fetched, move: Callable[[torch.Tensor], torch.Tensor]) -> Fetched:
-    assert isinstance(fetched.batch, Sample)  # only batches for the CPU arrive finished
-    return fetched._replace(batch=fetched.batch.map_tensors(move))
+    return fetched._replace(batch=map_tensors(fetched.batch, move))
 
 
 @functools.cache  # the allocator keeps memory for each stream, so a new one in each epoch would grow it

@@ -1,8 +1,10 @@
 """From keys to a batch: the one function that threads and processes both run."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +12,20 @@ import torch
 
 from stoker.base import activity, randomness
 from stoker.base.errors import ConfigError, DataError, StokerError
-from stoker.loading.collate import collate, split_rows
+from stoker.loading.collate_fn import as_tensor, collate_with
+from stoker.loading.sampler import Job
+from stoker.sources.dataset import DatasetSource
 from stoker.sources.source import ColumnSource, Source, describe
+from stoker.steps import door
+from stoker.steps.collate import collate, split_rows
+from stoker.steps.nesting import mapped
 from stoker.steps.pipeline import Pipeline
 from stoker.steps.sample import Sample
 
+log = logging.getLogger(__name__)
+
 _REPLACEMENT_TRIES = 100
 _CPU = torch.device("cpu")
-
-
-class Job(NamedTuple):
-    epoch: int
-    indices: tuple[int, ...]
 
 
 class Skip(NamedTuple):
@@ -31,10 +35,10 @@ class Skip(NamedTuple):
 
 
 class Fetched(NamedTuple):
-    """`job` lists the samples that the batch really holds. After the device stage, the batch is a plain dict."""
+    """`job` lists the samples that the batch really holds. Once no step is left, the batch is no `Sample`."""
 
     job: Job
-    batch: Sample | dict[str, Any]
+    batch: Any
     skipped: tuple[Skip, ...] = ()
 
 
@@ -43,8 +47,14 @@ class Fetcher:
     source: Source
     pipeline: Pipeline
     split: str
+    """The datamodule's split. A `Loader` by itself has none."""
     seed: int
     skips_bad_samples: bool = False
+    has_stand_ins: bool = False
+    """Whether another sample takes a skipped one's place."""
+    collate_fn: Callable[[list[Any]], Any] | None = None
+    seeds_globals: bool = True
+    """Unset among threads, which share the global generators."""
 
     def __call__(self, job: Job, finish: bool = False) -> Fetched:
         """With `finish`, the device stage runs here too, on the CPU."""
@@ -58,49 +68,98 @@ class Fetcher:
             batch = self.batch(job)
         return Fetched(job, self.finish(job, batch, _CPU) if finish else batch, skipped)
 
-    def finish(self, job: Job, batch: Sample, device: torch.device) -> dict[str, Any]:
-        """The device stage, for a batch that is on `device`."""
-        if job.indices:
-            with self.blaming(job):
-                batch = self.pipeline.run("device", batch, self.seed, job.epoch, job.indices, device)
-            activity.begin("transfer")
-        return batch.to_dict(lambda value: value.plain())
+    @property
+    def may_draw_globally(self) -> bool:
+        return self.source.draws or self.collate_fn is not None
 
-    def batch(self, job: Job) -> Sample:
+    def draws_globally(self, job: Job) -> bool:
+        """Whether reading and collating `job` moves a global generator. Nothing else may use one meanwhile."""
+        unseeded = replace(self, seeds_globals=False)
+        with randomness.global_generators(None):
+            before = randomness.state_of_globals()
+            with suppress(Exception):  # the real fetch reports it
+                unseeded.batch(job) if self.collate_fn else [unseeded.read(index) for index in job.indices]
+            return randomness.state_of_globals() != before
+
+    def finish(self, job: Job, batch: Any, device: torch.device) -> Any:
+        """The device stage, for a batch that is on `device`."""
+        if not isinstance(batch, Sample):
+            return batch
+        with self.blaming(job):
+            if job.indices:
+                batch = self.pipeline.run("device", batch, self.seed, job.epoch, job.indices, device, job.repeats)
+                activity.begin("transfer")
+            return batch.unpacked()
+
+    def batch(self, job: Job) -> Any:
         """The samples of `job` after the sample and batch stages, read in full."""
         index = torch.from_numpy(np.array(job.indices, np.int64))
         if not job.indices:
             return Sample({"index": index})
         with self.blaming(job):
-            batch = self._collated(job)
-            batch["index"] = index
-            batch = self.pipeline.run("batch", batch, self.seed, job.epoch, job.indices)
+            with self._keeping_globals():
+                batch = self._collated(job)
+            if not isinstance(batch, Sample):
+                return batch
+            if self.split or "index" not in batch:
+                batch["index"] = index
+            batch = self.pipeline.run("batch", batch, self.seed, job.epoch, job.indices, _CPU, job.repeats)
             activity.begin("collate")
             return batch.load()
 
-    def _collated(self, job: Job) -> Sample:
+    def read(self, index: int, epoch: int = 0) -> Sample:
+        with self._keeping_globals():
+            return self._admitted(self._item(epoch, index, 0))
+
+    def _collated(self, job: Job) -> Any:
+        if self.collate_fn and not self.pipeline.steps and isinstance(self.source, DatasetSource):
+            return self._by_collate_fn(job, [mapped(self._item(job.epoch, *key), as_tensor) for key in job.rows()])
         if isinstance(self.source, ColumnSource):
             activity.begin("read")
-            columns = self.source.gather(np.array(job.indices, np.int64))
-            if not self.pipeline.stages["sample"]:
-                return Sample(columns)
-            samples = iter(split_rows(columns, len(job.indices)))
+            self._seed_globals(job.epoch, job.indices, "read", job.repeats)
+            batch = self._admitted(self.source.gather(np.array(job.indices, np.int64)), borrows=False)
+            if not self.pipeline.stages["sample"] and not self.collate_fn:
+                return batch
+            samples = iter(split_rows(batch, len(job.indices)))
         else:
-            samples = map(self.read, job.indices)
+            samples = (self._admitted(self._item(job.epoch, *key)) for key in job.rows())
         done = []
-        for index, sample in zip(job.indices, samples, strict=True):
-            sample["index"] = index
-            done.append(self.pipeline.run("sample", sample, self.seed, job.epoch, index))
+        for (index, repeat), sample in zip(job.rows(), samples, strict=True):
+            if self.split or "index" not in sample:
+                sample["index"] = index
+            done.append(self.pipeline.run("sample", sample, self.seed, job.epoch, index, _CPU, repeat))
         activity.begin("collate")
-        return collate(done, job.indices)
+        if not self.collate_fn:
+            return collate(done, job.indices)
+        has_later_steps = len(self.pipeline.steps) > len(self.pipeline.stages["sample"])
+        return collate_with(functools.partial(self._by_collate_fn, job), done, has_later_steps)
 
-    def read(self, index: int) -> Sample:
+    def _by_collate_fn(self, job: Job, items: list[Any]) -> Any:
+        assert self.collate_fn is not None
+        activity.begin("collate_fn")
+        self._seed_globals(job.epoch, job.indices, "collate_fn", job.repeats)
+        return self.collate_fn(items)
+
+    def _item(self, epoch: int, index: int, repeat: int) -> Any:
         activity.begin("read", index)
-        values: Mapping[str, Any] = self.source[index]
-        if isinstance(values, Sample):
-            return Sample(values)
-        # As arrays they count as borrowed, so a step that works in place cannot change the source.
-        return Sample({key: v.numpy() if isinstance(v, torch.Tensor) else v for key, v in values.items()})
+        if self.source.draws:
+            self._seed_globals(epoch, index, "read", repeat)
+        return self.source[index]
+
+    def _admitted(self, item: Any, borrows: bool = True) -> Sample:
+        if isinstance(self.source, DatasetSource):
+            return door.from_dataset(item)
+        if self.split and "index" in item:
+            _warn_of_own_index(type(getattr(self.source, "whole", self.source)).__name__)
+        # A datamodule's own first step may be written for its Pillow images.
+        return door.from_source(item, not self.split or self.pipeline.starts_with_geometry, borrows)
+
+    def _keeping_globals(self) -> AbstractContextManager[None]:
+        return randomness.global_generators(None) if self.seeds_globals and self.may_draw_globally else nullcontext()
+
+    def _seed_globals(self, epoch: int, index: int | tuple[int, ...], name: str, repeat: int | tuple[int, ...]) -> None:
+        if self.seeds_globals and self.may_draw_globally:
+            randomness.seed_globals(randomness.step_generator(self.seed, epoch, index, name, repeat))
 
     def doing(self, job: Job, now: activity.Activity) -> str:
         """Where a worker is, for messages."""
@@ -110,7 +169,7 @@ class Fetcher:
             subject = describe(self.source, job.indices[0])
         else:
             subject = f"the batch of {describe(self.source, job.indices[0])} and {list(job.indices[1:])}"
-        return f"in step {now.step!r} on {subject} of the {self.split} split"
+        return f"in step {now.step!r} on {subject}" + f" of the {self.split} split" * bool(self.split)
 
     @contextmanager
     def blaming(self, job: Job) -> Iterator[None]:
@@ -125,10 +184,10 @@ class Fetcher:
             error.add_note(f"This happened {self.doing(job, activity.current())}.")
             raise
 
-    def fault(self, epoch: int, index: int) -> DataError | None:
+    def fault(self, epoch: int, index: int, repeat: int = 0) -> DataError | None:
         """What is wrong with one sample, if anything."""
         try:
-            self.batch(Job(epoch, (index,)))
+            self.batch(Job.of(epoch, [index], [repeat]))
         except DataError as error:
             return error
         return None
@@ -136,34 +195,44 @@ class Fetcher:
     def _located(self, job: Job, error: DataError) -> DataError:
         where = self.doing(job, activity.current())
         if activity.current().index == activity.WHOLE_BATCH:
-            for index in job.indices:
-                if fault := self.fault(job.epoch, index):
+            for index, repeat in job.rows():
+                if fault := self.fault(job.epoch, index, repeat):
                     error, where = fault, self.doing(Job(job.epoch, (index,)), activity.current())
                     break
         advice = "Mend the file, or set loader.on_error=skip to go on without it."
         return DataError(error.file, error.reason, f"This happened {where}. {advice}")
 
     def _without_bad_samples(self, job: Job) -> tuple[Job, tuple[Skip, ...]]:
-        kept: list[int] = []
+        kept: list[tuple[int, int]] = []
         skipped: list[Skip] = []
-        for index in job.indices:
-            for candidate in self._candidates(job.epoch, index):
-                if (fault := self.fault(job.epoch, candidate)) is None:
+        for key in job.rows():
+            for candidate in self._candidates(job.epoch, *key):
+                if (fault := self.fault(job.epoch, *candidate)) is None:
                     kept.append(candidate)
                     break
-                skipped.append(Skip(candidate, fault.file, fault.reason))
+                skipped.append(Skip(candidate[0], fault.file, fault.reason))
             else:
-                if self.split == "train":
+                if self.has_stand_ins:
                     last = skipped[-1]
                     raise StokerError(
-                        f"Too much of the train split is bad: {_REPLACEMENT_TRIES} samples in a row failed. "
+                        f"Too much of {title(self.split)} is bad: {_REPLACEMENT_TRIES} samples in a row failed. "
                         f"The last was {last.file}: {last.reason}"
                     )
-        return Job(job.epoch, tuple(kept)), tuple(skipped)
+        return Job.of(job.epoch, (index for index, _ in kept), [repeat for _, repeat in kept]), tuple(skipped)
 
-    def _candidates(self, epoch: int, index: int) -> Iterator[int]:
-        """The sample, then in training its stand-ins. They follow from its key, whoever finds it bad."""
-        yield index
-        if self.split == "train":
-            rng = randomness.generator(self.seed, epoch, index, "replacement")
-            yield from rng.integers(len(self.source), size=_REPLACEMENT_TRIES - 1).tolist()
+    def _candidates(self, epoch: int, index: int, repeat: int) -> Iterator[tuple[int, int]]:
+        """The sample, then its stand-ins. They follow from its key, whoever finds it bad."""
+        yield index, repeat
+        if self.has_stand_ins:
+            rng, size = randomness.step_generator(self.seed, epoch, index, "replacement", repeat), len(self.source)
+            for other in rng.integers(size, size=_REPLACEMENT_TRIES - 1).tolist():
+                yield other, ~(index + size * repeat)  # negative, so unlike any of the stand-in's own draws
+
+
+def title(split: str) -> str:
+    return f"the {split} split" if split else "the data set"
+
+
+@functools.cache
+def _warn_of_own_index(source: str) -> None:
+    log.warning("%s gives a key 'index', which a datamodule sets to the sample's position. Rename it.", source)

@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -26,8 +26,9 @@ from typing import Any, NamedTuple
 from stoker.base import activity, plugins
 from stoker.base.errors import ConfigError, StokerError
 from stoker.loading import arena
-from stoker.loading.fetch import Fetched, Fetcher, Job
-from stoker.loading.serving import IDLE, serve
+from stoker.loading.fetch import Fetched, Fetcher
+from stoker.loading.sampler import Job
+from stoker.loading.serving import IDLE, Payload, Start, serve
 
 # A busy worker's next job must fit in the socket. Or it and the parent could each wait for the other to read.
 _MOST_NUMBERS_AHEAD = 512
@@ -41,9 +42,9 @@ class _Order(NamedTuple):
 
 
 class ProcessPool:
-    def __init__(self, fetcher: Fetcher, count: int, start_method: str | None) -> None:
+    def __init__(self, fetcher: Fetcher, starts: Sequence[Start | None], start_method: str | None) -> None:
         logged: set[str] = set()
-        workers = [_Worker(fetcher, start_method, logged) for _ in range(count)]
+        workers = [_Worker((fetcher, start), start_method, logged) for start in starts]
         self._workers = {worker.link.fileno(): worker for worker in workers}
         self._replies = select.poll()
         for descriptor in self._workers:
@@ -89,16 +90,16 @@ class ProcessPool:
 
 
 class _Worker:
-    def __init__(self, fetcher: Fetcher, start_method: str | None, logged: set[str]) -> None:
+    def __init__(self, payload: Payload, start_method: str | None, logged: set[str]) -> None:
         """`logged` is shared by a pool, so that what each of its workers finds is logged once."""
         context: Any = multiprocessing.get_context(start_method)
         self.activity: activity.Activity = context.RawValue(activity.SharedActivity)
         self.orders: deque[_Order] = deque()
-        self._fetcher = fetcher
+        self._fetcher = payload[0]
         self._logged = logged
         self.link, theirs = context.Pipe()
-        payload = fetcher if context.get_start_method() == "fork" else _pickled(fetcher)
-        arguments = theirs, self.activity, plugins.imported, payload
+        sent = payload if context.get_start_method() == "fork" else _pickled(payload)
+        arguments = theirs, self.activity, plugins.imported, sent
         self._process = context.Process(target=serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
@@ -110,7 +111,7 @@ class _Worker:
 
     def can_take(self, job: Job) -> bool:
         """An idle worker takes any job, and a busy one takes one small job ahead."""
-        numbers = max(len(job.indices), self._arena.count_to_return() if self._arena else 0)
+        numbers = max(len(job.indices) + len(job.repeats), self._arena.count_to_return() if self._arena else 0)
         return not self.orders or (len(self.orders) == 1 and numbers <= _MOST_NUMBERS_AHEAD)
 
     def send(self, order: _Order) -> None:
@@ -168,9 +169,9 @@ def _stop(process: multiprocessing.Process, link: Connection, memory: arena.Borr
         memory.shrink()
 
 
-def _pickled(fetcher: Fetcher) -> bytes:
+def _pickled(payload: Payload) -> bytes:
     try:
-        return pickle.dumps(fetcher)
+        return pickle.dumps(payload)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise ConfigError(
             f"Spawned workers need a source and steps that can be pickled: {error}. "

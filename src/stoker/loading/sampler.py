@@ -4,19 +4,37 @@ Training takes one global order, cuts it into global batches and deals each out 
 a step therefore depend on the global batch size alone, and resuming is only a position.
 """
 
+import itertools
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.base import randomness
 
-Order = Literal["shuffle", "file", "replacement", "by_length"]
+Order = Literal["shuffle", "file", "replacement", "by_length", "balanced"]
 LastBatch = Literal["keep", "drop", "wrap"]
 
 _BATCHES_SORTED_TOGETHER = 50
+
+
+class Job(NamedTuple):
+    """The keys of a batch. `repeats` says how often the epoch has drawn each index before, if it has drawn any."""
+
+    epoch: int
+    indices: tuple[int, ...]
+    repeats: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, epoch: int, indices: Iterable[int], repeats: Sequence[int]) -> "Job":
+        return cls(epoch, tuple(indices), tuple(repeats) if any(repeats) else ())
+
+    def rows(self) -> Iterator[tuple[int, int]]:
+        """The index and the repeat of each."""
+        return zip(self.indices, self.repeats or itertools.repeat(0), strict=False)
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,10 @@ class EvalSampler:
     def batches(self, epoch: int) -> list[NDArray[np.int64]]:
         return _cut(np.arange(self.rank, self.size, self.world_size), self.batch_size) or [np.arange(0)]
 
+    def jobs(self, epoch: int, start: int = 0) -> Iterator[Job]:
+        own, width = range(self.rank, self.size, self.world_size), self.batch_size
+        return (Job(epoch, tuple(own[step * width : (step + 1) * width])) for step in range(start, len(self)))
+
 
 @dataclass(frozen=True)
 class TrainSampler:
@@ -45,6 +67,7 @@ class TrainSampler:
     order: Order = "shuffle"
     last_batch: LastBatch = "keep"
     lengths: NDArray[np.integer[Any]] | None = None
+    classes: NDArray[np.integer[Any]] | None = None
 
     @property
     def global_batch_size(self) -> int:
@@ -55,11 +78,24 @@ class TrainSampler:
         return full + (rest > 0 and self.last_batch != "drop")
 
     def batches(self, epoch: int) -> list[NDArray[np.int64]]:
+        return [batch[self.rank :: self.world_size] for batch in _cut(self._epoch(epoch), self.global_batch_size)]
+
+    def jobs(self, epoch: int, start: int = 0) -> Iterator[Job]:
+        order, width = self._epoch(epoch), self.global_batch_size
+        has_repeats = len(order) > self.size or self.order in ("replacement", "balanced")
+        repeats = repeats_in(order) if has_repeats else order[:0]
+        for first in range(start * width, len(order), width):
+            own = slice(first + self.rank, first + width, self.world_size)
+            yield Job.of(epoch, order[own].tolist(), repeats[own].tolist())
+
+    def _epoch(self, epoch: int) -> NDArray[np.int64]:
         order = self._order(randomness.generator(self.seed, epoch, "order"))
         if self.last_batch != "keep":
-            order = np.resize(order, len(self) * self.global_batch_size)
+            return np.resize(order, len(self) * self.global_batch_size)
         # A last batch with fewer samples than ranks repeats its own: every rank must take every step.
-        return [batch[self.rank % len(batch) :: self.world_size] for batch in _cut(order, self.global_batch_size)]
+        if 0 < (rest := self.size % self.global_batch_size) < self.world_size:
+            return np.concatenate([order[:-rest], np.resize(order[-rest:], self.world_size)])
+        return order
 
     def _order(self, rng: np.random.Generator) -> NDArray[np.int64]:
         if self.order == "file":
@@ -67,6 +103,8 @@ class TrainSampler:
         if self.order == "replacement":
             return rng.integers(self.size, size=self.size)
         shuffled = rng.permutation(self.size)
+        if self.order == "balanced" and self.classes is not None:
+            return _balanced(shuffled, self.classes, rng)
         if self.order == "by_length" and self.lengths is not None:
             return self._by_length(shuffled, self.lengths, rng)
         return shuffled
@@ -82,6 +120,22 @@ class TrainSampler:
         pool = min(max(count // 2, 8), _BATCHES_SORTED_TOGETHER) * width
         grouped = full[np.lexsort((lengths[full], np.arange(len(full)) // pool))]
         return np.concatenate([rng.permutation(grouped.reshape(count, width)).ravel(), rest])
+
+
+def repeats_in(order: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each entry, how often it came before."""
+    by_index = np.argsort(order, kind="stable")
+    repeats = np.empty_like(order)
+    repeats[by_index] = np.arange(len(order)) - np.searchsorted(order[by_index], order[by_index])
+    return repeats
+
+
+def _balanced(shuffled: NDArray[np.int64], classes: NDArray[Any], rng: np.random.Generator) -> NDArray[np.int64]:
+    """Each class fills an equal part of the epoch. None of its samples comes again before all have come."""
+    sizes = np.unique(classes, return_counts=True)[1]
+    members = np.split(shuffled[np.argsort(classes[shuffled], kind="stable")], sizes.cumsum()[:-1])
+    shares = len(shuffled) // len(sizes) + (rng.permutation(len(sizes)) < len(shuffled) % len(sizes))
+    return rng.permutation(np.concatenate([np.resize(own, share) for own, share in zip(members, shares, strict=True)]))
 
 
 def _cut(order: NDArray[np.int64], width: int) -> list[NDArray[np.int64]]:

@@ -9,6 +9,7 @@ import pickle
 import signal
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -18,13 +19,19 @@ import torch
 from stoker.base import activity, plugins
 from stoker.base.errors import StokerError
 from stoker.loading import arena, forks
-from stoker.loading.fetch import Fetcher, Job
+from stoker.loading.fetch import Fetcher
 from stoker.loading.packing import packed
+from stoker.loading.sampler import Job
 
 IDLE = "idle"
 
+Start = Callable[[Fetcher], None]
+"""What a worker runs before its first job."""
 
-def serve(link: Connection, record: activity.Activity, modules: list[str], payload: Fetcher | bytes) -> None:
+Payload = tuple[Fetcher, Start | None]
+
+
+def serve(link: Connection, record: activity.Activity, modules: list[str], payload: Payload | bytes) -> None:
     # The parent decides what a signal means: it may want one more batch and a checkpoint.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -35,7 +42,7 @@ def serve(link: Connection, record: activity.Activity, modules: list[str], paylo
     cv2.setNumThreads(0)
     if isinstance(payload, bytes):
         plugins.import_plugins(list(modules))
-    fetcher = pickle.loads(payload) if isinstance(payload, bytes) else payload
+    fetcher, start = pickle.loads(payload) if isinstance(payload, bytes) else payload
     activity.report_to(record)
     relay = _LogRelay()
     lender = None
@@ -43,13 +50,17 @@ def serve(link: Connection, record: activity.Activity, modules: list[str], paylo
         lender = arena.Lender(multiprocessing.reduction.recv_handle(link)) if link.recv() else None
     while True:
         try:
-            epoch, indices, finish, returned = link.recv()
+            *job, finish, returned = link.recv()
         except (EOFError, OSError):
             return
         if lender:
             lender.take_back(returned)
         try:
-            reply = packed(fetcher(Job(epoch, indices), finish), lender)
+            if start is not None:
+                activity.begin("worker_init_fn")
+                start(fetcher)
+                start = None
+            reply = packed(fetcher(Job(*job), finish), lender)
         except Exception as error:
             reply = packed(_portable(error), None)
         activity.begin(IDLE)

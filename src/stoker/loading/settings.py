@@ -3,13 +3,16 @@
 import math
 import multiprocessing
 import os
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Literal, get_args, get_origin
 
-from stoker.base.errors import ConfigError
+from stoker.base.errors import ConfigError, suggest
 from stoker.loading.fetch import Fetcher
-from stoker.loading.sampler import LastBatch, Order
+from stoker.loading.sampler import LastBatch, Order, TrainSampler
 from stoker.loading.workers import Workers, usable_cpus
+from stoker.sources.dataset import DatasetSource
+from stoker.sources.source import Source
 from stoker.steps.pipeline import Pipeline
 
 _MOST_AUTO_WORKERS = 32
@@ -31,18 +34,40 @@ class LoaderSettings:
     timeout: float = 300.0
 
     def __post_init__(self) -> None:
+        for field in fields(self):
+            choices = get_args(field.type) if get_origin(field.type) is Literal else ()
+            if choices and (value := getattr(self, field.name)) not in choices:
+                raise ConfigError(f"loader.{field.name}: got {value!r}. {suggest(str(value), choices)}")
         if self.batch_size < 1:
             raise ConfigError(f"loader.batch_size: got {self.batch_size}; expected 1 or more.")
-        if self.num_workers != "auto" and self.num_workers < 0:
+        if self.num_workers != "auto" and (isinstance(self.num_workers, str) or self.num_workers < 0):
             raise ConfigError(f"loader.num_workers: got {self.num_workers}; expected auto, or 0 or more.")
         if not 0 <= self.max_bad_fraction <= 1:
             raise ConfigError(f"loader.max_bad_fraction: got {self.max_bad_fraction}; expected 0 to 1.")
         if self.timeout <= 0:
             raise ConfigError(f"loader.timeout: got {self.timeout}; expected a number of seconds above 0.")
 
-    def start_workers(self, fetcher: Fetcher, ranks_on_node: int = 1) -> Workers:
+    def start_workers(
+        self, fetcher: Fetcher, ranks_on_node: int = 1, init_fn: Callable[[int], None] | None = None
+    ) -> Workers:
         count = self.worker_count(ranks_on_node)
-        return Workers(fetcher, count, self.uses_processes(fetcher.pipeline, count), self.start_method, self.timeout)
+        processes = self.uses_processes(fetcher.pipeline, count)
+        if count and self.mode == "auto" and self._most_threads() < math.inf:
+            # A torch `Dataset` may count on a process of its own. What may draw needs one, if it is cheap to start.
+            is_dataset = isinstance(fetcher.source, DatasetSource)
+            processes |= is_dataset or bool(init_fn) or (fetcher.may_draw_globally and self._most_threads() == 1)
+        if init_fn and count and not processes:
+            raise ConfigError("worker_init_fn needs worker processes. Leave mode at auto.")
+        return Workers(fetcher, count, processes, self.start_method, self.timeout, init_fn)
+
+    def sampler(self, source: Source, seed: int, rank: int, world_size: int) -> TrainSampler:
+        lengths = source.lengths() if self.order == "by_length" else None
+        classes = source.classes() if self.order == "balanced" else None
+        if self.order in ("by_length", "balanced") and lengths is None and classes is None:
+            needed = "lengths" if self.order == "by_length" else "classes"
+            raise ConfigError(f"loader.order={self.order} needs samples with {needed}; this data set has none.")
+        arguments = self.batch_size, rank, world_size, seed, self.order, self.last_batch, lengths, classes
+        return TrainSampler(len(source), *arguments)
 
     def worker_count(self, ranks_on_node: int) -> int:
         if self.num_workers != "auto":

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from stoker.base import ranks
 from stoker.base.errors import StokerError
-from stoker.loading.fetch import Skip
+from stoker.loading.fetch import Skip, title
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,9 @@ class SkipLog:
         if len(bad) > self.max_bad_fraction * size:
             first = "".join(f"\n  {skip.file}: {skip.reason}" for skip in list(bad.values())[:3])
             raise StokerError(
-                f"{len(bad)} of the {size} samples of the {split} split are bad, which is more than "
+                f"{len(bad)} of the {size} samples of {title(split)} are bad, which is more than "
                 f"loader.max_bad_fraction={self.max_bad_fraction:g}. Mend them, or raise that share. "
-                f"task=check lists them all. The first:{first}"
+                f"{'task=check lists them all. ' * bool(split)}The first:{first}"
             )
 
     def share(self) -> None:

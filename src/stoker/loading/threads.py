@@ -1,26 +1,34 @@
 """A pool of worker threads."""
 
+import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any, TypeVar
 
 import torch
 
 from stoker.base import activity
-from stoker.loading.fetch import Fetched, Fetcher, Job
+from stoker.loading.fetch import Fetched, Fetcher
+from stoker.loading.sampler import Job
+
+Result = TypeVar("Result")
 
 
 class ThreadPool:
     def __init__(self, fetcher: Fetcher, count: int) -> None:
-        self._fetcher = fetcher
+        self.fetcher = fetcher
         self._executor = single_threaded_torch_executor(count)
         self._running: dict[activity.Activity, Job] = {}
 
     def submit(self, job: Job, finish: bool) -> Future[Fetched]:
-        return self._executor.submit(self._run, job, finish)
+        return self._executor.submit(self._watched, job, functools.partial(self.fetcher, finish=finish))
 
-    def wait(self, future: Future[Fetched], seconds: float) -> None:
+    def draws_globally(self, job: Job) -> Future[bool]:
+        return self._executor.submit(self._watched, job, self.fetcher.draws_globally)
+
+    def wait(self, future: Future[Any], seconds: float) -> None:
         with suppress(TimeoutError):
             future.exception(seconds)  # unlike `wait`, it sets up no waiter
 
@@ -30,11 +38,11 @@ class ThreadPool:
     def close(self) -> None:
         self._executor.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, job: Job, finish: bool) -> Fetched:
+    def _watched(self, job: Job, work: Callable[[Job], Result]) -> Result:
         activity.begin("read")
         self._running[activity.current()] = job
         try:
-            return self._fetcher(job, finish)
+            return work(job)
         finally:
             del self._running[activity.current()]
 

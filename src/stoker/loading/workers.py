@@ -1,20 +1,29 @@
 """An ordered, bounded map from jobs to batches, over threads or processes."""
 
+import dataclasses
+import functools
 import itertools
+import logging
 import os
 import time
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import cv2
+from torch.utils.data._utils import worker as torch_worker
 
+from stoker.base import randomness
 from stoker.base.errors import StokerError
-from stoker.loading.fetch import Fetched, Fetcher, Job
+from stoker.loading.fetch import Fetched, Fetcher
 from stoker.loading.processes import ProcessPool
+from stoker.loading.sampler import Job
 from stoker.loading.threads import ThreadPool
+
+log = logging.getLogger(__name__)
 
 _SPARE_BATCHES = 2
 _SPAWN_GRACE_S = 300  # a spawned worker imports torch before its first sample
@@ -36,12 +45,28 @@ class Workers:
     so that a hang is noticed and torch computes with one thread, as it does in any other worker.
     """
 
-    def __init__(self, fetcher: Fetcher, count: int, processes: bool, start_method: str | None, timeout: float) -> None:
+    def __init__(
+        self,
+        fetcher: Fetcher,
+        count: int,
+        processes: bool,
+        start_method: str | None,
+        timeout: float,
+        init_fn: Callable[[int], None] | None = None,
+    ) -> None:
         cv2.setNumThreads(0)  # OpenCV's own pool would fight the workers for the same cores
         self.count = count
+        self._depth = count and count + _SPARE_BATCHES
         self._fetcher = fetcher
         self._timeout = timeout
-        self._pool = ProcessPool(fetcher, count, start_method) if processes else ThreadPool(fetcher, max(count, 1))
+        self._pool: ProcessPool | ThreadPool
+        if processes:
+            starts = [init_fn and functools.partial(_initialize, init_fn, number, count) for number in range(count)]
+            self._pool = ProcessPool(fetcher, starts, start_method)
+        else:
+            self._pool = ThreadPool(fetcher, max(count, 1))
+        self._is_untried = bool(count and not processes and fetcher.may_draw_globally)
+        self._early: dict[tuple[Job, bool], Future[Fetched]] = {}
         self._owner: int | None = os.getpid()
 
     @property
@@ -49,35 +74,72 @@ class Workers:
         """Also in a forked copy, which has no workers of its own."""
         return self._owner != os.getpid()
 
-    def map(self, jobs: Iterable[Job], finish: bool = False) -> Generator[Fetched, None, None]:
-        """Fetch each job. Results come in order."""
-        submitted = (self._pool.submit(job, finish) for job in jobs)
+    def map(
+        self, jobs: Iterable[Job], finish: bool = False, then: Iterable[Job] = ()
+    ) -> Generator[Fetched, None, None]:
+        """Fetch each job, in order. As the jobs run out, the first of `then` are begun for a later call."""
+        early, self._early = self._early, {}
+        submitted = (self._taken(early, job, finish) for job in jobs)
+        expected = iter(then)
         pending = deque[Future[Fetched]]()
         try:
             while True:
                 if self.closed:
                     raise StokerError("The workers were closed during this epoch. Ask for its batches again.")
                 if not pending:
-                    pending.extend(itertools.islice(submitted, self.count + _SPARE_BATCHES if self.count else 1))
+                    pending.extend(itertools.islice(submitted, 1))
+                    pending.extend(itertools.islice(submitted, max(self._depth - 1, 0)))
                 if not pending:
                     return
                 self._await(pending[0])
-                if self.count:
+                if self._depth:
                     pending.extend(itertools.islice(submitted, 1))
+                    self.begin(
+                        itertools.islice(expected, max(self._depth + 1 - len(pending) - len(self._early), 0)), finish
+                    )
                 yield pending.popleft().result()
         except (Exception, KeyboardInterrupt):
             self.close()
             raise
         finally:
-            for future in pending:
+            for future in (*pending, *early.values()):
                 future.cancel()
+
+    def begin(self, jobs: Iterable[Job], finish: bool) -> None:
+        """Start on the first of `jobs`, which the next call of `map` is expected to ask for."""
+        for job in itertools.islice(jobs, 0 if self._is_untried else self._depth):
+            if (job, finish) not in self._early:
+                self._early[job, finish] = self._pool.submit(job, finish)
 
     def close(self) -> None:
         if not self.closed:
             self._owner = None
             self._pool.close()
 
-    def _await(self, future: Future[Fetched]) -> None:
+    def _taken(self, early: dict[tuple[Job, bool], Future[Fetched]], job: Job, finish: bool) -> Future[Fetched]:
+        if early and (future := early.pop((job, finish), None)) and not (future.done() and future.exception()):
+            return future
+        while early:  # a wrong guess
+            early.popitem()[1].cancel()
+        if self._is_untried and job.indices:
+            self._try_threads(job)
+        return self._pool.submit(job, finish)
+
+    def _try_threads(self, job: Job) -> None:
+        """Threads cannot each seed the global generators. If the data set draws from them, take turns."""
+        assert isinstance(self._pool, ThreadPool)
+        self._await(draws := self._pool.draws_globally(job))
+        self._is_untried = False
+        if draws.result():
+            log.warning(
+                "The data set draws from a global random generator, so threads fetch one batch at a time to keep "
+                "it repeatable. loader.mode=processes is faster."
+            )
+            self._depth = 0
+        else:
+            self._pool.fetcher = dataclasses.replace(self._fetcher, seeds_globals=False)
+
+    def _await(self, future: Future[Any]) -> None:
         tick, waited = min(self._timeout, 1), 0.0  # counted in ticks, since the clock runs on under Ctrl-Z
         self._pool.wait(future, tick)
         while not future.done():
@@ -92,3 +154,17 @@ class Workers:
                         * isinstance(self._pool, ProcessPool)
                     )
             self._pool.wait(future, tick)
+
+
+def _initialize(init_fn: Callable[[int], None], number: int, count: int, fetcher: Fetcher) -> None:
+    """Only here does `get_worker_info` answer: a sample must not depend on its worker."""
+    rng = randomness.generator(fetcher.seed, number, "worker")
+    randomness.seed_globals(rng)
+    dataset: Any = getattr(fetcher.source, "dataset", fetcher.source)
+    torch_worker._worker_info = torch_worker.WorkerInfo(
+        id=number, num_workers=count, seed=int(rng.integers(2**32)), dataset=dataset
+    )
+    try:
+        init_fn(number)
+    finally:
+        torch_worker._worker_info = None

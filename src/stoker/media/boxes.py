@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stoker.base import tensors
 from stoker.media.lazy import Spatial
 from stoker.media.window import Size, Window
 
@@ -35,7 +36,14 @@ class Boxes(Spatial):
         return self._size
 
     def holding(self, tensor: torch.Tensor) -> Self:
-        return type(self)(tensor, self._size)
+        return self.at(tensor, self._size)
+
+    def at(self, corners: NDArray[Any] | torch.Tensor, size: Size) -> Self:
+        """Boxes of the same kind, elsewhere."""
+        return type(self)(corners, size)
+
+    def borrowed(self) -> Self:
+        return self if self.tensor is None else self.at(tensors.borrowed(self.tensor), self._size)
 
     def write(self, out: NDArray[Any]) -> None:
         out[...] = self.corners
@@ -47,9 +55,9 @@ class Boxes(Spatial):
         start, step, _, low, high = np.array([x, y, x, y]).T[..., None]
         rows = (corners.reshape(-1, 4).T[order] - start) / step
         moved = np.minimum(np.maximum(rows, low), high).T.astype(np.float32, order="C").reshape(corners.shape)
-        return type(self)(moved, window.size)
+        return self.at(moved, window.size)
 
     @property
     def corners(self) -> NDArray[Any]:
         """The numbers without a copy, to be read only."""
-        return self._corners.numpy() if isinstance(self._corners, torch.Tensor) else self._corners
+        return tensors.as_array(self._corners) if isinstance(self._corners, torch.Tensor) else self._corners

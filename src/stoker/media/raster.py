@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stoker.base import tensors
 from stoker.base.errors import ConfigError
 from stoker.media.lazy import Spatial
 from stoker.media.render import render
@@ -61,8 +62,12 @@ class Raster(Spatial):
     def holding(self, tensor: torch.Tensor) -> Self:
         return self._with(tensor)
 
+    def like(self, plain: torch.Tensor) -> Self:
+        """The inverse of `plain`."""
+        return self.holding(plain)
+
     def borrowed(self) -> Self:
-        return self if self.tensor is None else self._with(self.tensor.numpy(force=True))
+        return self if self.tensor is None else self._with(tensors.borrowed(self.tensor))
 
     def warp(self, window: Window) -> Self:
         pixels, pending = self._pixels, self._window
@@ -92,7 +97,7 @@ class Raster(Spatial):
 
     def _array(self) -> NDArray[Any]:
         if isinstance(self._pixels, torch.Tensor):
-            return np.ascontiguousarray(self._pixels.numpy())
+            return np.ascontiguousarray(tensors.as_array(self._pixels))
         return self._pixels if isinstance(self._pixels, np.ndarray) else self._pixels.read()
 
     def _with(self, pixels: MediaFile | NDArray[Any] | torch.Tensor, window: Window | None = None) -> Self:

@@ -1,14 +1,14 @@
-"""Sources: one split of a data set, as numbered samples. They draw nothing and hold no state that changes."""
+"""Sources: one split of a data set, as numbered samples. They hold no state that changes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.base.errors import ConfigError
 from stoker.base.info import Info
 from stoker.steps.sample import Sample
 from stoker.storage.cache import digest
@@ -23,6 +23,9 @@ class Source(ABC):
     Threads share it and spawned workers get a pickled copy, so keep indexes in flat arrays and open files
     on first use. Raise `DataError` for whatever is wrong with the data.
     """
+
+    draws: bool = True
+    """Unset it if reading never uses torch's, NumPy's or Python's global generator, to save seeding them."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -48,7 +51,7 @@ class Source(ABC):
         return None
 
     def classes(self) -> NDArray[np.integer[Any]] | None:
-        """Each sample's class, so that `val_fraction` takes its share of each."""
+        """Each sample's class, for `loader.order=balanced`, and so that `val_fraction` takes its share of each."""
         return None
 
     def fingerprint(self) -> object:
@@ -86,6 +89,7 @@ class Subset(Source):
     def __init__(self, whole: Source, indices: NDArray[np.int64]) -> None:
         self.whole = whole
         self.indices = indices
+        self.draws = whole.draws
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -105,6 +109,9 @@ class Subset(Source):
     def groups(self) -> NDArray[Any] | None:
         return None if (groups := self.whole.groups()) is None else groups[self.indices]
 
+    def classes(self) -> NDArray[np.integer[Any]] | None:
+        return None if (classes := self.whole.classes()) is None else classes[self.indices]
+
     def fingerprint(self) -> object:
         return self.whole.fingerprint(), self.indices.tobytes()
 
@@ -115,36 +122,11 @@ class Subset(Source):
         return self.whole.advice()
 
 
-class _ColumnSubset(Subset, ColumnSource):
+class ColumnSubset(Subset, ColumnSource):
     whole: ColumnSource
 
     def gather(self, indices: NDArray[np.int64]) -> Mapping[str, Any]:
         return self.whole.gather(self.indices[indices])
-
-
-def hold_out(source: Source, fraction: float) -> tuple[Subset, Subset]:
-    """The samples to train on and those held out, by whole groups and from each class alike.
-
-    Groups are ranked by a hash of their names, so the choice is the same for every seed and barely moves
-    when files are added.
-    """
-    groups, classes = source.groups(), source.classes()
-    names, firsts, group_of = np.unique(
-        np.arange(len(source)) if groups is None else groups, return_index=True, return_inverse=True
-    )
-    if len(names) < 2:
-        raise ConfigError(
-            "Cannot hold out validation data: the training split has only one sample or group. "
-            "Set dataset.val_fraction=0."
-        )
-    labels = map(source.name, range(len(source))) if groups is None else map(str, names)
-    ranked = np.argsort([digest(label) for label in labels], kind="stable")
-    class_of = np.zeros(len(names), np.int64) if classes is None else classes[firsts]
-    members = [ranked[class_of[ranked] == number] for number in np.unique(class_of)]
-    chosen = np.concatenate([own[: min(round(len(own) * fraction), len(own) - 1)] for own in members])
-    held = np.isin(group_of, chosen if len(chosen) else max(members, key=len)[:1])
-    subset = _ColumnSubset if isinstance(source, ColumnSource) else Subset
-    return subset(source, np.flatnonzero(~held)), subset(source, np.flatnonzero(held))
 
 
 def describe(source: Source, index: int) -> str:
@@ -153,3 +135,12 @@ def describe(source: Source, index: int) -> str:
     parts = [name] if name != str(index) and name not in (file or "") else []
     detail = ", ".join([*parts, file] if file else parts)
     return f"sample {index} ({detail})" if detail else f"sample {index}"
+
+
+_fingerprints: WeakKeyDictionary[Source, str] = WeakKeyDictionary()
+
+
+def fingerprint(source: Source | None) -> str | None:
+    if source is not None and source not in _fingerprints:
+        _fingerprints[source] = digest(source.fingerprint())[:16]
+    return None if source is None else _fingerprints[source]

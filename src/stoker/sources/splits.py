@@ -2,17 +2,14 @@
 
 import logging
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.base.errors import ConfigError
-from stoker.lightning.resume import fingerprint
-from stoker.sources.source import Source, Subset, hold_out
-
-if TYPE_CHECKING:
-    from stoker.lightning.datamodule import DataModule
+from stoker.sources.holding_out import RULE, hold_out
+from stoker.sources.reader import Reader
+from stoker.sources.source import Source, Subset, fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +19,8 @@ SPLITS = ("train", "val", "test")
 class Splits:
     """With `all_for_testing`, files that have no splits of their own are val and test whole."""
 
-    def __init__(self, data: "DataModule", all_for_testing: bool = False) -> None:
+    def __init__(self, data: Reader, rule: int = RULE, all_for_testing: bool = False) -> None:
+        self.rule = rule
         self._data = data
         self._all_for_testing = all_for_testing
         self._held_out_in_training = 1.0
@@ -84,12 +82,12 @@ class Splits:
         if unsplit is None:
             return self
         if not data.has_labels("train"):
-            return Splits(data, all_for_testing=True)
+            return Splits(data, self.rule, all_for_testing=True)
         is_changed = fingerprint(unsplit) != trained_on
         is_other_data = is_changed and str(data.root) != trained_in
         if data.val_fraction == 0 or is_other_data:
             log.warning("All of %s is evaluated. That flatters a model that was trained on some of it.", data.root)
-            return Splits(data, all_for_testing=True)
+            return Splits(data, self.rule, all_for_testing=True)
         if is_changed:
             log.warning(
                 "%s has changed since training, so a few of its held-out samples may have been trained on. "
@@ -103,7 +101,7 @@ class Splits:
         if origin is None:
             raise ConfigError(f"{data.root} has no {split} split; it has {', '.join(data.splits()) or 'none'}.")
         if origin == "train" and fraction:
-            kept, held = hold_out(data.open("train"), fraction)
+            kept, held = hold_out(data.open("train"), fraction, self.rule)
             if split == "train":
                 return kept
             log.info("%s is %d samples held out of train (val_fraction=%g).", split, len(held), fraction)

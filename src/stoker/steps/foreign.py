@@ -1,7 +1,7 @@
 """torchvision v2 transforms as steps."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,12 @@ from stoker.base.errors import ConfigError
 from stoker.media.boxes import Boxes
 from stoker.media.image import Image, Mask
 from stoker.media.lazy import Spatial
+from stoker.media.tv import Coordinates
 from stoker.media.video import Video
 from stoker.steps.sample import Sample
 from stoker.steps.transform import Stage, Transform
+
+_OLD_TRANSFORMS = ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
 
 
 class Foreign(Transform):
@@ -25,18 +28,48 @@ class Foreign(Transform):
 
     def __init__(self, transform: Callable[[dict[str, Any]], Any], stage: Stage | None = None) -> None:
         self.transform = transform
+        parts = list(_parts(transform))
+        if old := [part for part in parts if type(part).__module__ in _OLD_TRANSFORMS]:
+            raise ConfigError(
+                f"{type(old[0]).__name__} takes a lone picture, and a step is given the whole sample. "
+                "Import it from torchvision.transforms.v2, or leave it in the data set's own transform."
+            )
+        mixes = any(isinstance(part, v2.MixUp | v2.CutMix) for part in parts)
         self.stage = stage or ("device" if isinstance(transform, v2.MixUp | v2.CutMix) else "sample")
+        # v2 draws once for whatever it is given.
+        self.per_row = not mixes and all(map(_is_torchvisions, parts)) and any(map(_may_draw, parts))
+        self._wants_pillow = any(type(part).__name__ == "ToTensor" for part in parts)
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        if self._wants_pillow and sample.find(Image):
+            raise ConfigError("ToTensor would leave these pictures uint8. Use v2.ToDtype(torch.float32, scale=True).")
         sample = Sample(sample).load()
         index = sample.pop("index")  # v2 would take the first plain tensor for the image
-        result = self.transform(_to_torchvision(sample))
+        result = self.transform(_wrapped(sample))
         if not isinstance(result, Mapping):
             raise ConfigError(
                 f"{type(self.transform).__name__} returned a {type(result).__name__}. A _target_ step takes and "
                 "returns a dict, as torchvision.transforms.v2 does."
             )
-        return Sample({**_from_torchvision(result, sample), "index": index})
+        return Sample({**dict(_unwrapped(result, sample).raw_items()), "index": index})
+
+
+def _parts(transform: Any) -> Iterator[Any]:
+    """A transform and all that it is composed of."""
+    yield transform
+    for part in getattr(transform, "transforms", None) or () if _is_torchvisions(transform) else ():
+        yield from _parts(part)
+
+
+def _is_torchvisions(transform: Any) -> bool:
+    return type(transform).__module__.startswith("torchvision.")
+
+
+def _may_draw(transform: Any) -> bool:
+    own = (
+        getattr(type(transform), name, None) is not getattr(v2.Transform, name) for name in ("forward", "make_params")
+    )
+    return not isinstance(transform, v2.Compose) and any(own)
 
 
 class _Labels(tv_tensors.Mask):  # type: ignore[misc]
@@ -95,37 +128,40 @@ v2.functional.register_kernel("resize", _Labels)(_resize_mask)
 v2.functional.register_kernel("resized_crop", _Labels)(_resized_crop_mask)
 
 
-def _to_torchvision(sample: Sample) -> dict[str, Any]:
-    return {key: _wrapped(sample.raw(key), sample[key]) for key in sample}
-
-
-def _wrapped(value: Any, tensor: Any) -> Any:
+def _wrapped(value: Any) -> Any:
+    if isinstance(value, Sample):
+        return {key: _wrapped(part) for key, part in value.raw_items()}
+    if isinstance(value, list):
+        return list(map(_wrapped, value))
+    if not isinstance(value, Spatial) or (tensor := value.tensor) is None:
+        return value
     if isinstance(value, Image):
         return tv_tensors.Image(tensor)
     if isinstance(value, Video):
         return tv_tensors.Video(tensor.transpose(-4, -3))
     if isinstance(value, Mask):
         return _labels_with(value.void)(tensor)
+    if isinstance(value, Coordinates):
+        return value.wrapped(tensor.flatten(0, -2))
     if isinstance(value, Boxes):
         return _Corners(tensor.reshape(-1, 4), format="XYXY", canvas_size=value.size)
-    if isinstance(value, list):
-        return [_to_torchvision(part) if isinstance(part, Sample) else part for part in value]
     return tensor
 
 
-def _from_torchvision(result: Mapping[str, Any], before: Sample) -> dict[str, Any]:
-    return {key: _unwrapped(new, before.raw(key) if key in before else None) for key, new in result.items()}
-
-
 def _unwrapped(new: Any, old: Any) -> Any:
-    if isinstance(old, list) and old and isinstance(old[0], Sample):
-        return [Sample(_from_torchvision(*pair)) for pair in zip(new, old, strict=True)]
+    """Media get back the types that they had. The door converts whatever is new."""
+    if isinstance(old, Sample) and isinstance(new, Mapping):
+        return old.with_values({key: _unwrapped(new[key], old.raw(key) if key in old else None) for key in new})
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return type(old)(map(_unwrapped, new, old))
     if not isinstance(old, Spatial):
         return new
     if not isinstance(new, torch.Tensor):
         raise ConfigError(f"A _target_ step turned a tensor into a {type(new).__name__}; it must stay a tensor.")
     tensor = new.as_subclass(torch.Tensor)
+    if isinstance(old, Coordinates) and isinstance(new, tv_tensors.BoundingBoxes) and len(old.shape) == 2:
+        return new  # its format may have changed
     if isinstance(old, Boxes):
         height, width = getattr(new, "canvas_size", old.size)
-        return Boxes(tensor.reshape(*old.shape[:-2], -1, 4), (height, width))
+        return old.at(tensor if len(old.shape) == 2 else tensor.reshape(old.shape), (height, width))
     return old.holding((tensor.transpose(-4, -3) if isinstance(old, Video) else tensor).contiguous())

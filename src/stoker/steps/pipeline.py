@@ -1,5 +1,7 @@
 """A pipeline: named steps that run by stage, then in the order they were written."""
 
+import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
@@ -7,9 +9,12 @@ import torch
 
 from stoker.base import activity, randomness
 from stoker.base.info import Info
-from stoker.steps import registry
+from stoker.steps import door, registry
+from stoker.steps.collate import collate, split_rows
 from stoker.steps.sample import Sample
 from stoker.steps.transform import Geometric, Stage, Transform
+
+log = logging.getLogger(__name__)
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
 _CPU = torch.device("cpu")
@@ -22,6 +27,43 @@ Steps = Mapping[str, Any] | Sequence[Callable[..., Any]]
 class Step(NamedTuple):
     name: str
     transform: Transform
+
+    def apply(
+        self,
+        sample: Sample,
+        seed: int,
+        epoch: int,
+        index: int | tuple[int, ...],
+        device: torch.device,
+        repeat: int | tuple[int, ...],
+    ) -> Sample:
+        name, transform = self
+        draws = transform.draws or transform.uses_global_rng
+        rng = randomness.step_generator(seed, epoch, index, name, repeat) if draws else randomness.WITHHELD
+        if transform.uses_global_rng:
+            with randomness.global_generators(rng, device):
+                result = transform(sample, rng)
+        elif draws and isinstance(index, tuple) and type(transform).stage == "sample":
+            unused = rng.bit_generator.state
+            result = transform(sample, rng)
+            if rng.bit_generator.state != unused:
+                _warn_of_shared_draw(name)
+        else:
+            result = transform(sample, rng)
+        if type(result) is Sample and type(transform).__call__ is Geometric.__call__:
+            return result
+        if not isinstance(result, Mapping):
+            raise TypeError(f"step {name!r} returned {type(result).__name__}; it must return the sample")
+        return door.from_step(result, sample)
+
+
+@functools.cache
+def _warn_of_shared_draw(name: str) -> None:
+    log.warning(
+        "%s was written as a sample step, but runs on whole batches, so all rows share its draws. "
+        "Set per_row = True on its class, or declare its stage there if it is meant to mix rows.",
+        name,
+    )
 
 
 class Pipeline:
@@ -42,6 +84,10 @@ class Pipeline:
                 if name not in info:
                     info.update(measure(name))
             step.transform.setup(info)
+
+    @property
+    def starts_with_geometry(self) -> bool:
+        return bool(self.steps) and isinstance(self.steps[0].transform, Geometric)
 
     def drawing_globally(self, *stages: Stage) -> list[str]:
         """The steps of `stages` that need the global generators to themselves."""
@@ -71,18 +117,24 @@ class Pipeline:
         epoch: int,
         index: int | tuple[int, ...],
         device: torch.device = _CPU,
+        repeat: int | tuple[int, ...] = 0,
     ) -> Sample:
-        """Apply one stage to a sample, or to the batch of the samples that `index` lists."""
-        for name, transform in self.stages[stage]:
-            activity.begin(name, index if isinstance(index, int) else activity.WHOLE_BATCH)
-            draws = transform.draws or transform.uses_global_rng
-            rng = randomness.generator(seed, epoch, index, name) if draws else randomness.WITHHELD
-            if transform.uses_global_rng:
-                with randomness.global_generators(rng, device):
-                    result = transform(sample, rng)
-            else:
-                result = transform(sample, rng)
-            sample = result if type(result) is Sample else _as_sample(result, sample, name)
+        """Apply one stage to a sample, or to the batch of the samples that `index` lists.
+
+        `repeat` says how often the epoch has drawn each before.
+        """
+        for step in self.stages[stage]:
+            activity.begin(step.name, index if isinstance(index, int) else activity.WHOLE_BATCH)
+            if isinstance(index, int) or not step.transform.per_row:
+                sample = step.apply(sample, seed, epoch, index, device, repeat)
+                continue
+            is_away = isinstance(step.transform, Geometric) and device != _CPU  # windows are rendered on the CPU
+            rows = split_rows(sample.map_tensors(torch.Tensor.cpu) if is_away else sample, len(index))
+            keys = zip(rows, index, repeat if isinstance(repeat, tuple) and repeat else [0] * len(index), strict=True)
+            done = [step.apply(Sample(row), seed, epoch, own, device, again) for row, own, again in keys]
+            sample = _rejoined(sample, rows, done, index)
+            if is_away:
+                sample = sample.map_tensors(lambda tensor: tensor.to(device))
         return sample
 
     def __str__(self) -> str:
@@ -90,13 +142,13 @@ class Pipeline:
         return " | ".join(parts) or "no steps"
 
 
-def _as_sample(result: object, before: Sample, name: str) -> Sample:
-    """A step may return a plain dict. Its images, masks and boxes keep the types they had."""
-    if not isinstance(result, Mapping):
-        raise TypeError(f"step {name!r} returned {type(result).__name__}; it must return the sample")
-    sample = Sample({key: before.raw(key) for key in result if key in before})
-    sample.update(result)
-    return sample
+def _rejoined(batch: Sample, rows: list[Sample], done: list[Sample], indices: tuple[int, ...]) -> Sample:
+    """Whatever no row changed stays as it was in `batch`."""
+    pairs = list(zip(rows, done, strict=True))
+    kept = [key for key in batch if all(key in new and new.raw(key) is old.raw(key) for old, new in pairs)]
+    changes = [row.with_values({key: value for key, value in row.raw_items() if key not in kept}) for row in done]
+    joined = collate(changes, indices)
+    return batch.with_values({key: (batch if key in kept else joined).raw(key) for key in done[0]})
 
 
 def named(transforms: Steps) -> Mapping[str, Any]:

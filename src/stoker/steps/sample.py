@@ -1,23 +1,27 @@
 """Samples and batches: mappings whose values are read when a step first asks for them.
 
 `sample[key]` is a tensor that the step may change. `sample.raw(key)` is the value as it stands, perhaps
-undecoded, for steps that can do their work without reading it.
+undecoded, for steps that can do their work without reading it. Media may be nested in lists and in other samples.
 """
 
 import operator
-from collections.abc import Callable, Iterator, KeysView, Mapping, MutableMapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, MutableMapping
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from stoker.base import activity, buffers
 from stoker.base.errors import ConfigError
 from stoker.media.lazy import Lazy, Spatial
+from stoker.media.raster import Picture
 from stoker.media.window import Size, Window
+from stoker.steps.column import NUMERIC, Column, PerRow
+from stoker.steps.nesting import ATOMS, LISTS, Form, is_flat, mapped
 
 Kind = TypeVar("Kind")
+
+_WRAP_IT = "A plain tensor or array is never taken for a picture: wrap it in stoker.Image or tv_tensors.Image."
 
 
 class Sample(MutableMapping[str, Any]):
@@ -27,15 +31,26 @@ class Sample(MutableMapping[str, Any]):
     Assigning a tensor to an image, video, mask or boxes keeps that type.
     """
 
+    form: Form | None = None
+    """Set where a torch `Dataset` gave the sample."""
+
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
-        self._values: dict[str, Any] = dict(values._values if isinstance(values, Sample) else values or {})
+        self._values: dict[Any, Any] = dict(values._values if isinstance(values, Sample) else values or {})
+        if isinstance(values, Sample):
+            self.form = values.form
 
     def __getitem__(self, key: str) -> Any:
         value = self._values[key] = _loaded(self.raw(key))
+        if type(value) is PerRow:
+            return PerRow(row.tensor if isinstance(row, Spatial) else row for row in value)
         return value.tensor if isinstance(value, Spatial) else value
 
     def __setitem__(self, key: str, value: Any) -> None:
-        old = self._values.get(key)
+        old = self._values[key] if key in self else None
+        if type(old) is PerRow and isinstance(value, list) and len(value) == len(old):
+            rows = _Items(PerRow(old))
+            rows.update(enumerate(value))  # type: ignore[arg-type]
+            value = rows._values
         if isinstance(old, Column):
             old = old.rows[0]
         if isinstance(old, Spatial) and isinstance(value, (np.ndarray, torch.Tensor)):
@@ -65,136 +80,154 @@ class Sample(MutableMapping[str, Any]):
         try:
             return self._values[key]
         except KeyError as error:
-            error.add_note(f"The sample has {', '.join(self._values)}.")
+            error.add_note(f"The sample has {', '.join(map(str, self))}.")
             raise
 
+    def raw_items(self) -> Iterable[tuple[Any, Any]]:
+        return self._values.items()
+
+    def with_values(self, values: dict[Any, Any]) -> "Sample":
+        """A sample of the same form, which takes `values` over."""
+        other = Sample()
+        other._values, other.form = values, self.form
+        return other
+
     def find(self, kind: type[Kind]) -> list[tuple["Sample", str, Kind]]:
-        """(holder, key, value) for each value of a type such as `Picture`, in nested lists of samples too."""
+        """(holder, key, value) for each value of a type such as `Picture`, however deeply it is nested."""
         found: list[tuple[Sample, str, Kind]] = []
-        for key, value in self._values.items():
+        for key, value in self.raw_items():
+            if type(value) in ATOMS:
+                continue
             if isinstance(value, Column) and isinstance(value.rows[0], kind):
                 value = self._values[key] = value.stack()
             if isinstance(value, kind):
                 found.append((self, key, value))
+            elif type(value) is Sample:
+                found += value.find(kind)
             elif _is_nested(value):
-                found += [match for part in value for match in part.find(kind)]
+                found += _Items(value).find(kind)
+        return found
+
+    def pictures(self) -> list[tuple["Sample", str, Picture]]:
+        """`find(Picture)`, for a step that would be pointless without one. A torch `Dataset` must give one."""
+        if not (found := self.find(Picture)) and self.form:
+            raise ConfigError(f"This step needs an image or a video, and the sample has none. {_WRAP_IT}")
         return found
 
     @property
     def size(self) -> Size:
         """The height and width of the picture, which its masks and boxes share."""
-        sizes = {key: value.size for key, value in self._values.items() if isinstance(value, Spatial)}
-        if len(set(sizes.values())) != 1:
+        found = self.find(Spatial)  # type: ignore[type-abstract]
+        sizes = {value.size for _, _, value in found}
+        if len(sizes) != 1 or (not isinstance(found[0][2], Picture) and self._has_only_a_plain_picture(*sizes)):
+            has = {key: value.size for _, key, value in found} or ", ".join(map(str, self))
             raise ConfigError(
-                f"A geometric step needs an image or a video, with masks and boxes of its size. "
-                f"The sample has {sizes or ', '.join(self._values)}."
+                f"A geometric step needs an image or a video, with masks and boxes of its size. The sample has {has}. "
+                + _WRAP_IT
             )
-        return next(iter(sizes.values()))
+        return sizes.pop()
+
+    def _has_only_a_plain_picture(self, size: Size) -> bool:
+        """Its masks and boxes would move without it."""
+        shapes = (value.shape for _, value in self.raw_items() if isinstance(value, np.ndarray | torch.Tensor))
+        return any(len(shape) > 2 and size in (shape[-2:], shape[-3:-1]) for shape in shapes) and not self.find(Picture)
 
     def warp(self, window: Window) -> "Sample":
         """A new sample with each image, video, mask and set of boxes seen through `window`.
 
         No pixel is touched. A `flipped` entry, where there is one, follows the mirroring.
         """
-        warped = Sample()
-        warped._values = {k: v.warp(window) if isinstance(v, Spatial) else v for k, v in self._values.items()}
+        warped = self.with_values({key: _warped(value, window) for key, value in self._values.items()})
         if "flipped" in warped._values and window.mirrors:
             warped["flipped"] = not warped["flipped"]
         return warped
 
     def load(self) -> "Sample":
         """Read every value that is still unread."""
-        for key, value in self._values.items():
+        for key, value in self.raw_items():
             if type(value) is not torch.Tensor:
-                self._values[key] = [part.load() for part in value] if _is_nested(value) else _loaded(value)
+                value = self._values[key] = _loaded(value)
+                if type(value) is Sample:
+                    value.load()
+                elif _is_nested(value):
+                    _load_items(value)
         return self
 
     def map_tensors(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Sample":
         """Read every value, and return a new sample with `change` applied to each tensor. Types are kept."""
-
-        def changed(value: Any) -> Any:
-            if _is_nested(value):
-                return [part.map_tensors(change) for part in value]
-            if isinstance(value, Spatial) and value.tensor is not None:
-                return value.holding(change(value.tensor))
-            return change(value) if isinstance(value, torch.Tensor) else value
-
-        return Sample({key: changed(_loaded(value)) for key, value in self._values.items()})
+        return self.with_values({key: map_tensors(value, change) for key, value in self.load().raw_items()})
 
     def to_dict(self, plain: Callable[[Spatial], Any] = operator.attrgetter("tensor")) -> dict[str, Any]:
         """Plain dicts, lists and tensors. `plain` gives the tensor of an image, a video, a mask or boxes."""
-        values = dict(self._values)
-        for key, value in values.items():
-            if type(value) is not torch.Tensor:
-                value = _loaded(value)
-                if isinstance(value, Spatial):
-                    value = plain(value)
-                values[key] = [part.to_dict(plain) for part in value] if _is_nested(value) else value
-        return values
+        return {key: _plain(value, plain) for key, value in Sample(self).load().raw_items()}
+
+    def unpacked(self) -> Any:
+        """As the model gets it: read, in plain containers, and in the form that it came in."""
+        return _plain(self, operator.methodcaller("plain"))
 
 
-class Column:
-    """One key of a batch, as its rows. They are stacked on first use, unless a step pads them first."""
+class _Items(Sample):
+    """A list as the holder of what `find` found in it."""
 
-    def __init__(self, key: str, rows: Sequence[Lazy | NDArray[Any]], indices: Sequence[int]) -> None:
-        self.key = key
-        self.rows = rows
-        self.indices = indices
+    def __init__(self, items: list[Any]) -> None:
+        self._values = cast(dict[Any, Any], items)
 
-    def stack(self) -> torch.Tensor | Spatial:
-        if len(shapes := {row.shape for row in self.rows}) > 1:
-            first, second = sorted(shapes)[:2]
-            raise ConfigError(
-                f"Cannot stack {self.key!r}: one sample has shape {first} and another {second}. "
-                "Add a step that resizes, crops or pads them, or use loader.batch_size=1."
-            )
-        return self.pad()
+    def keys(self) -> KeysView[str]:
+        return cast(KeysView[str], range(len(self)))
 
-    def pad(self, length: int | None = None, fill: float = 0, left: bool = False) -> torch.Tensor | Spatial:
-        """Stack the rows, padded at the end of each axis to the largest. Each is read straight into place.
+    def __contains__(self, key: object) -> bool:
+        return key in self.keys()
 
-        The first axis can be given a `length`, and can be padded on the `left`.
-        """
-        first, shapes = self.rows[0], [row.shape for row in self.rows]
-        if len(shapes) == 1 and length is None and isinstance(first, np.ndarray):
-            return torch.from_numpy(np.array(self.rows, first.dtype.newbyteorder("=")))
-        shape = [max(extents) for extents in zip(*shapes, strict=True)]
-        if length is not None:
-            shape[0] = length
-        dtypes = {row.dtype for row in self.rows}
-        out = buffers.empty((len(shapes), *shape), np.result_type(*dtypes))
-        now = activity.current()
-        outer = now.step, now.index
-        for slot, row, extents, index in zip(out, self.rows, shapes, self.indices, strict=True):
-            place = slot if extents == slot.shape else _pad_around(slot, extents, fill, left)
-            if isinstance(row, Lazy):
-                now.begin("collate" if isinstance(row, Spatial) else "read", index)
-                row.write(place)
-            else:
-                place[...] = row
-        now.begin(*outer)
-        stacked = torch.from_numpy(out)
-        return first.holding(stacked) if isinstance(first, Spatial) else stacked
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def raw_items(self) -> Iterable[tuple[Any, Any]]:
+        return enumerate(self._values)
 
 
-def _pad_around(slot: NDArray[Any], extents: tuple[int, ...], fill: float, left: bool) -> NDArray[Any]:
-    """Fill the part of `slot` that a row of `extents` leaves over, and return the rest."""
-    for axis, extent in enumerate(extents):
-        if spare := slot.shape[axis] - extent:
-            before = (slice(None),) * axis
-            padding, kept = slice(extent, None), slice(extent)
-            if left and axis == 0:
-                padding, kept = slice(spare), slice(spare, None)
-            if fill == 0 and axis == 0:
-                slot[padding].view(np.uint8).fill(0)  # bytes go through memset, at twice the speed
-            else:
-                slot[(*before, padding)] = fill
-            slot = slot[(*before, kept)]
-    return slot
+def map_tensors(batch: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Any nesting of values that have been read, with `change` applied to each tensor."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, Sample):
+            return value.map_tensors(change)
+        if isinstance(value, Spatial) and value.tensor is not None:
+            return value.holding(change(value.tensor))
+        return change(value) if isinstance(value, torch.Tensor) else value
+
+    return mapped(batch, changed)
 
 
 def _is_nested(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], Sample)
+    return type(value) in LISTS and not is_flat(value)
+
+
+def _warped(value: Any, window: Window) -> Any:
+    if isinstance(value, Spatial) or type(value) is Sample:
+        return value.warp(window)
+    return type(value)(_warped(part, window) for part in value) if _is_nested(value) else value
+
+
+def _load_items(items: list[Any]) -> None:
+    """Arrays in a list stay arrays."""
+    for position, value in enumerate(items):
+        if isinstance(value, Lazy | Column):
+            value = items[position] = _loaded(value)
+        if type(value) is Sample:
+            value.load()
+        elif _is_nested(value):
+            _load_items(value)
+
+
+def _plain(value: Any, plain: Callable[[Spatial], Any]) -> Any:
+    if type(value) is torch.Tensor:
+        return value
+    if isinstance(value, Spatial):
+        return plain(value)
+    if isinstance(value, Sample):
+        values = value.to_dict(plain)
+        return value.form.holding(values) if value.form else values
+    return [_plain(part, plain) for part in value] if type(value) is PerRow or _is_nested(value) else value
 
 
 def _loaded(value: Any) -> Any:
@@ -208,6 +241,8 @@ def _loaded(value: Any) -> Any:
         with activity.within("read"):
             return value.read()
     if isinstance(value, np.ndarray):
+        if value.dtype.kind not in NUMERIC:
+            return value.copy()
         copy = buffers.empty(value.shape, value.dtype.newbyteorder("="))
         copy[...] = value
         return torch.from_numpy(copy)

@@ -18,6 +18,9 @@ class Transform(ABC):
     stage: Stage = "sample"
     """`sample` and `batch` steps run in the workers, `device` steps after the transfer."""
 
+    per_row: bool = False
+    """Set it if the step is written for one sample. At a later stage, it is then called for each row."""
+
     draws: bool = True
     """Unset it if the step never uses `rng`, to save making one."""
 
@@ -41,6 +44,8 @@ class Transform(ABC):
 
 class Geometric(Transform):
     """A step that only chooses a window. Neighbouring ones fuse, and masks and boxes follow."""
+
+    per_row = True
 
     @abstractmethod
     def window(self, size: Size, rng: np.random.Generator) -> Window | None:

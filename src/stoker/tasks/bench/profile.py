@@ -10,7 +10,6 @@ import torch
 from stoker.base import activity
 from stoker.lightning.datamodule import DataModule
 from stoker.loading.delivery import Delivery
-from stoker.loading.fetch import Job
 from stoker.steps.transform import Geometric
 
 
@@ -48,7 +47,7 @@ def profile(data: DataModule, split: str, device: torch.device, seconds: float) 
     data.close()  # or the workers would compete for the cores
     fetcher, sampler = data.fetcher(split), data.sampler(split)
     delivery, watch, samples = Delivery(fetcher, device), _Stopwatch(), 0
-    jobs = (Job(epoch, tuple(batch.tolist())) for epoch in itertools.count(1) for batch in sampler.batches(epoch))
+    jobs = itertools.chain.from_iterable(map(sampler.jobs, itertools.count(1)))
     usual_activity, usual_threads = activity.current(), torch.get_num_threads()
     activity.report_to(watch)
     torch.set_num_threads(1)

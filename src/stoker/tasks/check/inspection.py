@@ -13,11 +13,13 @@ import xxhash
 
 from stoker.base import activity
 from stoker.base.errors import DataError
-from stoker.loading.fetch import Fetched, Fetcher, Job
+from stoker.loading.fetch import Fetched, Fetcher
+from stoker.loading.sampler import Job
 from stoker.media.image import Mask
 from stoker.media.lazy import Lazy
 from stoker.media.video import Video
-from stoker.steps.sample import Column, Sample
+from stoker.steps.column import Column
+from stoker.steps.sample import Sample
 
 _LONGEST_VIDEO_COMPARED = 64
 
@@ -85,6 +87,8 @@ def contents(sample: Sample) -> bytes:
     """A digest of everything in a sample or batch. Of a long video, only the start is read."""
     values = {key: sample.raw(key) for key in sample}
     for key, value in values.items():
+        if isinstance(value, Sample):
+            values[key] = contents(value)
         if isinstance(value, Column):  # its rows need not stack yet
             values[key] = [Sample({key: row}) for row in value.rows]
         if isinstance(value, Video) and len(value.shape) == 4 and value.length > _LONGEST_VIDEO_COMPARED:

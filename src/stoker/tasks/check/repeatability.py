@@ -5,9 +5,10 @@ from typing import Any
 import torch
 
 from stoker.base.errors import DataError
-from stoker.loading.collate import collate
-from stoker.loading.fetch import Fetcher, Job
+from stoker.loading.fetch import Fetcher
+from stoker.loading.sampler import Job
 from stoker.media.lazy import Spatial
+from stoker.steps.collate import collate
 from stoker.steps.pipeline import Pipeline
 from stoker.steps.sample import Sample
 from stoker.steps.transform import Stage
@@ -32,7 +33,7 @@ def unrepeatable_steps(fetcher: Fetcher, jobs: list[Job]) -> list[str]:
             try:
                 samples = []
                 for index in job.indices:
-                    if _differ(sample := fetcher.read(index), fetcher.read(index)):
+                    if _differ(sample := fetcher.read(index, job.epoch), fetcher.read(index, job.epoch)):
                         culprits["read"] = None
                     sample["index"] = index
                     samples.append(through("sample", sample, job.epoch, index))
@@ -55,6 +56,8 @@ def _copied(sample: Sample) -> Sample:
 def _copied_value(value: Any) -> Any:
     if isinstance(value, Spatial):  # a pending window may lie over a tensor, but reading it never changes that
         return value if value.tensor is None else value.holding(value.tensor.clone())
+    if isinstance(value, Sample):
+        return _copied(value)
     if isinstance(value, list):
-        return [_copied(part) if isinstance(part, Sample) else part for part in value]
+        return type(value)(map(_copied_value, value))
     return value.clone() if isinstance(value, torch.Tensor) else value

@@ -16,7 +16,7 @@ from rich.progress import track
 from stoker.app.runs import Run
 from stoker.base.errors import DataError
 from stoker.lightning.datamodule import DataModule
-from stoker.loading.fetch import Job
+from stoker.loading.sampler import Job
 from stoker.tasks.check.inspection import Findings, Inspector
 from stoker.tasks.check.repeatability import unrepeatable_steps
 

@@ -13,7 +13,7 @@ from stoker.base.errors import ConfigError
 from stoker.config.instantiate import check_value
 from stoker.lightning import checkpoints, resume
 from stoker.lightning.trainer import devices_on_node, stated_devices
-from stoker.loading.fetch import Job
+from stoker.loading.sampler import Job
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +58,11 @@ class Schedule:
                 f"task.step: got {steps.stop - 1}, but an epoch of the {self._split} split has steps 0 to "
                 f"{self.length - 1}. For a step as the training logs count it, use task.global_step."
             )
-        by_rank = [sampler.batches(epoch) for sampler in self._samplers]
+        by_rank = [list(sampler.jobs(epoch)) for sampler in self._samplers]
         for step in steps:
-            for rank, batches in enumerate(by_rank):
-                if step < len(batches) and len(batches[step]):  # in evaluation, a rank may run out early
-                    yield Chosen(Job(epoch, tuple(batches[step].tolist())), step, rank)
+            for rank, jobs in enumerate(by_rank):
+                if step < len(jobs) and jobs[step].indices:  # in evaluation, a rank may run out early
+                    yield Chosen(jobs[step], step, rank)
 
     def at_global_step(self, global_step: int) -> Iterator[Chosen]:
         """Every batch whose gradient went into one step of the optimiser."""

@@ -13,7 +13,7 @@ from stoker.app.runs import Run
 from stoker.base.errors import ConfigError
 from stoker.base.info import Info
 from stoker.lightning.datamodule import DataModule
-from stoker.loading.fetch import Job
+from stoker.loading.sampler import Job
 from stoker.tasks.preview.captions import caption, contents
 from stoker.tasks.preview.media import draw_media
 from stoker.tasks.preview.selection import Chosen, Schedule

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from stoker.loading.delivery import Delivery
-from stoker.loading.fetch import Fetcher, Job
+from stoker.loading.fetch import Fetcher
+from stoker.loading.sampler import Job
 from stoker.media.lazy import Lazy, Spatial
 from stoker.media.raster import Picture
+from stoker.steps.column import Column, PerRow
 from stoker.steps.pipeline import Pipeline, Step
-from stoker.steps.sample import Column, Sample
+from stoker.steps.sample import Sample
 from stoker.steps.transform import Stage, Transform
 from stoker.tasks.preview.colors import Colors, follow
 
@@ -90,6 +92,10 @@ def _copied(sample: Sample, row: int | None = None, count: int = 0) -> Sample:
             return value.holding(copied(value.read() if value.tensor is None else value.tensor, row))
         if isinstance(value, Lazy):
             return value if row is None else copied(value.read(), row)
+        if isinstance(value, Sample):
+            return _copied(value, row, count)
+        if type(value) is PerRow and row is not None:
+            return copied(value[row], None)
         if isinstance(value, list) and value and isinstance(value[0], Sample):
             return [_copied(part, row, count) for part in value]
         if isinstance(value, list | torch.Tensor | np.ndarray) and row is not None and _has_rows(value, count):

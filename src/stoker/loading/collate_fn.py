@@ -1,0 +1,54 @@
+"""A user's `collate_fn` in the middle of a pipeline: it takes and gives plain values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from stoker.base.tensors import TensorView
+from stoker.media.lazy import Lazy, Spatial
+from stoker.media.raster import Picture
+from stoker.steps import door
+from stoker.steps.nesting import mapped
+from stoker.steps.sample import Sample
+
+
+def as_tensor(value: Any) -> Any:
+    """Stoker's media as the model would get them, and anything else as it is."""
+    if isinstance(value, Spatial):
+        return value.holding(value.read()).plain()
+    return value.read() if isinstance(value, Lazy) else value
+
+
+def collate_with(collate_fn: Callable[[list[Any]], Any], samples: list[Sample], has_later_steps: bool) -> Any:
+    """For later steps, the pictures are found again: each as it went in, or in the first tensor that stacks them."""
+    pictures: dict[int, tuple[torch.Tensor, Picture]] = {}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Sample):
+            values = {key: mapped(part, plain) for key, part in value.raw_items()}
+            return value.form.holding(values) if value.form else values
+        if isinstance(value, np.ndarray):
+            return torch.from_numpy(np.array(value)) if isinstance(value, TensorView) else value.copy()
+        tensor = as_tensor(value)
+        if isinstance(value, Picture):
+            pictures[id(tensor)] = tensor, value
+        return tensor
+
+    batch = collate_fn(list(map(plain, samples)))
+    if not has_later_steps:
+        return batch
+    unstacked = list(pictures.values())[: len(pictures) // len(samples)]
+
+    def retyped(value: Any) -> Any:
+        if id(value) in pictures:
+            unstacked.clear()
+            return pictures[id(value)][1].like(value)
+        if unstacked and type(value) is torch.Tensor:
+            row = unstacked[0][0]
+            if value.dtype == row.dtype and value.shape[:-2] == (len(samples), *row.shape[:-2]):
+                return unstacked.pop(0)[1].like(value)
+        return value
+
+    return door.from_dataset(mapped(batch, retyped), borrows=False)

@@ -1,0 +1,119 @@
+"""The order of a user's own `sampler` or `batch_sampler`, made repeatable and dealt out to the ranks."""
+
+import itertools
+import math
+import operator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from stoker.base import randomness
+from stoker.base.errors import ConfigError
+from stoker.loading.sampler import Job
+from stoker.storage.cache import digest
+
+_DRAWN_AT_ONCE = 256  # a sampler may be endless
+
+
+@dataclass
+class GivenOrder:
+    """A `batch_size` of None means that `sampler` gives whole batches."""
+
+    sampler: Iterable[Any]
+    batch_size: int | None
+    drop_last: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._layers = [self.sampler]
+        while (inner := getattr(self._layers[-1], "sampler", None)) is not None:
+            self._layers.append(inner)
+        self.knows_ranks = bool(self._own("num_replicas") or self._own("world_size") or self._own("rank"))
+        """Whether it gives each rank its own share, as `DistributedSampler` does."""
+        self._epochs_set = self._own("epoch")
+        self._began: dict[str, Any] | None = None
+        self._expected: str | None = None
+
+    def length(self, world_size: int) -> int:
+        if not isinstance(self.sampler, Sized):
+            raise TypeError(f"This loader has no length, since its {type(self.sampler).__name__} has none.")
+        steps = len(self.sampler) / (self.batch_size or 1) / (1 if self.knows_ranks else world_size)
+        return math.floor(steps) if self.drop_last else math.ceil(steps)
+
+    def epoch_chosen(self) -> int | None:
+        """The epoch that was set on the sampler itself since it last ran, if any."""
+        now = self._own("epoch")
+        chosen = (new for new, old in zip(now, self._epochs_set, strict=False) if new != old)
+        self._epochs_set = now
+        return next(chosen, None)
+
+    def jobs(self, epoch: int, start: int, rank: int, world_size: int) -> Iterator[Job]:
+        rank, world_size = (0, 1) if self.knows_ranks else (rank, world_size)
+        for set_epoch in self._own("set_epoch"):
+            set_epoch(epoch)
+        self._epochs_set = self._own("epoch")
+        drawn, counts = self._drawn(epoch), Counter[int]()
+        for step in itertools.count():
+            taken = list(itertools.islice(drawn, (self.batch_size or 1) * world_size))
+            if not taken or (self.drop_last and len(taken) < (self.batch_size or 1) * world_size):
+                return
+            if len(taken) < world_size:  # every rank must take every step
+                taken = (taken * world_size)[:world_size]
+            parts = [[entry] for entry in taken] if self.batch_size else taken
+            keys = [[_counted(index, counts) for index in part] for part in parts]
+            if step >= start:
+                own = list(itertools.chain.from_iterable(keys[rank::world_size]))
+                yield Job.of(epoch, (index for index, _ in own), [repeat for _, repeat in own])
+
+    def state(self, is_under_way: bool) -> dict[str, Any]:
+        """What it takes to draw the epoch that is under way again, or else the next."""
+        if is_under_way and self._began:
+            return self._began
+        return {"generators": [generator.get_state() for generator in self._generators()], "start": None}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for generator, saved in zip(self._generators(), state["generators"], strict=False):
+            generator.set_state(saved.cpu())
+        self._began, self._expected = state, state["start"]
+
+    def _drawn(self, epoch: int) -> Iterator[Any]:
+        began = self.state(is_under_way=False)
+        entries = itertools.chain.from_iterable([self.sampler])  # begun once, even if it is its own iterator
+        for number in itertools.count():
+            with randomness.global_generators(randomness.generator(self.seed, epoch, "order", number)):
+                chunk = [self._checked(entry) for entry in itertools.islice(entries, _DRAWN_AT_ONCE)]
+            if number == 0:
+                self._began = began | {"start": None if self.knows_ranks else digest(chunk)}
+                self._check_start(self._began["start"])
+            if not chunk:
+                return
+            yield from chunk
+
+    def _check_start(self, start: str | None) -> None:
+        expected, self._expected = self._expected, None
+        if expected not in (None, start):
+            raise ConfigError(
+                f"Cannot resume in mid-epoch: {type(self.sampler).__name__} gives another order than when the state "
+                "was saved. Let it draw from the global generators, from a torch `generator`, or by `set_epoch`."
+            )
+
+    def _checked(self, entry: Any) -> Any:
+        try:
+            return operator.index(entry) if self.batch_size else list(map(operator.index, entry))
+        except TypeError:
+            expected = "an index" if self.batch_size else "a list of indices"
+            raise ConfigError(f"{type(self.sampler).__name__} gave {entry!r:.60}; expected {expected}.") from None
+
+    def _generators(self) -> list[torch.Generator]:
+        return [generator for generator in self._own("generator") if isinstance(generator, torch.Generator)]
+
+    def _own(self, name: str) -> list[Any]:
+        return [value for layer in self._layers if (value := getattr(layer, name, None)) is not None]
+
+
+def _counted(index: int, counts: Counter[int]) -> tuple[int, int]:
+    counts[index] += 1
+    return index, counts[index] - 1

@@ -1,0 +1,161 @@
+"""The one door for samples: whatever a source or a step gives is converted here, at any depth.
+
+Inside, pictures, masks and boxes have Stoker's types, and lie in samples and lists, where steps find them.
+Nothing that is inside can change the source: tensors are borrowed, and containers are new.
+"""
+
+import copy
+import re
+import sys
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+
+from stoker.base import tensors
+from stoker.base.errors import DataError
+from stoker.media.image import Image, Mask
+from stoker.media.image_file import as_rgb
+from stoker.media.lazy import Lazy, Spatial
+from stoker.media.raster import Picture
+from stoker.media.video import Video
+from stoker.steps.column import Column
+from stoker.steps.nesting import ATOMS, Form, is_flat, is_sequence, mapped
+from stoker.steps.sample import Sample
+
+_AS_THEY_ARE = ATOMS | {np.ndarray, tensors.TensorView, Column}
+_MASK_KEY = re.compile("mask|label|target|seg|annotation|truth|^gt", re.IGNORECASE)
+_PICTURE_KEY = re.compile("image|img|photo|picture|frame|view|pixel", re.IGNORECASE)
+
+
+def from_source(values: Mapping[str, Any], pillow: bool = True, borrows: bool = True) -> Sample:
+    return Sample().with_values(_Door(pillow, borrows).entries(values))
+
+
+def from_dataset(item: Any, borrows: bool = True) -> Sample:
+    """A sample that remembers its container. Steps call a tuple's picture `image` or `video`, and the next `label`."""
+    door = _Door(pillow=True, borrows=borrows, has_forms=True)
+    if isinstance(item, Mapping):
+        values, form = door.entries(item), Form(_mapping_type(item), hidden=() if "index" in item else ("index",))
+    else:
+        is_lone = not is_sequence(item) or (type(item) is list and is_flat(item))
+        parts = [door.admitted("", part) for part in ([item] if is_lone else item)]
+        keys = getattr(item, "_fields", None) or _names(parts)
+        values, form = dict(zip(keys, parts, strict=True)), Form(None if is_lone else type(item), tuple(keys))
+    sample = Sample().with_values(values)
+    sample.form = form
+    return sample
+
+
+def from_step(result: Mapping[str, Any], before: Sample) -> Sample:
+    """A step may return a plain dict. Its images, masks and boxes keep the types they had."""
+    if type(result) is not Sample:
+        sample = Sample({key: before.raw(key) for key in result if key in before})
+        sample.update(result)
+        result = sample
+    door = _Door(pillow=before.form is not None, borrows=False)
+    return before.with_values(door.entries(result))
+
+
+class _Door:
+    def __init__(self, pillow: bool, borrows: bool, has_forms: bool = False) -> None:
+        self._pillow = pillow
+        self._borrows = borrows
+        self._has_forms = has_forms
+        self._has_picture = False
+
+    def entries(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        items = values.raw_items() if isinstance(values, Sample) else values.items()
+        return {key: value if type(value) in _AS_THEY_ARE else self.admitted(key, value) for key, value in items}
+
+    def admitted(self, key: str, value: Any) -> Any:
+        if type(value) in _AS_THEY_ARE:
+            return value
+        if isinstance(value, Lazy):
+            self._has_picture |= isinstance(value, Picture)
+            return value.borrowed() if self._borrows and isinstance(value, Spatial) else value
+        if isinstance(value, torch.Tensor):
+            if media := _tv_media(value):
+                return self.admitted(key, media)
+            return tensors.borrowed(value) if self._borrows else value
+        if isinstance(value, PIL.Image.Image) and self._pillow:
+            return self.admitted(key, self._from_pillow(key, value))
+        if isinstance(value, Mapping) and (self._has_forms or self._holds_media(value)):
+            return self._nested(value, Form(_mapping_type(value)) if self._has_forms else getattr(value, "form", None))
+        if is_sequence(value) and self._holds_media(value):
+            if hasattr(value, "_fields"):
+                return self._nested(value._asdict(), Form(type(value), value._fields))
+            return self._items(key, value)
+        return mapped(value, _copied) if self._borrows else value
+
+    def _nested(self, values: Mapping[str, Any], form: Form | None) -> Sample:
+        sample = Sample().with_values(self.entries(values))
+        sample.form = form
+        return sample
+
+    def _items(self, key: str, values: Any) -> list[Any]:
+        """Grey frames in one list are all pictures."""
+        items, had_picture, has_picture = [] if type(values) is tuple else type(values)(), self._has_picture, False
+        for value in values:
+            self._has_picture = had_picture
+            is_array = isinstance(value, np.ndarray | torch.Tensor) and not _is_tv(value)
+            items.append(_copied(value) if is_array and self._borrows else self.admitted(key, value))
+            has_picture |= self._has_picture
+        self._has_picture = has_picture
+        return items
+
+    def _holds_media(self, value: Any) -> bool:
+        if isinstance(value, Sample | Lazy | Column):
+            return True
+        if isinstance(value, Mapping) or is_sequence(value):
+            parts = value.values() if isinstance(value, Mapping) else value
+            return not is_flat(parts) and any(map(self._holds_media, parts))
+        return _is_tv(value) or (self._pillow and isinstance(value, PIL.Image.Image))
+
+    def _from_pillow(self, key: str, image: PIL.Image.Image) -> Spatial:
+        """One channel is a mask if its key says so, or if it follows a picture and its key does not say otherwise."""
+        file, name = getattr(image, "filename", "") or "A Pillow image", str(key)
+        is_mask = _MASK_KEY.search(name) or (self._has_picture and not _PICTURE_KEY.search(name))
+        try:
+            if is_mask and len(image.getbands()) == 1:
+                labels = np.asarray(image.convert("I") if image.mode.startswith("I;") else image)
+                return Mask(labels.astype(np.uint8) if image.mode == "1" else labels)
+            return Image(as_rgb(image, file).transpose(2, 0, 1))
+        except (OSError, SyntaxError) as error:  # Pillow decodes on first use
+            raise DataError(file, f"cannot be decoded: {error}") from error
+
+
+def _is_tv(value: Any) -> bool:
+    module = sys.modules.get("torchvision.tv_tensors")  # whoever made one has imported it
+    return module is not None and isinstance(value, module.TVTensor)
+
+
+def _tv_media(value: torch.Tensor) -> Spatial | None:
+    if type(value) is torch.Tensor or not _is_tv(value):
+        return None
+    from stoker.media.tv import media_of
+
+    return media_of(value)
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    return copy.copy(value) if isinstance(value, np.ndarray | list | set | deque | bytearray) else value
+
+
+def _mapping_type(values: Mapping[str, Any]) -> type:
+    return dict if isinstance(values, Sample) else type(values)
+
+
+def _names(parts: list[Any]) -> list[str]:
+    names = [str(position) for position in range(len(parts))]
+    if names:
+        first = next((position for position, part in enumerate(parts) if isinstance(part, Picture)), 0)
+        names[first] = "video" if isinstance(parts[first], Video) else "image"
+        if len(names) > 1:
+            names[int(first == 0)] = "label"
+    return names
