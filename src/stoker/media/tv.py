@@ -15,16 +15,16 @@ from stoker.media.lazy import Spatial
 from stoker.media.video import Video
 from stoker.media.window import Size, Window
 
-_NO_PIXELS = np.empty((3, 0, 0, 0), np.uint8)
+_STAND_IN = np.zeros((3, 1, 1, 1), np.uint8)
 
 
 def media_of(value: torch.Tensor) -> Spatial | None:
     plain = value.as_subclass(torch.Tensor)
     # Through `holding`, since torchvision fixes the axes and the constructors would guess them.
     if isinstance(value, tv_tensors.Image):
-        return Image(_NO_PIXELS[:, 0]).holding(plain)
+        return Image(_STAND_IN[:, 0]).holding(plain)
     if isinstance(value, tv_tensors.Video):
-        return _FramesFirst(_NO_PIXELS).like(plain)
+        return _FramesFirst(_STAND_IN).like(plain)
     if isinstance(value, tv_tensors.Mask):
         return _TypedMask(plain)
     if isinstance(value, tv_tensors.BoundingBoxes | tv_tensors.KeyPoints):

@@ -41,7 +41,7 @@ def hold_out(source: Source, fraction: float, rule: int = RULE) -> tuple[Subset,
     chosen = np.concatenate([own[:count] for own, count in zip(members, counts, strict=True)])
     held = np.isin(group_of, chosen if len(chosen) else max(members, key=len)[:1])
     if rule > 1 and classes is not None:
-        _give_back_lost_classes(held, classes, group_of)
+        held = _without_lost_classes(held, classes, group_of, ranked)
     subset = ColumnSubset if isinstance(source, ColumnSource) else Subset
     return subset(source, np.flatnonzero(~held)), subset(source, np.flatnonzero(held))
 
@@ -56,8 +56,13 @@ def _apportioned(sizes: NDArray[np.int64], fraction: float, ties: NDArray[np.int
     return counts
 
 
-def _give_back_lost_classes(held: NDArray[np.bool_], classes: NDArray[Any], group_of: NDArray[np.int64]) -> None:
-    """A group of mixed classes may hold all the samples of one."""
-    for lost in np.setdiff1d(classes[held], classes[~held]):
-        if held[classes == lost].all() and (rest := held & (group_of != group_of[classes == lost][0])).any():
-            held[:] = rest
+def _without_lost_classes(
+    held: NDArray[np.bool_], classes: NDArray[Any], group_of: NDArray[np.int64], ranked: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    """A group of mixed classes may hold all the samples of one. It stays in train, if any other can be held out."""
+    _, firsts = np.unique(classes, return_index=True)
+    lost = firsts[~np.isin(classes[firsts], classes[~held])]
+    if (rest := held & ~np.isin(group_of, group_of[lost])).any():
+        return rest
+    spare = ranked[~np.isin(ranked, group_of[firsts])]
+    return group_of == spare[0] if len(spare) else held
