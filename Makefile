@@ -20,11 +20,14 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
 gpu: install
+	$(if $(shell $(BIN)/python -c 'import torch; print("yes" * torch.cuda.is_available())' 2>/dev/null),,\
+		$(error make gpu needs a CUDA device, and torch finds none))
 	$(BIN)/python -m pytest tests/loading/test_cuda.py
 	$(BIN)/python -m benchmarks.waiting --device cuda $(ARGS)
 	$(BIN)/python -m benchmarks.scaling --device cuda $(ARGS)

@@ -6,6 +6,7 @@ A sample with a comment that is a file's name is saved under that name. Training
 import re
 import shlex
 
+import PIL.Image
 import pytest
 
 from stoker.config import composition
@@ -84,6 +85,12 @@ def test_commands_that_need_a_download_or_a_run_at_least_compose(name):
             assert composition.plain(composition.compose([quoted(word) for word in words]))["task"]
 
 
-def test_the_python_sample_of_the_architecture_page_runs(capsys):
-    exec(dict(samples("architecture.md"))["python"], {})
-    assert "[4, 3, 32, 112, 112]" in capsys.readouterr().out
+def test_the_samples_of_the_loader_s_page_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos/cats").mkdir(parents=True)
+    for number in range(10):
+        PIL.Image.effect_noise((64, 48), 50).convert("RGB").save(f"photos/cats/{number}.jpg")
+    exec("".join(text for _, text in samples("loader.md")), {})
+    printed = capsys.readouterr().out
+    assert "[8, 3, 224, 224]" in printed
+    assert "[4, 3, 32, 112, 112]" in printed

@@ -65,3 +65,44 @@ def test_a_batch_size_that_is_lowered_between_epochs_loses_no_samples(tmp_path, 
     with contextlib.nullcontext() if reloads else pytest.raises(stoker.ConfigError, match="reload_dataloaders"):
         trainer.fit(model, datamodule=Toy(batch_size=6))
     assert [len(batch) for batch in model.seen] == [6, 6, 6, 4] + ([3] * 7 + [1] if reloads else [3] * 3)
+
+
+def test_a_trainer_of_the_lightning_package_trains_and_resumes(tmp_path):
+    other = pytest.importorskip("lightning.pytorch")
+
+    class Model(other.LightningModule):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.network = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 1), torch.nn.Dropout())
+
+        def training_step(self, batch):
+            return self.network(batch["image"]).square().mean()
+
+        def validation_step(self, batch):
+            self.log("size", float(len(batch["index"])), batch_size=1)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 1e-3)
+
+    def fit(steps, start=None):
+        limits = {"max_steps": steps, "limit_train_batches": 3, "limit_val_batches": 1}
+        trainer, model = other.Trainer(enable_checkpointing=False, **limits, **QUIET), Model()
+        trainer.fit(model, datamodule=stoker.load("siftflow", "loader.batch_size=2"), ckpt_path=start)
+        trainer.save_checkpoint(tmp_path / f"{steps}.ckpt")
+        assert trainer.callback_metrics["size"] == 2
+        return model.state_dict()
+
+    cut_short, unbroken = fit(4), fit(7)
+    assert_identical(fit(7, tmp_path / "4.ckpt"), unbroken)
+    assert not torch.equal(cut_short["network.0.weight"], unbroken["network.0.weight"])
+
+
+def test_a_datamodule_leaves_the_transfer_hooks_to_the_model():
+    class Doubles(ToyModel):
+        def on_after_batch_transfer(self, batch, _):
+            return batch | {"index": batch["index"] * 2}
+
+    model = Doubles()
+    pl.Trainer(max_steps=1, enable_checkpointing=False, **QUIET).fit(model, datamodule=Toy(batch_size=2, order="file"))
+    assert model.seen == [[0, 2]]

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import time
 
 import pytest
 import torch
 
 import stoker
+from stoker.base.stopwatch import Stopwatch
 from stoker.loading.delivery import Delivery
 from stoker.loading.sampler import Job
 from tests.commands import DATASETS
@@ -46,3 +48,31 @@ def test_copies_do_not_wait_for_the_models_kernels():
     delivery.start_copy(pinned).copied.synchronize()
     assert not torch.cuda.current_stream().query()
     torch.cuda.synchronize()
+
+
+def test_the_gpu_copies_from_where_the_workers_wrote_and_no_batch_is_overwritten_before():
+    rows = [torch.full((1 << 20,), float(index)) for index in range(200)]
+    with stoker.Loader(rows, batch_size=4, num_workers=2, device="cuda") as loader:
+        for _ in range(2):
+            assert torch.cat([batch.mean(1) for batch in loader]).tolist() == list(range(200))
+        fetched = next(loader.passes.feed.workers.map([Job(0, (0, 1))]))
+        assert [tensor.is_pinned() for _, tensor in fetched.batch.raw_items() if tensor.numel() > 2] == [True]
+
+
+def test_no_step_makes_the_host_wait_for_the_device():
+    jitter = "+dataset.transforms.train.color_jitter={brightness:0.4,contrast:0.4,saturation:0.4,hue:0.1,_stage_:device"
+    data = stoker.load("siftflow", jitter + ",_before_:normalize}", "+dataset.transforms.train.batch_standardize={}")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert data.batch("train", range(8), device="cuda")["image"].is_cuda
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_a_wait_that_the_device_spends_working_does_not_count():
+    waiting = Stopwatch()
+    torch.cuda._sleep(2_000_000_000)
+    waiting.start(torch.device("cuda"))
+    time.sleep(0.2)
+    waiting.stop()
+    assert waiting.seconds < 0.1

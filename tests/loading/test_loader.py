@@ -103,7 +103,9 @@ def test_a_hugging_face_data_set_works_as_it_is(folder):
         assert_identical(list(stoker.Loader(dataset, batch_size=2)), list(torch_data.DataLoader(dataset, 2)))
     files = datasets.Dataset.from_dict({"image": sorted(map(str, folder.rglob("*.png")))})
     (batch,) = stoker.Loader(files.cast_column("image", datasets.Image()), [Resize((8, 8))], 10)
-    assert_identical(batch, {"image": next(iter(stoker.Loader(torchvision.datasets.ImageFolder(folder), [Resize((8, 8))], 10)))[0]})
+    assert_identical(
+        batch, {"image": next(iter(stoker.Loader(torchvision.datasets.ImageFolder(folder), [Resize((8, 8))], 10)))[0]}
+    )
 
 
 @pytest.mark.parametrize(
@@ -307,7 +309,9 @@ sample = stoker.Image(sys.modules["torch"].zeros(3, 8, 8).byte()), 0
 list(stoker.Loader([sample], [stoker.plugins.geometry.RandomResizedCrop(4), stoker.plugins.normalize.Normalize()]))
 print(*{name.partition(".")[0] for name in sys.modules})
 """
-    imported = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout.split()
+    imported = subprocess.run(
+        [sys.executable, "-c", program], check=True, capture_output=True, text=True
+    ).stdout.split()
     heavy = {"pytorch_lightning", "lightning", "hydra", "omegaconf", "matplotlib", "nltk", "torchvision"}
     assert "torch" in imported
     assert not heavy & set(imported)

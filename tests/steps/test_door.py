@@ -198,7 +198,11 @@ class Vandal(stoker.Transform):
 def test_no_step_can_change_the_source(batch_of):
     def row():
         values = {"x": torch.zeros(2), "y": np.zeros(2), "half": torch.zeros(2, dtype=torch.bfloat16)}
-        return values | {"tags": ["a"], "meta": {"seen": [0], "z": torch.zeros(2)}, "image": tv_tensors.Image(PIXELS + 0)}
+        return values | {
+            "tags": ["a"],
+            "meta": {"seen": [0], "z": torch.zeros(2)},
+            "image": tv_tensors.Image(PIXELS + 0),
+        }
 
     own = row()
     assert batch_of([own], [Vandal()])["x"].tolist() == [[1, 1]]

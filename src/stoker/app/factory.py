@@ -6,9 +6,10 @@ from typing import Any
 from stoker.base import plugins
 from stoker.base.errors import ConfigError, suggest
 from stoker.config import composition
+from stoker.config.assembly import DataOptions
 from stoker.config.instantiate import check_value, instantiate
 from stoker.config.overrides import quoted
-from stoker.lightning.datamodule import DataModule, DataOptions
+from stoker.lightning.datamodule import DataModule
 
 
 def load(dataset: str, *overrides: str) -> DataModule:

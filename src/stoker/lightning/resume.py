@@ -1,25 +1,25 @@
 """The datamodule's part of a checkpoint: all that fixes the order of training, so a change can be refused."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pytorch_lightning as pl
 
 from stoker.base import ranks
 from stoker.base.errors import ConfigError
+from stoker.config.assembly import Assembly
 from stoker.lightning import progress
 from stoker.loading.fetch import Skip
 from stoker.sources.source import fingerprint
 from stoker.storage.cache import digest
 
-if TYPE_CHECKING:
-    from stoker.lightning.datamodule import DataModule
-
 FORMAT = 1
 _GLOBAL_BATCH = "loader.batch_size times the ranks"
 
 
-def save(data: "DataModule") -> dict[str, Any]:
+def save(data: Assembly, trainer: pl.Trainer | None) -> dict[str, Any]:
     skipped = data.skips.by_split.get("train", {}).values()
     order = _order(data) if data.has_split("train") else None
-    if order and data.trainer and not progress.has_taken_a_batch(data.trainer):
+    if order and trainer and not progress.has_taken_a_batch(trainer):
         del order[_GLOBAL_BATCH]  # Lightning's Tuner comes back here with another size
     return {
         "format": FORMAT,
@@ -29,7 +29,7 @@ def save(data: "DataModule") -> dict[str, Any]:
     }
 
 
-def restore(data: "DataModule", state: dict[str, Any]) -> None:
+def restore(data: Assembly, state: dict[str, Any]) -> None:
     check_format(state["format"])
     saved, now = state["order"] or {}, _order(data)
     changes = [f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name]]
@@ -50,7 +50,7 @@ def check_format(version: int) -> None:
         raise ConfigError(f"The checkpoint has format {version}; this Stoker reads up to {FORMAT}. Upgrade Stoker.")
 
 
-def _order(data: "DataModule") -> dict[str, Any]:
+def _order(data: Assembly) -> dict[str, Any]:
     source, settings = data.source("train"), data.settings
     return {
         "the number of training samples": len(source),

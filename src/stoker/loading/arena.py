@@ -4,6 +4,7 @@ It is one sparse file with no name, so only touched pages cost anything, `/dev/s
 leaves nothing behind. The worker lends parts of it, and gets each back once the parent's last view of it is gone.
 """
 
+import bisect
 import ctypes
 import itertools
 import mmap
@@ -21,13 +22,14 @@ from numpy.typing import NDArray
 
 from stoker.base import buffers
 from stoker.loading import forks
+from stoker.loading.pinning import Block, LockedBlocks, Locker
 
 _SIZE = 1 << 32
 _CLOSE_ON_EXEC = 1
 
 
-Loan = tuple[int, int, int]
-"""A number to return it by, and where it starts and stops."""
+Loan = tuple[int, int, int, Block]
+"""A number to return it by, where it starts and stops, and the block that it lies in."""
 
 
 def create() -> int | None:
@@ -55,6 +57,8 @@ class Lender:
         self._address = _address(self._memory)
         self._used = 0
         self._free: defaultdict[int, list[int]] = defaultdict(list)
+        self._starts: list[int] = []
+        self._blocks: dict[int, Block] = {}
         self._lent: dict[int, object] = {}
         self._numbers = itertools.count()
         buffers.draw_on(self._allocate)
@@ -71,7 +75,7 @@ class Lender:
             copy[:], data = data, copy
         number = next(self._numbers)
         self._lent[number] = data
-        return number, start, start + len(data)
+        return number, start, start + len(data), self._blocks[self._starts[bisect.bisect(self._starts, start) - 1]]
 
     def take_back(self, numbers: Iterable[int]) -> None:
         for number in numbers:
@@ -86,8 +90,10 @@ class Lender:
             start = self._free[size].pop()
         elif self._used + size <= len(self._memory):
             start, self._used = self._used, self._used + size
+            self._starts.append(start)
         else:
             return np.empty(size, np.uint8)
+        self._blocks[start] = Block(start, size, next(self._numbers))
         block = np.frombuffer(self._memory, np.uint8, size, start)
         weakref.finalize(block, self._release, start, size).atexit = False
         return block
@@ -104,9 +110,16 @@ class Borrower:
         self._memory = mmap.mmap(descriptor, 0)
         self._held: dict[int, tuple[int, int]] = {}
         self._done: deque[int] = deque()  # filled by finalizers, on any thread
+        self._locked: LockedBlocks | None = None
+
+    def lock_with(self, locker: Locker) -> None:
+        """From now on, views lie in page-locked memory."""
+        self._locked = self._locked or LockedBlocks(locker, self._memory, _address(self._memory))
 
     def view(self, loan: Loan) -> NDArray[np.uint8]:
-        number, start, stop = loan
+        number, start, stop, block = loan
+        if self._locked:
+            self._locked.add(block)
         view = np.frombuffer(self._memory, np.uint8, stop - start, start)
         self._held[number] = start, stop
         weakref.finalize(view, self._done.append, number).atexit = False
@@ -126,6 +139,8 @@ class Borrower:
     def shrink(self) -> None:
         """Once the worker is gone, free all that is not in view. One kept batch would otherwise keep every page."""
         self.returned()
+        if self._locked:
+            self._locked.release()
         page, end = mmap.PAGESIZE, 0
         for start, stop in [*sorted(self._held.values()), (len(self._memory), 0)]:
             if (gap := start // page * page - end) > 0:

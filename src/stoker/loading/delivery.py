@@ -5,6 +5,7 @@ For the CPU, the workers have run the device steps already.
 
 import functools
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ import torch
 
 from stoker.base import activity
 from stoker.loading.fetch import Fetched, Fetcher
+from stoker.loading.pinning import cuda_locker
 from stoker.loading.threads import single_threaded_torch_executor
 from stoker.steps.nesting import mapped
 from stoker.steps.sample import map_tensors
@@ -31,6 +33,7 @@ class Delivery:
         if self.device.type == "cuda" and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._stream = _copy_stream(self.device) if self.device.type == "cuda" else None
+        self.locker = None if self._stream is None else cuda_locker(self.device.index)
         self.finishes_in_worker = self.device.type == "cpu" and not fetcher.pipeline.drawing_globally("device")
 
     def send(self, fetched: Fetched) -> Sent:
@@ -41,13 +44,27 @@ class Delivery:
             return Sent(_moved(fetched, torch.Tensor.pin_memory))
 
     def sent_ahead(self, batches: Iterable[Fetched]) -> Iterator[Sent]:
-        """On CUDA, a thread pins each batch two early, and its copy starts one early."""
+        """On CUDA, a batch's copy starts one early. Before that, a thread pins whatever is not in locked pages."""
         if self._stream is None:
             yield from map(Sent, batches)
             return
         with single_threaded_torch_executor(1) as pinner:
             pinning = _one_early(pinner.submit(self.send, fetched) for fetched in batches)
-            yield from _one_early(self.start_copy(pinned.result()) for pinned in pinning)
+            yield from _one_early(self._copying(pinned.result() for pinned in pinning))
+
+    def _copying(self, batches: Iterable[Sent]) -> Iterator[Sent]:
+        """A worker gets its memory back once nothing views it, so each batch is held until it has been copied."""
+        held: deque[tuple[Sent, Any]] = deque()
+        try:
+            for pinned in batches:
+                while held and held[0][1].query():
+                    held.popleft()
+                sent = self.start_copy(pinned)
+                held.append((pinned, sent.copied))
+                yield sent
+        finally:
+            if held:
+                held[-1][1].synchronize()
 
     def start_copy(self, sent: Sent) -> Sent:
         assert self._stream is not None

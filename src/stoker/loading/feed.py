@@ -48,8 +48,9 @@ class Feed:
 
     def deliver(self, jobs: Iterable[Job], device: torch.device | str, then: Iterable[Job] = ()) -> Iterator[Delivered]:
         """`then` is what will probably be asked for next. The workers begin it as they run out of `jobs`."""
-        fetcher, delivery = self.fetcher, Delivery(self.fetcher, device)
-        for sent in delivery.sent_ahead(self.workers.map(jobs, delivery.finishes_in_worker, then)):
+        fetcher, delivery, workers = self.fetcher, Delivery(self.fetcher, device), self.workers
+        workers.lock_with(delivery.locker)
+        for sent in delivery.sent_ahead(workers.map(jobs, delivery.finishes_in_worker, then)):
             if sent.fetched.skipped:
                 self.skips.add(fetcher.split, len(fetcher.source), sent.fetched.skipped)
             yield Delivered(sent.fetched.job, delivery.receive(sent))

@@ -27,6 +27,7 @@ from stoker.base import activity, plugins
 from stoker.base.errors import ConfigError, StokerError
 from stoker.loading import arena
 from stoker.loading.fetch import Fetched, Fetcher
+from stoker.loading.pinning import Locker
 from stoker.loading.sampler import Job
 from stoker.loading.serving import IDLE, Payload, Start, serve
 
@@ -70,6 +71,12 @@ class ProcessPool:
                     self._workers[descriptor].receive()
                 self._send()
 
+    def lock_with(self, locker: Locker) -> None:
+        with self._turn:
+            for worker in self._workers.values():
+                if worker.arena:
+                    worker.arena.lock_with(locker)
+
     def running(self) -> Iterator[tuple[activity.Activity, Job]]:
         with self._turn:
             return iter([(worker.activity, worker.orders[0].job) for worker in self._workers.values() if worker.orders])
@@ -103,20 +110,20 @@ class _Worker:
         self._process = context.Process(target=serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
-        self._arena = _share_arena(self.link, self._process.pid)
-        self.close = multiprocessing.util.Finalize(self, _stop, (self._process, self.link, self._arena), exitpriority=0)
+        self.arena = _share_arena(self.link, self._process.pid)
+        self.close = multiprocessing.util.Finalize(self, _stop, (self._process, self.link, self.arena), exitpriority=0)
 
     def load(self) -> tuple[int, int]:
         return len(self.orders), self.orders[0].number if self.orders else 0
 
     def can_take(self, job: Job) -> bool:
         """An idle worker takes any job, and a busy one takes one small job ahead."""
-        numbers = max(len(job.indices) + len(job.repeats), self._arena.count_to_return() if self._arena else 0)
+        numbers = max(len(job.indices) + len(job.repeats), self.arena.count_to_return() if self.arena else 0)
         return not self.orders or (len(self.orders) == 1 and numbers <= _MOST_NUMBERS_AHEAD)
 
     def send(self, order: _Order) -> None:
         most = _MOST_NUMBERS_AHEAD if self.orders else sys.maxsize
-        returned = self._arena.returned(most) if self._arena else []
+        returned = self.arena.returned(most) if self.arena else []
         self.orders.append(order)
         with suppress(OSError):  # `receive` says why it died
             self.link.send_bytes(pickle.dumps((*order.job, order.finish, returned)))
@@ -130,7 +137,7 @@ class _Worker:
             if message not in self._logged:
                 self._logged.add(message)
                 logging.getLogger(name).log(level, "%s", message)
-        future, views = self.orders.popleft().future, list(map(self._arena.view, loans)) if self._arena else []
+        future, views = self.orders.popleft().future, list(map(self.arena.view, loans)) if self.arena else []
         reply: Fetched | Exception = pickle.loads(body, buffers=views)
         if isinstance(reply, Exception):
             future.set_exception(reply)

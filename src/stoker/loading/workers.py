@@ -19,6 +19,7 @@ from torch.utils.data._utils import worker as torch_worker
 from stoker.base import randomness
 from stoker.base.errors import StokerError
 from stoker.loading.fetch import Fetched, Fetcher
+from stoker.loading.pinning import Locker
 from stoker.loading.processes import ProcessPool
 from stoker.loading.sampler import Job
 from stoker.loading.threads import ThreadPool
@@ -110,6 +111,11 @@ class Workers:
         for job in itertools.islice(jobs, 0 if self._is_untried else self._depth):
             if (job, finish) not in self._early:
                 self._early[job, finish] = self._pool.submit(job, finish)
+
+    def lock_with(self, locker: Locker | None) -> None:
+        """Have worker processes write to page-locked memory."""
+        if locker and isinstance(self._pool, ProcessPool):
+            self._pool.lock_with(locker)
 
     def close(self) -> None:
         if not self.closed:

@@ -15,6 +15,7 @@ from stoker.app.run_folder import BEST, LAST
 from stoker.app.runs import Run
 from stoker.base import ranks
 from stoker.base.errors import ConfigError
+from stoker.base.stopwatch import Stopwatch
 from stoker.lightning import checkpoints
 from stoker.lightning.datamodule import DataModule
 from stoker.lightning.model import Model
@@ -140,8 +141,7 @@ class EpochReport(pl.Callback):
     def __init__(self, data: DataModule, model: Model) -> None:
         self._data = data
         self._model = model
-        self._computed_s = 0.0
-        self._began = 0.0
+        self._computing = Stopwatch()
         self._reported = (0.0, 0.0)
         self._loss_sum: torch.Tensor | float = 0.0
         self._batches = 0
@@ -149,22 +149,22 @@ class EpochReport(pl.Callback):
     @property
     def wait_share(self) -> float | None:
         """None until a batch has been trained on."""
-        return _share(self._data.waited_s, self._computed_s) if self._computed_s else None
+        return _share(self._data.waited_s, computed) if (computed := self._computing.seconds) else None
 
-    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
-        self._began = time.perf_counter()
+    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
+        self._computing.start(trainer.strategy.root_device)
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
         self._loss_sum = self._loss_sum + trainer.callback_metrics.get("train/loss", math.nan)
         self._batches += 1
-        self._computed_s += time.perf_counter() - self._began
+        self._computing.stop()
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         waited, computed = self._reported
-        self._reported = self._data.waited_s, self._computed_s
+        self._reported = self._data.waited_s, self._computing.seconds
         if not self._batches:
             return
-        share = _share(self._data.waited_s - waited, self._computed_s - computed)
+        share = _share(self._reported[0] - waited, self._reported[1] - computed)
         mean = {"train/mean_loss": float(self._loss_sum) / self._batches}
         self._loss_sum, self._batches = 0.0, 0
         pl_module.log_dict({**mean, "train/wait_share": share}, sync_dist=True)
