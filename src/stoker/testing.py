@@ -1,5 +1,6 @@
 """For a plugin's own tests: `check_plugin` fails, with the reason, where a plugin breaks one of Stoker's promises."""
 
+import dataclasses
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -90,6 +91,8 @@ def _default_sample() -> dict[str, Any]:
 
 
 def _check_repeats(subject: str, fetcher: Fetcher, jobs: Sequence[Job]) -> None:
+    # As among threads, where only a source that draws has the global generators seeded.
+    fetcher = dataclasses.replace(fetcher, seeds_globals=any(map(fetcher.draws_globally, jobs)))
     expected = dict(_batches(fetcher, jobs, global_seed=0))
     for job, batch in _batches(fetcher, jobs[::-1], global_seed=1):
         if difference := _difference(batch, expected[job]):

@@ -127,11 +127,14 @@ def test_batches_arrive_whole_when_the_shared_memory_is_full():
 
 
 def test_auto_forks_two_workers_unless_it_may_have_no_children():
-    def in_processes(workers=2):
-        return next(toy(Bulky(), num_workers=workers, start_method="fork").batches())["pid"] != os.getpid()
+    def in_processes(workers=2, draws=False):
+        data = toy(Bulky(), num_workers=workers, start_method="fork")
+        data.source("train").draws = draws
+        return next(data.batches())["pid"] != os.getpid()
 
     assert in_processes()
     assert not in_processes(workers=1)
+    assert in_processes(workers=1, draws=True)
     assert not in_a_process(in_processes, daemon=True)
 
 
@@ -238,7 +241,7 @@ def test_threads_of_the_users_can_share_a_data_set():
 
 def test_a_worker_that_was_killed_between_epochs_is_reported_and_then_replaced():
     strangers, data = set(psutil.Process().children()), toy(Bulky(), mode="processes")
-    expected = epochs(data)
+    expected = [batch | {"pid": 0} for batch in data.stream("train", 0, "cpu", last=True)]
     victim, *_ = set(psutil.Process().children()) - strangers
     victim.kill()
     with pytest.raises(stoker.StokerError, match="died by SIGKILL between batches"):

@@ -201,11 +201,12 @@ class Assembly(Reader):
     ) -> Iterator[dict[str, Any]]:
         """The batches from number `start` on. One with no samples in it is kept, and has only `index`.
 
-        Unless this is the `last` epoch of training, the workers go on to the next.
+        After a whole epoch of training that is not the `last`, the workers go on to the next.
         """
         epoch, sampler = operator.index(epoch), self.sampler(split)
         jobs = itertools.islice(sampler.jobs(epoch, start), None if stop is None else max(stop - start, 0))
-        return self._deliver(split, jobs, device, sampler.jobs(epoch + 1) if split == "train" and not last else ())
+        looks_ahead = split == "train" and not last and not start
+        return self._deliver(split, jobs, device, sampler.jobs(epoch + 1) if looks_ahead else ())
 
     def _deliver(
         self, split: str, jobs: Iterable[Job], device: torch.device | str, then: Iterable[Job] = ()

@@ -70,8 +70,8 @@ class Passes:
         epoch, start = self.cursor.begin()
         if self.trains and self.cursor.restarts == _RESTARTS_BEFORE_WARNING:
             log.warning("Epoch %d starts over, since no pass has finished it. set_epoch chooses another.", epoch)
-        # A user's sampler may depend on what training does meanwhile.
-        then = self.jobs(epoch + 1) if looks_ahead and not self.given else ()
+        # A user's sampler may depend on what training does meanwhile. A resumed pass reads only what it has left.
+        then = self.jobs(epoch + 1) if looks_ahead and not self.given and not start else ()
         delivered = self.feed.deliver(self.jobs(epoch, start), device, then)
         return (batch for job, batch in self.cursor.counting(delivered, self._known_length()) if job.indices)
 

@@ -4,7 +4,7 @@ Arrays and media become columns, and numbers tensors. For the rest, a torch `Dat
 `default_collate`. A `Source`'s floats become float32, and its lists, tuples and plain dicts stay one for each row.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NoReturn
 
 import numpy as np
@@ -43,10 +43,17 @@ def split_rows(batch: Sample, count: int) -> list[Sample]:
             return value.holding((value.read() if value.tensor is None else value.tensor)[row])
         if type(value) is list and not is_flat(value) and (batch.form or isinstance(value[0], Sample | Column)):
             return [at(part, row) for part in value]
-        has_rows = isinstance(value, (list, tuple)) or (isinstance(value, _ARRAYS) and value.ndim > 0)
-        return value[row] if has_rows and len(value) == count else value
+        if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__getitem__"):
+            return value
+        return value[row] if _length(value) == count else value
 
     return [at(batch, row) for row in range(count)]
+
+
+def _length(column: Any) -> int | None:
+    if hasattr(column, "shape"):
+        return next(iter(column.shape), None)
+    return len(column) if isinstance(column, Sized) else None
 
 
 class _Joiner:
