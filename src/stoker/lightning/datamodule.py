@@ -18,6 +18,7 @@ from stoker.sources.splits import Splits
 class DataModule(Assembly, AnyDataModule):
     """Lightning's face of a data set. `Reader` has what a subclass writes, and `Assembly` what it gets."""
 
+    name: str = ""
     predict_split = "test"
 
     def __str__(self) -> str:
