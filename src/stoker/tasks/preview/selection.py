@@ -88,7 +88,7 @@ def _adopt_checkpoint(run: Run, split: str) -> int | None:
     if not run.config["resume"]:
         return None
     saved = checkpoint.get(type(run.data).__qualname__, {}).get("order") or {}
-    for name, now in (resume.save(run.data)["order"] or {}).items():
+    for name, now in (resume.save(run.data, None)["order"] or {}).items():
         if name != _GLOBAL_BATCH and saved.get(name, now) != now:
             _warn_of_change(name, saved[name], now)
     global_batch: int | None = saved.get(_GLOBAL_BATCH)
