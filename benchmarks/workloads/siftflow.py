@@ -45,7 +45,7 @@ class InMemory(Dataset[dict[str, torch.Tensor]]):
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         image, mask = tv_tensors.Image(self.images[index]), tv_tensors.Mask(self.masks[index])
         size = (torch.tensor(mask.shape) * (0.5 + torch.rand(2))).round().int().tolist()
-        # Stoker does not antialias at these scales either.
+        # Stoker antialiases. The peer is spared that work.
         image, mask = self.augment(v2.functional.resize(image, size, antialias=False), v2.functional.resize(mask, size))
         return {
             "image": image.as_subclass(torch.Tensor).float().sub_(128),

@@ -12,7 +12,6 @@ import stoker
 from .fields import Integers, Sentences
 
 _CACHE_VERSION = 2
-_ROWS_AT_ONCE = 10_000
 
 
 class AnswerTable:
@@ -72,7 +71,4 @@ class Answers(stoker.Lazy):
         return Answers(self._table, self._rows[dialog])
 
     def write(self, out: NDArray[Any]) -> None:
-        # Gathering narrow rows and widening them while they are in the CPU's cache halves the time.
-        step = max(_ROWS_AT_ONCE // self._rows[0].size, 1)
-        for start in range(0, len(out), step):
-            out[start : start + step] = self._table.take(self._rows[start : start + step], 0)
+        stoker.take(self._table, self._rows, out)

@@ -49,6 +49,7 @@ __all__ = [
     "remembered",
     "replacing",
     "row_generators",
+    "take",
     "visible_entries",
     "write_csv",
 ]

@@ -11,6 +11,7 @@ from stoker.media.boxes import Boxes as Boxes
 from stoker.media.image import Image as Image
 from stoker.media.image import Mask as Mask
 from stoker.media.image_file import MAX_PIXELS as MAX_PIXELS
+from stoker.media.kernel import take as take
 from stoker.media.lazy import Lazy as Lazy
 from stoker.media.raster import Picture as Picture
 from stoker.media.video import Video as Video

@@ -64,7 +64,16 @@ def compare_mixing(kernel, rng):
     assert np.array_equal(pixels, expected), mixing
 
 
-COMPARISONS = [compare_resampling, compare_copying, compare_mixing]
+def compare_taking(kernel, rng):
+    table = rng.integers(2**16, size=(side(rng), side(rng)), dtype=np.uint16)
+    rows = rng.integers(len(table), size=(2, side(rng)))
+    out, expected = np.empty((2, *rows.shape, table.shape[1]), np.int64)
+    plain.take(table, rows, expected)
+    kernel.take(table, table.shape[1], rows, out)
+    assert np.array_equal(out, expected) and np.array_equal(out, table[rows])
+
+
+COMPARISONS = [compare_resampling, compare_copying, compare_mixing, compare_taking]
 
 if __name__ == "__main__":
     built = load(sys.argv[1])

@@ -64,6 +64,17 @@ def test_the_kernel_refuses_arrays_and_grids_that_do_not_fit():
             compiled.plan((8, 8), wrong, grid, False)
 
 
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32])
+@pytest.mark.parametrize("width", [2, 20])
+def test_taking_refuses_a_row_outside_the_table_and_an_output_of_another_shape(dtype, width):
+    table, out = np.ones((5, width), dtype), np.zeros((2, width), np.int64)
+    for row in (-1, 5, 2**62):
+        with pytest.raises(IndexError):
+            stoker.take(table, np.array([0, row]), out)
+    with pytest.raises(ValueError, match="shape"):
+        stoker.take(table, np.array([0, 1, 2]), out)
+
+
 @needs_kernel
 @pytest.mark.parametrize("dataset", ["ucf101", "siftflow", "detection"])
 def test_batches_do_not_depend_on_having_a_compiler(dataset, monkeypatch):

@@ -19,6 +19,7 @@ else:
         compiled = None
 
 _BYTES = np.dtype(np.uint8)
+_TAKEN = np.dtype(np.uint16), np.dtype(np.int64), np.dtype(np.int64)
 
 
 def describe() -> str:
@@ -60,3 +61,18 @@ def copy(pixels: NDArray[Any], out: NDArray[Any], mirrored: bool) -> None:
 
 def mix(pixels: NDArray[np.uint8], mixing: plain.Mixing) -> None:
     (compiled.mix if compiled and _suits(pixels) else plain.mix)(pixels, mixing)
+
+
+def take(table: NDArray[Any], rows: NDArray[np.int64], out: NDArray[Any]) -> None:
+    """`out[...] = table[rows]` for rows from 0. It is quickest from uint16, such as tokens, to int64."""
+    if out.shape != rows.shape + table.shape[1:]:
+        raise ValueError(f"out has shape {out.shape}; expected {rows.shape + table.shape[1:]}")
+    suits = (table.dtype, rows.dtype, out.dtype) == _TAKEN and table.ndim == 2 and out.size
+    if (
+        hasattr(compiled, "take")
+        and suits
+        and all(a.flags.c_contiguous and a.flags.aligned for a in (table, rows, out))
+    ):
+        compiled.take(table, table.shape[1], rows, out)
+    else:
+        plain.take(table, rows, out)

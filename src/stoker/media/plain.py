@@ -16,6 +16,7 @@ Mixing = tuple[tuple[int, ...], ...]
 """For each of three channels, a factor for each input and then an offset, all with `MIX_BITS` binary places."""
 
 MIX_BITS = 13
+_ROWS_AT_ONCE = 10_000
 _WEIGHT_BITS = 14
 _SPARE_BITS = 7  # binary places that are kept between the two passes
 
@@ -101,3 +102,14 @@ def mix(pixels: NDArray[np.uint8], mixing: Mixing) -> None:
         first, second, third = planes.astype(np.int32)
         for plane, (a, b, c, offset) in zip(planes, mixing, strict=True):
             plane[...] = ((a * first + b * second + c * third + offset) >> MIX_BITS).clip(0, 255)
+
+
+def take(table: NDArray[Any], rows: NDArray[np.int64], out: NDArray[Any]) -> None:
+    if not rows.size:
+        return
+    if rows.min() < 0:
+        raise IndexError("a row is not in the table")
+    # Gathering narrow rows and widening them while they are in the CPU's cache halves the time.
+    step = max(_ROWS_AT_ONCE // rows[0].size, 1)
+    for start in range(0, len(out), step):
+        out[start : start + step] = table.take(rows[start : start + step], 0)

@@ -118,6 +118,24 @@ static PyObject *mix(PyObject *module, PyObject *arguments) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *take(PyObject *module, PyObject *arguments) {
+    Py_buffer table, rows, out;
+    int width;
+    if (!PyArg_ParseTuple(arguments, "y*iy*w*", &table, &width, &rows, &out)) return NULL;
+    int is_aligned = (uintptr_t)table.buf % 2 == 0 && (uintptr_t)rows.buf % 8 == 0 && (uintptr_t)out.buf % 8 == 0;
+    if (!is_aligned || width < 1 || out.len / width != rows.len)
+        refuse("expected aligned arrays, and a row of `out` for each of `rows`");
+    else {
+        int are_inside;
+        Py_BEGIN_ALLOW_THREADS
+        are_inside = take_rows((Taking){table.buf, rows.buf, out.buf, table.len / 2 / width, rows.len / 8, width});
+        Py_END_ALLOW_THREADS
+        if (!are_inside) PyErr_SetString(PyExc_IndexError, "a row is not in the table");
+    }
+    PyBuffer_Release(&table);
+    return release_both(&rows, &out);
+}
+
 #ifdef WITH_AVX2
 static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
     PyObject *content, *channels, *target;
@@ -162,6 +180,7 @@ static PyMethodDef functions[] = {
     {"resample", resample, METH_VARARGS, NULL},
     {"copy", copy, METH_VARARGS, NULL},
     {"mix", mix, METH_VARARGS, NULL},
+    {"take", take, METH_VARARGS, NULL},
 #ifdef WITH_AVX2
     {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},
 #endif

@@ -1,4 +1,4 @@
-/* What is done to pixels row by row: copying, mirroring, and mixing three channels. */
+/* What is done row by row: copying, mirroring, mixing three channels, and taking rows of a table. */
 
 #define MIX_BITS 13
 
@@ -85,4 +85,45 @@ static void copy_plane(Plane in, Plane out, int mirrored) {
         if (!mirrored) memmove(target, source, out.width);
         else for (int x = 0; x < out.width; x++) target[x] = source[out.width - 1 - x];
     }
+}
+
+/* Rows of 16-bit numbers into rows of 64-bit ones. */
+typedef struct {
+    const uint16_t *table;
+    const int64_t *rows;
+    int64_t *out;
+    size_t available, count, width;
+} Taking;
+
+static int take_portably(Taking job) {
+    for (size_t i = 0; i < job.count; i++, job.out += job.width) {
+        size_t row = (size_t)job.rows[i];
+        if (row >= job.available) return 0;
+        for (size_t x = 0; x < job.width; x++) job.out[x] = job.table[row * job.width + x];
+    }
+    return 1;
+}
+
+#ifdef WITH_AVX2
+/* For rows of at least four numbers. */
+AVX2 static int take_with_avx2(Taking job) {
+    for (size_t i = 0; i < job.count; i++, job.out += job.width) {
+        size_t row = (size_t)job.rows[i], later = (size_t)job.rows[MIN(i + 16, job.count - 1)];
+        if (MAX(row, later) >= job.available) return 0;
+        __builtin_prefetch(job.table + later * job.width);
+        for (size_t next = 0; next < job.width; next += 4) {
+            size_t x = MIN(next, job.width - 4);
+            STORE(job.out + x, _mm256_cvtepu16_epi64(_mm_loadl_epi64((const __m128i *)(job.table + row * job.width + x))));
+        }
+    }
+    return 1;
+}
+#endif
+
+/* Returns whether every row was in the table. */
+static int take_rows(Taking job) {
+#ifdef WITH_AVX2
+    if (HAS_AVX2 && job.width >= 4) return take_with_avx2(job);
+#endif
+    return take_portably(job);
 }
