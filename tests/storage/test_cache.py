@@ -5,35 +5,12 @@ import time
 import pytest
 
 import stoker
-from stoker.datamodules.ucf101 import UCF101
 from stoker.media import video_file
 from tests.batches import assert_identical
+from tests.storage.epochs import FRAMES, SIDE, entries, epoch
 from tests.videos import write_video
 
-FRAMES, SIDE = 20, 40
 ENTRY_BYTES = FRAMES * 3 * SIDE * SIDE
-
-
-@pytest.fixture
-def videos(tmp_path):
-    for number in range(4):
-        write_video(tmp_path / f"videos/{number % 2}/{number}.avi", FRAMES)
-    return tmp_path / "videos"
-
-
-def epoch(videos, number=0, side=SIDE, **options):
-    steps = {
-        "clip": {"length": 6, "stride": 2},
-        "resize": {"size": [side, side]},
-        "random_crop": {"size": 32},
-        "hflip": {},
-    }
-    data = UCF101(videos, transforms={"train": steps}, val_fraction=0, cache_dir=videos.parent / "cache", **options)
-    return list(data.batches("train", number))
-
-
-def entries(videos):
-    return {path: path.stat().st_mtime_ns for path in videos.parent.glob("cache/media/??/*")}
 
 
 def test_batches_are_the_same_uncached_cold_and_warm_and_still_differ_by_epoch(videos):
@@ -102,8 +79,8 @@ def test_what_does_not_fit_is_decoded_and_nothing_is_evicted(videos, mode):
 
 def test_a_writer_that_was_killed_leaves_no_entry_and_blocks_nobody(videos):
     def die_in_mid_write():
-        frames = video_file.VideoFile._every_frame
-        video_file.VideoFile._every_frame = lambda self: (os._exit(9) if n else f for n, f in enumerate(frames(self)))
+        frames = video_file.VideoFile._originals
+        video_file.VideoFile._originals = lambda *own: (os._exit(9) if n else f for n, f in enumerate(frames(*own)))
         epoch(videos, cache=True, num_workers=0)
 
     writer = multiprocessing.get_context("fork").Process(target=die_in_mid_write)

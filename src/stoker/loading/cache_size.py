@@ -11,6 +11,8 @@ from stoker.storage.cache import Cache
 
 log = logging.getLogger(__name__)
 
+_AS_PROXIES = "With videos as proxies, whose pixels are close to the originals' but not the same"
+
 
 def announce(cache: Cache, fetcher: Fetcher, job: Job) -> None:
     """Log the expected size of a split's decoded media, judged by the samples of `job`."""
@@ -19,12 +21,13 @@ def announce(cache: Cache, fetcher: Fetcher, job: Job) -> None:
     if mean := sum(_cached_bytes(fetcher, job.epoch, index) for index in job.indices) / len(job.indices):
         gigabytes = mean * len(fetcher.source) / 1e9
         log.info(
-            "Decoded, the %s split takes about %.3g GB in %s (cache.max_gb=%g)%s. task=cache shows and clears it.",
+            "%s, the %s split takes about %.3g GB in %s (cache.max_gb=%g)%s. task=cache shows and clears it.",
+            _AS_PROXIES if cache.keeps_proxies else "Decoded",
             fetcher.split,
             gigabytes,
             cache.root,
             cache.max_gb,
-            "; the rest is decoded each time" if gigabytes > cache.max_gb else "",
+            "; the rest is made again each time" if gigabytes > cache.max_gb else "",
         )
 
 

@@ -1,7 +1,7 @@
 """From decoded frames to RGB planes: resize and crop Y, U and V apart, then convert what is left."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import av
@@ -18,6 +18,7 @@ from stoker.media.video_index import Orientation, plane_bytes
 from stoker.media.window import Size, Window
 
 _PLANAR_YUV = {f"yuv{full}{sampling}p" for full in ("", "j") for sampling in (420, 422, 444)}
+_UNTAGGED = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
 _FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
 # The weights of red and blue in luma, by FFmpeg's AVColorSpace. Untagged video is BT.601, as in FFmpeg.
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
@@ -46,6 +47,21 @@ def write_rgb(
     for target, frame in targets:
         convert(frame, rgb)
         resample(rgb, target)
+
+
+def yuv_frames(frames: Iterable[NDArray[np.uint8]], size: Size) -> Iterator[av.VideoFrame]:
+    """The way back, for an encoder: from RGB [3,H,W], which is overwritten, to BT.601 with half-sized chroma."""
+    y, x = (Grid.resizing(side, (side + 1) // 2) for side in size)
+    halve = kernel.Resampler(size, y, x)
+    rgb_to_yuv = _in_integers(np.linalg.inv(_weights(_UNTAGGED, False)), [0, 0, 0], [16, 128, 128])
+    for planes in frames:
+        kernel.mix(planes, rgb_to_yuv)
+        frame = av.VideoFrame(size[1], size[0], "yuv420p")
+        luma, blue, red = map(plane_bytes, frame.planes)
+        luma[...] = planes[0]
+        halve(planes[1], blue)
+        halve(planes[2], red)
+        yield frame
 
 
 class _Converter:
@@ -94,12 +110,21 @@ def _planes(frame: av.VideoFrame, is_yuv: bool) -> Sequence[NDArray[Any]]:
 
 @functools.cache
 def _yuv_to_rgb(colorspace: int, is_full_range: bool) -> Mixing:
+    return _in_integers(_weights(colorspace, is_full_range), [0 if is_full_range else 16, 128, 128], [0, 0, 0])
+
+
+def _weights(colorspace: int, is_full_range: bool) -> NDArray[np.float64]:
+    """Of Y, U and V in each of R, G and B."""
     red, blue = _LUMA_WEIGHTS.get(colorspace, _BT601)
     green = 1 - red - blue
     v_to_red, u_to_blue = 2 * (1 - red), 2 * (1 - blue)
     mixing = np.array([[1, 0, v_to_red], [1, -u_to_blue * blue / green, -v_to_red * red / green], [1, u_to_blue, 0]])
     if not is_full_range:
         mixing *= [255 / 219, 255 / 224, 255 / 224]
-    origin = [0 if is_full_range else 16, 128, 128]
-    factors = np.rint(mixing * (1 << MIX_BITS)).astype(int)
-    return tuple(map(tuple, np.column_stack([factors, (1 << MIX_BITS - 1) - factors @ origin]).tolist()))
+    return mixing
+
+
+def _in_integers(weights: NDArray[Any], black_before: list[int], black_after: list[int]) -> Mixing:
+    factors = np.rint(weights * (1 << MIX_BITS)).astype(int)
+    offsets = np.left_shift(black_after, MIX_BITS) + (1 << MIX_BITS - 1) - factors @ black_before
+    return tuple(map(tuple, np.column_stack([factors, offsets]).tolist()))

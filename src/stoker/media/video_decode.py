@@ -48,7 +48,7 @@ def decode_by_seeking(path: str, index: VideoIndex, numbers: Sequence[int]) -> I
     """Like `decode`, but it stops at the first frame that it cannot vouch for."""
     if index.pictures:
         with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
-            yield from index.pictures.decode(file.fileno(), numbers)
+            yield from index.pictures.decode(file, numbers)
         return
     with opened(path, index.container) as (container, stream):
         for turn, (first_packet, run) in enumerate(_runs(index, numbers)):

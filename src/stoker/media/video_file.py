@@ -1,24 +1,25 @@
-"""Chosen frames of a video file, from the cache or from the decoder."""
+"""Chosen frames of a video file, from the exact cache, a proxy or the file itself."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.base import activity, buffers
 from stoker.media import video_index
+from stoker.media.render import render
 from stoker.media.video_color import write_rgb
 from stoker.media.video_decode import decode
+from stoker.media.video_proxy import USUAL_SHARE, Proxy
 from stoker.media.window import Size, Window
 from stoker.storage import decoded
 from stoker.storage.cache import Cache, file_identity
 
-_FRAMES_AT_ONCE = 16
+_BYTES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class VideoFile:
 
     @property
     def cached_bytes(self) -> int:
-        return len(self.index.frames) * 3 * self.size[0] * self.size[1]
+        raw = len(self.index.frames) * 3 * self.size[0] * self.size[1]
+        return round(raw * USUAL_SHARE) if self.cache and self.cache.keeps_proxies else raw
 
     def select(self, frames: NDArray[np.int64]) -> Self:
         return dataclasses.replace(self, frames=self.frames[frames])
@@ -58,9 +60,8 @@ class VideoFile:
         wanted = self.frames.ravel().tolist()
         numbers = sorted(set(wanted))
         with activity.within("decode"):
-            frames = self._cached(numbers, self.cache) if self.cache and self.cache.keeps_media else None
-            if frames is None:
-                frames = self._converted(decode(self.identity[0], self.index, numbers), len(numbers))
+            frames = buffers.empty((len(numbers), 3, *self.size), np.uint8)
+            self._write(numbers, None, frames.swapaxes(0, 1))
         if numbers != wanted:
             repeated = buffers.empty((len(wanted), *frames.shape[1:]), np.uint8)
             for target, position in zip(repeated, np.searchsorted(numbers, wanted), strict=True):
@@ -69,34 +70,37 @@ class VideoFile:
         return frames.reshape(*self.frames.shape, 3, *self.size).swapaxes(-4, -3)
 
     def can_write_cropped(self, crop: Window) -> bool:
-        """Whether this is one clip of ascending frames, which the decoder must make and `crop` does not pad."""
-        is_cached = self.cache is not None and self.cache.keeps_media
-        is_plain = self.frames.ndim == 1 and (self.frames[1:] > self.frames[:-1]).all()
-        return bool(is_plain and not is_cached and not crop.pads)
+        """Whether this is one clip of ascending frames, which `crop` does not pad."""
+        return bool(self.frames.ndim == 1 and (self.frames[1:] > self.frames[:-1]).all() and not crop.pads)
 
     def write_cropped(self, crop: Window, out: NDArray[np.uint8]) -> None:
-        """Decode straight into the contiguous `out` [3,T,H,W], and convert only the colours that `crop` shows."""
+        """Read straight into the contiguous `out` [3,T,H,W], and convert only the colours that `crop` shows."""
         with activity.within("decode"):
-            frames = decode(self.identity[0], self.index, self.frames.tolist())
-            write_rgb(frames, self.index.orientation, self.size, crop, out)
+            self._write(self.frames.tolist(), crop, out)
+
+    def _write(self, numbers: Sequence[int], crop: Window | None, out: NDArray[np.uint8]) -> None:
+        cache = self.cache
+        if cache and cache.keeps_proxies:
+            proxy = Proxy(cache, self.identity, self.size, len(self.index.frames), self._originals)
+            write_rgb(proxy.decode(numbers), video_index.Orientation(), self.size, crop, out)
+        elif cache and cache.keeps_media and (frames := self._cached(numbers, cache)) is not None:
+            render(frames.swapaxes(0, 1), crop or Window.resize(self.size, self.size), out)
+        else:
+            write_rgb(decode(self.identity[0], self.index, numbers), self.index.orientation, self.size, crop, out)
 
     def _cached(self, numbers: Sequence[int], cache: Cache) -> NDArray[np.uint8] | None:
-        entry = decoded.Entry(cache, self.identity, self.resize)
+        entry, count = decoded.Entry(cache, self.identity, self.resize), len(self.index.frames)
         frames = entry.read(numbers)
-        if frames is None and entry.write((len(self.index.frames), 3, *self.size), self._every_frame()):
+        if frames is None and entry.write((count, 3, *self.size), self._originals(range(count))):
             frames = entry.read(numbers)
         return frames
 
-    def _converted(self, decoded: Iterable[av.VideoFrame], count: int) -> NDArray[np.uint8]:
-        """[T,3,H,W], as the cache keeps them."""
-        planes = buffers.empty((3, count, *self.size), np.uint8)
-        write_rgb(decoded, self.index.orientation, self.size, None, planes)
-        return planes.swapaxes(0, 1)
-
-    def _every_frame(self) -> Iterator[NDArray[np.uint8]]:
-        count = len(self.index.frames)
-        decoded = decode(self.identity[0], self.index, range(count))
-        for start in range(0, count, _FRAMES_AT_ONCE):
-            frames = self._converted(itertools.islice(decoded, _FRAMES_AT_ONCE), min(_FRAMES_AT_ONCE, count - start))
+    def _originals(self, numbers: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
+        """Each frame [3,H,W] from the file itself. A later one overwrites it."""
+        decoded = decode(self.identity[0], self.index, numbers)
+        block = buffers.empty((max(_BYTES_AT_ONCE // (3 * math.prod(self.size)), 1), 3, *self.size), np.uint8)
+        for start in range(0, len(numbers), len(block)):
+            frames = block[: len(numbers) - start]
+            write_rgb(decoded, self.index.orientation, self.size, None, frames.swapaxes(0, 1))
             activity.begin("decode", activity.current().index)  # a long video is progress, not a hang
-            yield from map(np.ascontiguousarray, frames)
+            yield from frames

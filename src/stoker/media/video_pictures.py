@@ -2,12 +2,11 @@
 
 import functools
 import itertools
-import os
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, BinaryIO, NamedTuple, Self, cast
 
 import av
 import numpy as np
@@ -85,13 +84,13 @@ class Pictures:
         )
         return cls(codec, np.frombuffer(content, PICTURE, count, at))
 
-    def decode(self, descriptor: int, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
-        """The frames with these ascending, distinct numbers, from the open file. It stops at any sign of damage."""
+    def decode(self, file: BinaryIO, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
+        """The frames with these ascending, distinct numbers, from the open `file`. It stops at any sign of damage."""
         decoder = self.codec.decoder()
         with suppress(av.FFmpegError, OSError):
             for first, wanted in self._runs(numbers):
                 expected = self.table["frame"][wanted].tolist()[::-1]
-                for frame in _sound_frames(decoder, descriptor, self._needed(first, wanted)):
+                for frame in _sound_frames(decoder, file, self._needed(first, wanted)):
                     if expected and frame.pts == expected[-1]:
                         expected.pop()
                         yield frame
@@ -119,12 +118,12 @@ class Pictures:
         return span[is_needed]
 
 
-def _sound_frames(decoder: VideoCodecContext, descriptor: int, pictures: NDArray[Any]) -> Iterator[av.VideoFrame]:
+def _sound_frames(decoder: VideoCodecContext, file: BinaryIO, pictures: NDArray[Any]) -> Iterator[av.VideoFrame]:
     """Up to the first damage, since how a decoder hides that depends on what it has seen before."""
     # A B-frame comes out before a frame that it refers to, and so waits until that has proved sound too.
     is_awaited = pictures["frame"] == np.maximum.accumulate(pictures["frame"])
     awaited, waiting = set(pictures["frame"][is_awaited].tolist()), []
-    for packet in itertools.chain(_packets(descriptor, pictures), [None]):
+    for packet in itertools.chain(_packets(file, pictures), [None]):
         for frame in decoder.decode(packet):
             if frame.is_corrupt:
                 return
@@ -134,11 +133,12 @@ def _sound_frames(decoder: VideoCodecContext, descriptor: int, pictures: NDArray
                 waiting.clear()
 
 
-def _packets(descriptor: int, pictures: NDArray[Any]) -> Iterator[Any]:
+def _packets(file: BinaryIO, pictures: NDArray[Any]) -> Iterator[Any]:
     """With the frames' numbers as `pts`."""
     for position, checksum, size, number, _, _ in pictures.tolist():
         packet: Any = av.Packet(size)  # with the padding that decoders read into
-        os.preadv(descriptor, [packet], position)
+        file.seek(position)
+        file.readinto(packet)  # type: ignore[attr-defined]
         if xxhash.xxh3_64_intdigest(packet) != checksum:
             return
         packet.pts = number

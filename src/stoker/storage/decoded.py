@@ -1,36 +1,28 @@
 """Decoded media on disk: one file for each source file and leading resize.
 
 An entry is a header, a checksum for each frame, then the raw frames. Each frame is checked as it is read, so
-a damaged entry is a miss. Nothing is evicted: under a shuffled epoch that would only trade one miss for another.
+a damaged entry is a miss.
 """
 
 import functools
-import logging
 import math
 import os
-import shutil
 import struct
-import time
 from collections.abc import Hashable, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 import xxhash
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from stoker.base import buffers
+from stoker.storage import budget
 from stoker.storage.cache import Cache, digest
 from stoker.storage.files import replacing
 
-log = logging.getLogger(__name__)
-
-_VERSION = 4  # raise it when decoding or resizing gives other pixels
+VERSION = 4  # raise it when decoding or resizing gives other pixels
 _HEADER = struct.Struct("<Q4I")  # the stamp, then the shape with zeros for unused axes
-_DISK_RESERVE = 2 * 10**9  # left free for checkpoints and everybody else
-_ABANDONED_AFTER_S = 3600
 _MOST_MAPPED = 1 << 14  # a quarter of the mappings that Linux allows a process
 
 
@@ -72,13 +64,13 @@ class Entry:
 
     def write(self, shape: tuple[int, ...], frames: Iterable[NDArray[np.uint8]]) -> bool:
         """Keep `frames` if there is room. They are not consumed otherwise."""
-        path, budget = Path(self._path), _budget(self._cache)
+        path, room = Path(self._path), budget.of(self._cache)
         start = _HEADER.size + 8 * shape[0]
-        growth = start + math.prod(shape) - _size(path)
+        growth = start + math.prod(shape) - budget.size_on_disk(path)
         with self._cache.writing():
-            if not budget.reserve(growth):
+            if not room.reserve(growth):
                 return False
-            with replacing(path, budget.scratch) as partial, partial.open("wb") as file:
+            with replacing(path, room.scratch) as partial, partial.open("wb") as file:
                 file.seek(start)
                 checksums = []
                 for frame in frames:
@@ -97,7 +89,7 @@ def _name(file: str, variant: Hashable) -> str:
 
 
 def _stamp(source: object, shape: tuple[int, ...]) -> int:
-    return xxhash.xxh3_64_intdigest(repr((_VERSION, source, shape)).encode())
+    return xxhash.xxh3_64_intdigest(repr((VERSION, source, shape)).encode())
 
 
 @functools.lru_cache(maxsize=_MOST_MAPPED)
@@ -116,61 +108,3 @@ def _mapped(path: str, source: object, size: int, *_: int) -> NDArray[np.uint8] 
 def _runs(numbers: Sequence[int]) -> Iterable[tuple[int, int]]:
     starts = [i for i, number in enumerate(numbers) if i == 0 or number != numbers[i - 1] + 1]
     return zip(starts, [*starts[1:], len(numbers)], strict=True)
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
-
-
-class _Budget:
-    """The bytes in use, in a ledger that all processes share. Room is reserved before it is written."""
-
-    def __init__(self, cache: Cache) -> None:
-        self._folder = cache.root / "media"
-        self.scratch = self._folder / "partial"
-        self._limit = cache.max_gb * 1e9
-        self._warned = False
-        self._audited = False
-
-    def reserve(self, size: int) -> bool:
-        self.scratch.mkdir(parents=True, exist_ok=True)
-        ledger = self._folder / "used"
-        with FileLock(self._folder / "used.lock", timeout=-1):
-            try:
-                used = int(ledger.read_text())
-            except (OSError, ValueError):
-                used = self._audit()
-            # Killed writers and deleted files leave the ledger too high, so it is checked before it refuses.
-            if used + size > self._limit and not self._audited and self._is_quiet(ledger):
-                used = self._audit()
-            if size > 0 and used + size > self._limit:
-                return self._refuse(f"has reached cache.max_gb={self._limit / 1e9:g}")
-            if shutil.disk_usage(self._folder).free - size < _DISK_RESERVE:
-                return self._refuse(f"leaves the last {_DISK_RESERVE / 1e9:g} GB of its disk free")
-            ledger.write_text(str(used + size))
-        return True
-
-    @staticmethod
-    def _is_quiet(ledger: Path) -> bool:
-        """Whether every reservation has long been written: an audit would lose those still under way."""
-        return time.time() - ledger.stat().st_mtime > 60
-
-    def _audit(self) -> int:
-        self._audited = True
-        for partial in self.scratch.iterdir():
-            with suppress(OSError):
-                if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_S:
-                    partial.unlink()
-        return sum(_size(path) for path in self._folder.glob("*/*"))
-
-    def _refuse(self, reason: str) -> bool:
-        if not self._warned:
-            log.warning("The cache in %s %s. What does not fit is decoded as usual.", self._folder, reason)
-        self._warned = True
-        return False
-
-
-_budget = functools.cache(_Budget)

@@ -21,7 +21,10 @@ def _in_profile(data: DataModule, parts: Sequence[Part]) -> Iterator[str]:
         if part.name == "index":
             yield f"Indexing videos takes {share}. It is done once for each and kept, so later epochs will be faster."
         elif part.name == "decode" and not data.cache.keeps_media:
-            yield f"Decoding takes {share}. dataset.cache=true keeps decoded media on disk, up to cache.max_gb."
+            yield (
+                f"Decoding takes {share}. dataset.cache=true keeps decoded media on disk, up to cache.max_gb, "
+                "and dataset.cache=proxy keeps small copies of videos."
+            )
         elif part.kind == "sample":
             yield f"The step {part.name} takes {share}, and runs for each sample; try it as a batch or device step." + (
                 " The first step that needs pixels also pays for the fused geometry, so put it after the crops."
