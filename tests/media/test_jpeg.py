@@ -2,6 +2,7 @@
 
 import functools
 import io
+import tracemalloc
 
 import cv2
 import numpy as np
@@ -88,7 +89,7 @@ def test_stripes_in_a_reduced_jpeg_stay_close_to_torchvisions_antialiasing(tmp_p
 
 
 @pytest.mark.parametrize("upright", [False, True])
-def test_a_file_is_read_once(tmp_path, upright):
+def test_a_small_file_is_read_once(tmp_path, upright):
     exif = PIL.Image.Exif()
     exif[0x0112] = 3
     photograph().save(path := tmp_path / "a.jpg", exif=exif)
@@ -97,6 +98,57 @@ def test_a_file_is_read_once(tmp_path, upright):
     assert image.size == SIZE
     path.unlink()
     assert all(map(torch.equal, [seen(image, windows) for windows in VIEWS.values()], expected))
+
+
+def write_large(path, size=(1100, 1000), **options):
+    pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
+    PIL.Image.fromarray(pixels).save(path, quality=98, **options)
+    assert path.stat().st_size > 2**20
+    return path
+
+
+@pytest.mark.parametrize("options", [{"progressive": True}, {"icc_profile": bytes(300_000)}, {"format": "BMP"}, {}])
+def test_a_large_photograph_holds_no_memory_before_or_after_its_view(tmp_path, options):
+    path, window = write_large(tmp_path / "a.jpg", **options), Window.resize((1100, 1000), (100, 100))
+    with PIL.Image.open(path) as whole:
+        expected = stoker.Image(np.array(whole)).warp(window).read()
+    assert torch.equal(stoker.Image.open(path).warp(window).read(), expected)
+    tracemalloc.start()
+    try:
+        images = [stoker.Image.open(path) for _ in range(4)]
+        assert [image.size for image in images] == [(1100, 1000)] * 4 and tracemalloc.get_traced_memory()[0] < 2**20
+        for image in images:
+            image.warp(window).read()
+        assert tracemalloc.get_traced_memory()[0] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_long_header_changes_neither_the_orientation_nor_the_scale_that_is_decoded(tmp_path):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    paths = [write_large(tmp_path / f"{size}.jpg", exif=exif, icc_profile=bytes(size)) for size in (10, 300_000)]
+    window = Window.crop((1000, 1100), 100, 200, 800, 900, to=(30, 30))
+    assert torch.equal(*(stoker.Image.open(path, upright=True).warp(window).read() for path in paths))
+
+
+def test_a_file_that_is_replaced_between_its_header_and_its_pixels_is_refused(tmp_path):
+    image = stoker.Image.open(write_large(tmp_path / "a.jpg"))
+    assert image.size == (1100, 1000)
+    write_large(tmp_path / "a.jpg", (1000, 1100))
+    with pytest.raises(stoker.DataError, match="changed"):
+        image.read()
+
+
+@needs_decoder
+def test_a_check_finds_damage_below_the_crop(cli, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        photograph().save(path := tmp_path / "data" / name / "0.jpg", comment=name)
+    path.write_bytes(path.read_bytes()[:-300] + jpeg.END)
+    options = "dataset.val_fraction=0", "dataset.transforms.train.random_resized_crop.scale=[0.01,0.01]"
+    output = cli.error("dataset=images", f"dataset.root={tmp_path / 'data'}", "task=check", *options)
+    assert "b/0.jpg" in output and "damaged" in output and "a/0.jpg" not in output
 
 
 @pytest.mark.parametrize("view", VIEWS)

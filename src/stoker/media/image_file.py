@@ -96,10 +96,10 @@ def _as_stored(image: PIL.Image.Image) -> PIL.Image.Image:
     return image.transpose(_UNDO_ORIENTATION[orientation]) if orientation in _UNDO_ORIENTATION else image
 
 
-def read_content(path: str | Path) -> bytes:
+def read_content(path: str | Path, most: int = -1) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
-            return file.readall()
+            return file.read(most)
     except OSError as error:
         raise DataError(path, f"cannot be read: {error.strerror}") from None
 

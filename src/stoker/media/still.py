@@ -6,6 +6,7 @@ and to the smallest scale of a JPEG that still has detail to spare. Only what it
 
 import copy
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.base import activity, buffers
+from stoker.base.errors import DataError
 from stoker.media import image_file, jpeg, kernel
 from stoker.media.grid import PIXEL, Grid
 from stoker.media.image_file import Header
@@ -29,28 +31,35 @@ Identity = tuple[str, int, int, int]
 # A reduced JPEG is averaged in squares, which aliases. With this much shrinking left for the proper filter,
 # the worst black and white stripes stay within 12 grey levels of a full decode. With 2, they would be 32 away.
 _LEAST_SHRINK_LEFT = 6
-_MOST_READ_UNSEEN = 1 << 26  # of a larger file, the header is checked against the limit first
+# What an image keeps lives as long as its batch is being made, so large photographs keep nothing.
+_MOST_BYTES_KEPT = _MOST_PIXELS_KEPT = 1 << 20
+_USUAL_HEADER = 1 << 17
 _FIRST_SIDEWAYS, _MIRRORS_Y, _MIRRORS_X = 5, (3, 4, 7, 8), (2, 3, 6, 7)  # EXIF's orientations
 
 
 class _Content:
-    """The bytes of an image file, which are read once."""
+    """The bytes of an image file. A small file is read once, and a large one's header ahead of the rest."""
 
     def __init__(self, identity: Identity, oriented: bool) -> None:
         self.identity, self._oriented = identity, oriented
-        self._loaded: tuple[bytes, jpeg.Layout | None] | None = None
+        self._is_small = identity[1] <= _MOST_BYTES_KEPT
+        self._kept: tuple[bytes, jpeg.Layout | None] | None = None
 
     def load(self) -> tuple[bytes, jpeg.Layout | None]:
-        if self._loaded is None:
-            content = image_file.read_content(self.identity[0])
-            self._loaded = content, jpeg.layout(content)
-        return self._loaded
+        if self._kept:
+            return self._kept
+        content = image_file.read_content(self.identity[0])
+        loaded = content, jpeg.layout(content)
+        self._kept = loaded if self._is_small else None
+        return loaded
 
     def header(self) -> Header:
-        path, size, *_ = self.identity
-        if size > _MOST_READ_UNSEEN:
-            image_file.read_header(path, None, False)
-        content, layout = self.load()
+        path = self.identity[0]
+        if self._is_small:
+            content, layout = self.load()
+        elif not (layout := jpeg.layout(content := image_file.read_content(path, _USUAL_HEADER))):
+            header = image_file.read_header(path, None, self._oriented)
+            return header._replace(is_reducible=content.startswith(jpeg.START) and self.load()[1] is not None)
         if layout is None:
             return image_file.read_header(path, content, self._oriented)
         image_file.check_pixels(path, *layout.size)
@@ -74,17 +83,18 @@ def _through(cache: Cache | None, identity: Identity, variant: Hashable, make: C
     return pixels
 
 
-class _Scaled:
+class _Scaled(ABC):
     """A stored picture at one size. The first view of it makes only its own part, and a second makes it whole."""
 
     def __init__(self, identity: Identity, variant: Hashable, size: Size) -> None:
         self.size = size
         self._identity, self._variant = identity, variant
         self._whole: Pixels | None = None
-        self._makes_a_part = True
+        self._is_small = size[0] * size[1] <= _MOST_PIXELS_KEPT
+        self._was_viewed = False
 
-    def _make(self, rows: slice, columns: slice) -> Pixels:
-        raise NotImplementedError
+    @abstractmethod
+    def _make(self, rows: slice, columns: slice) -> Pixels: ...
 
     def whole(self, cache: Cache | None) -> Pixels:
         if self._whole is None:
@@ -93,10 +103,10 @@ class _Scaled:
         return self._whole
 
     def sample(self, y: Grid, x: Grid, out: NDArray[Any], cache: Cache | None = None) -> None:
-        if cache is None and self._whole is None and self._makes_a_part:
-            self._makes_a_part = False
+        if cache is None and self._whole is None and not self._was_viewed:
+            self._was_viewed = True
             rows, columns = y.span(self.size[0]), x.span(self.size[1])
-            if (rows.stop - rows.start, columns.stop - columns.start) != self.size:
+            if not self._is_small or (rows.stop - rows.start, columns.stop - columns.start) != self.size:
                 sample(self._make(rows, columns), y.moved(-rows.start), x.moved(-columns.start), out)
                 return
         sample(self.whole(cache), y, x, out)
@@ -105,15 +115,18 @@ class _Scaled:
 class _Decoded(_Scaled):
     def __init__(self, content: _Content, stored: Size, reduction: int) -> None:
         super().__init__(content.identity, ("rgb", reduction), (-(-stored[0] // reduction), -(-stored[1] // reduction)))
-        self._content, self._reduction = content, reduction
+        self._content, self._stored, self._reduction = content, stored, reduction
 
     def _make(self, rows: slice, columns: slice) -> Pixels:
         with activity.within("decode"):
             path, (content, layout) = self._identity[0], self._content.load()
-            if layout and layout.scan and kernel.decodes_jpeg():
+            if layout and layout.scan and layout.size == self._stored and kernel.decodes_jpeg():
                 return jpeg.decode(path, content, layout.size, layout.scan, self._reduction, rows, columns)
-            self._whole = image_file.decode_rgb(path, content, layout is not None, self._reduction)
-        return self._whole[:, rows, columns]
+            whole = image_file.decode_rgb(path, content, layout is not None, self._reduction)
+        if whole.shape[1:] != self.size:
+            raise DataError(path, "changed its size while it was being read")
+        self._whole = whole if self._is_small else None
+        return whole[:, rows, columns]
 
 
 class _Resized(_Scaled):

@@ -15,7 +15,7 @@ from stoker.base import activity
 from stoker.base.errors import DataError
 from stoker.loading.fetch import Fetched, Fetcher
 from stoker.loading.sampler import Job
-from stoker.media.image import Mask
+from stoker.media.image import Image, Mask
 from stoker.media.lazy import Lazy
 from stoker.media.video import Video
 from stoker.steps.column import Column
@@ -56,6 +56,8 @@ class Inspector(Fetcher):
             for key in sample:
                 if isinstance(value := sample.raw(key), Lazy | np.ndarray) and value.shape:
                     found.shapes[key] = tuple(value.shape)
+                if isinstance(value, Image) and value.file:
+                    value.file.read()  # another epoch's crop may meet damage that this one's did not
                 if isinstance(value, Video):
                     value.verify()
                     found.seeks = value.seeks_exactly() if index % self.seek_every == 0 else None
