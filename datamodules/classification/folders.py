@@ -36,15 +36,15 @@ class ClassFolders:
         self._entries: dict[str, Entries] = {}
         for split, (home, names) in (self._split_folders(found) or {"train": ("", found)}).items():
             trained = self._entries["train"].classes if split == "test" and "train" in self._entries else None
-            self._entries[split] = self._read(home, names, known or trained)
+            self._entries[split] = self._read(home, names, trained or None if known is None else known)
         classes = {split: entries.classes for split, entries in self._entries.items()}
         self.classes = sorted(all_classes(classes.pop("train", ()), set().union(*classes.values()), root))
-        if not found or not (known or self.classes):
+        if not found or (known is None and not self.classes):
             raise stoker.ConfigError(
                 f"dataset.root: {root} has no {'folders of ' * bool(found)}{kind.plural}. "
                 f"Give a folder with a folder of {kind.plural} for each class. {lists}"
             )
-        if not known and all(name.casefold() in SPLIT_OF for name in self.classes):
+        if known is None and all(name.casefold() in SPLIT_OF for name in self.classes):
             raise stoker.ConfigError(
                 f"dataset.root: {root / self.classes[-1]} looks like a split, but has no class folders. "
                 f"Put its {kind.plural} in a folder for each class. {lists}"
@@ -91,7 +91,7 @@ class ClassFolders:
         sorted_away = [name for name in names if name.find("/", len(home)) >= 0]
         labels = [name[len(home) :].partition("/")[0] for name in sorted_away]
         reason = "" if sorted_away or not names else f"has {self._kind.plural} but no class folders"
-        if known and sorted_away:
+        if known is not None and sorted_away:
             folded = set(map(stoker.FileFinder.fold, known))
             others = {label for label in set(labels) if stoker.FileFinder.fold(label) not in folded}
             if 2 * sum(label not in others for label in labels) <= len(names):

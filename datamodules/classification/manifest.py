@@ -50,7 +50,7 @@ class Manifest:
     ) -> None:
         self._base, self._known, self._scene_of = base, known, scene_of
         self._table = table = Table(file, ["path", "label", "split", "group", *(["start", "end"] if scene_of else [])])
-        if "label" not in table.columns and not known:
+        if "label" not in table.columns and known is None:
             raise stoker.DataError(file, f"has no column 'label'; it has {first_few(table.header, 8)}")
         table.refuse(table.columns["path"].equals(""), lambda _: "has no path")
         self._is_timed = "start" in table.columns or "end" in table.columns

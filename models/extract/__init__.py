@@ -1,0 +1,5 @@
+"""`task=extract`."""
+
+from .task import Extract
+
+__all__ = ["Extract"]
