@@ -105,7 +105,7 @@ def _config(name: str) -> Any:
 
     known = sorted({*timm.list_models(), *timm.list_models(include_tags=True)})
     if name in known:
-        config = timm.get_pretrained_cfg(name)
+        config: Any = timm.get_pretrained_cfg(name)
         if config.input_size[0] != 3:
             raise stoker.ConfigError(f"model.backbone: {name} takes {config.input_size[0]} channels, not RGB.")
         return config

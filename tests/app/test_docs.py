@@ -74,7 +74,19 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "name",
-    ["../README", "images", "manifest", "ucf101", "sequential", "visdial", "siftflow", "detection", "coco", "cache"],
+    [
+        "../README",
+        "images",
+        "manifest",
+        "pretrained",
+        "ucf101",
+        "sequential",
+        "visdial",
+        "siftflow",
+        "detection",
+        "coco",
+        "cache",
+    ],
 )
 def test_commands_that_need_a_download_or_a_run_at_least_compose(name):
     text = "".join(text for language, text in samples(f"{name}.md") if language == "bash").replace("\\\n", "")

@@ -214,7 +214,7 @@ def explained(
 
 def _own_error_behind(error: BaseException | None) -> ConfigError | None:
     """OmegaConf wraps what a resolver raises."""
-    while error and not isinstance(error, ConfigError):
+    while error is not None and not isinstance(error, ConfigError):
         error = error.__context__
     return error
 
