@@ -1,3 +1,4 @@
+import itertools
 import multiprocessing
 import os
 import time
@@ -80,7 +81,7 @@ def test_what_does_not_fit_is_decoded_and_nothing_is_evicted(videos, mode):
 def test_a_writer_that_was_killed_leaves_no_entry_and_blocks_nobody(videos):
     def die_in_mid_write():
         frames = video_file.VideoFile._originals
-        video_file.VideoFile._originals = lambda *own: (os._exit(9) if n else f for n, f in enumerate(frames(*own)))
+        video_file.VideoFile._originals = lambda *own: itertools.chain(next(frames(*own))[:1], map(os._exit, [9]))
         epoch(videos, cache=True, num_workers=0)
 
     writer = multiprocessing.get_context("fork").Process(target=die_in_mid_write)

@@ -16,11 +16,10 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from stoker.base.errors import DataError
-from stoker.media.video_index import Packet, VideoIndex, checksum, data_packets, load, opened, plain_decode
+from stoker.media.video_index import Packet, VideoIndex, checksum, data_packets, in_runs, load, opened, plain_decode
 from stoker.storage.cache import Cache
 
 _PACKETS_BEFORE_CLIP = 2  # decoded in full: a packed B-frame travels in the packet before its own
-_PACKETS_AT_ONCE = 16
 _WORTH_A_SEEK = 12  # packets
 
 
@@ -118,12 +117,10 @@ def _packets_from(
     packets, number = data_packets(container, stream), 0
     if first or rewind:
         packets, number = _seek(container, stream, index, first)
-    numbered = itertools.islice(enumerate(packets, number), first - number, None)
-    # A run at a time: taking turns with the decoder would cost each its place in the CPU's caches.
-    while run := list(itertools.islice(numbered, _PACKETS_AT_ONCE)):
-        for position, packet in run:
-            packet.pts = position
-            yield packet
+    runs = in_runs(itertools.islice(packets, first - number, None))
+    for position, packet in enumerate(itertools.chain.from_iterable(runs), first):
+        packet.pts = position
+        yield packet
 
 
 def _seek(

@@ -19,7 +19,7 @@ from stoker.media.window import Size, Window
 from stoker.storage import decoded
 from stoker.storage.cache import Cache, file_identity
 
-_BYTES_AT_ONCE = 1 << 20
+_BYTES_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,9 @@ class VideoFile:
         wanted = self.frames.ravel().tolist()
         numbers = sorted(set(wanted))
         with activity.within("decode"):
-            frames = buffers.empty((len(numbers), 3, *self.size), np.uint8)
-            self._write(numbers, None, frames.swapaxes(0, 1))
+            if (frames := self._cached(numbers)) is None:
+                frames = buffers.empty((len(numbers), 3, *self.size), np.uint8)
+                self._decode(numbers, None, frames.swapaxes(0, 1))
         if numbers != wanted:
             repeated = buffers.empty((len(wanted), *frames.shape[1:]), np.uint8)
             for target, position in zip(repeated, np.searchsorted(numbers, wanted), strict=True):
@@ -76,19 +77,25 @@ class VideoFile:
     def write_cropped(self, crop: Window, out: NDArray[np.uint8]) -> None:
         """Read straight into the contiguous `out` [3,T,H,W], and convert only the colours that `crop` shows."""
         with activity.within("decode"):
-            self._write(self.frames.tolist(), crop, out)
+            numbers = self.frames.tolist()
+            if (frames := self._cached(numbers)) is None:
+                self._decode(numbers, crop, out)
+            else:
+                render(frames.swapaxes(0, 1), crop, out)
 
-    def _write(self, numbers: Sequence[int], crop: Window | None, out: NDArray[np.uint8]) -> None:
+    def _decode(self, numbers: Sequence[int], crop: Window | None, out: NDArray[np.uint8]) -> None:
         cache = self.cache
         if cache and cache.keeps_proxies:
             proxy = Proxy(cache, self.identity, self.size, len(self.index.frames), self._originals)
             write_rgb(proxy.decode(numbers), video_index.Orientation(), self.size, crop, out)
-        elif cache and cache.keeps_media and (frames := self._cached(numbers, cache)) is not None:
-            render(frames.swapaxes(0, 1), crop or Window.resize(self.size, self.size), out)
         else:
             write_rgb(decode(self.identity[0], self.index, numbers), self.index.orientation, self.size, crop, out)
 
-    def _cached(self, numbers: Sequence[int], cache: Cache) -> NDArray[np.uint8] | None:
+    def _cached(self, numbers: Sequence[int]) -> NDArray[np.uint8] | None:
+        """[T,3,H,W] from the exact cache, if that is in use and has room."""
+        cache = self.cache
+        if not cache or not cache.keeps_media or cache.keeps_proxies:
+            return None
         entry, count = decoded.Entry(cache, self.identity, self.resize), len(self.index.frames)
         frames = entry.read(numbers)
         if frames is None and entry.write((count, 3, *self.size), self._originals(range(count))):
@@ -96,11 +103,11 @@ class VideoFile:
         return frames
 
     def _originals(self, numbers: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
-        """Each frame [3,H,W] from the file itself. A later one overwrites it."""
+        """The frames from the file itself, a few at a time [T,3,H,W]. Each block overwrites the one before."""
         decoded = decode(self.identity[0], self.index, numbers)
         block = buffers.empty((max(_BYTES_AT_ONCE // (3 * math.prod(self.size)), 1), 3, *self.size), np.uint8)
         for start in range(0, len(numbers), len(block)):
             frames = block[: len(numbers) - start]
             write_rgb(decoded, self.index.orientation, self.size, None, frames.swapaxes(0, 1))
             activity.begin("decode", activity.current().index)  # a long video is progress, not a hang
-            yield from frames
+            yield frames

@@ -43,7 +43,7 @@ Packet: TypeAlias = "av.Packet[VideoStream]"
 _VERSION = 7
 _HEADER = struct.Struct("<6q3d16s")
 _SUSPICIOUSLY_SHORT = 0.75
-_PACKETS_BETWEEN_SIGNS_OF_LIFE = 16
+_PACKETS_AT_ONCE = 32
 _MOST_REORDERED = 32  # frames
 PACKET = np.dtype([("position", "<i8"), ("size", "<i8"), ("time", "<i8")])
 FRAME = np.dtype([("packet", "<i8"), ("checksum", "<u8"), ("is_start", "?")])
@@ -144,6 +144,11 @@ def data_packets(container: InputContainer, stream: VideoStream) -> Iterator[Pac
     return (packet for packet in container.demux(stream) if packet.size)
 
 
+def in_runs(packets: Iterator[Packet]) -> Iterator[list[Packet]]:
+    """Taking turns for each packet would cost the container and its reader their places in the CPU's caches."""
+    return iter(lambda: list(itertools.islice(packets, _PACKETS_AT_ONCE)), [])
+
+
 def plane_bytes(plane: Any) -> NDArray[np.uint8]:
     """The first `width` bytes of each row, without a copy. What pads the rows has no set value."""
     stride = abs(plane.line_size)
@@ -164,17 +169,17 @@ def plain_decode(path: str) -> Iterator[av.VideoFrame]:
 
 def _noted(path: str, container: InputContainer, stream: VideoStream, notes: list[Any]) -> Iterator[Packet]:
     """Every packet from the start. A row of `PACKET` for each goes to `notes`."""
-    for number, packet in enumerate(data_packets(container, stream)):
-        # A transport stream raises the flag at every join between recordings, too.
-        if packet.is_corrupt and container.format.name != "mpegts":
-            raise DataError(path, f"is truncated or damaged at packet {number}. Download or copy it again")
-        if number == MAX_FRAMES:
+    for run in in_runs(data_packets(container, stream)):
+        for packet in run:
+            # A transport stream raises the flag at every join between recordings, too.
+            if packet.is_corrupt and container.format.name != "mpegts":
+                raise DataError(path, f"is truncated or damaged at packet {len(notes)}. Download or copy it again")
+            time, position = packet.pts, packet.pos
+            notes.append((-1 if position is None else position, packet.size, packet.dts or 0 if time is None else time))
+            yield packet
+        if len(notes) > MAX_FRAMES:
             raise DataError(path, f"has more than {MAX_FRAMES:,} frames, which is the limit. Cut it into parts")
-        if number % _PACKETS_BETWEEN_SIGNS_OF_LIFE == 0:
-            activity.begin(activity.current().step, activity.current().index)  # a long video is not a hang
-        time = packet.pts if packet.pts is not None else packet.dts
-        notes.append((-1 if packet.pos is None else packet.pos, packet.size, time or 0))
-        yield packet
+        activity.begin(activity.current().step, activity.current().index)  # a long video is progress, not a hang
 
 
 def _decoded(stream: VideoStream, packets: Iterator[Packet]) -> Iterator[av.VideoFrame]:
@@ -201,8 +206,10 @@ def from_packets(path: str) -> VideoIndex:
         pictures = list_pictures(path, _name(container), stream, itertools.chain(first, packets))
         frames = np.zeros(len(pictures.of_frames), FRAME)
         frames["packet"] = pictures.of_frames
-        shown = _first_picture(stream, first[0])
-        return _index(container, stream, shown, np.array(notes, PACKET), frames, pictures)
+        codec = stream.codec_context
+        cannot_turn = (_name(container), codec.name) == ("avi", "mpeg4")
+        view = ((codec.height, codec.width), Orientation()) if cannot_turn else _view(_first_picture(stream, first[0]))
+        return _index(container, stream, view, np.array(notes, PACKET), frames, pictures)
 
 
 def _first_picture(stream: VideoStream, packet: Packet) -> av.VideoFrame:
@@ -221,30 +228,33 @@ def scan(path: str) -> VideoIndex:
     with opened(path) as (container, stream):
         for frame in _decoded(stream, _noted(path, container, stream, notes)):
             if not frames:
-                first = frame
+                view = _view(frame)
             is_start = frame.key_frame and frame.pict_type == PictureType.I and frame.pts is not None
             frames.append((-1 if frame.pts is None else frame.pts, checksum(frame), is_start))
         if not frames:
             raise DataError(path, "has no frame that can be decoded")
-        return _index(container, stream, first, np.array(notes, PACKET), np.array(frames, FRAME))
+        return _index(container, stream, view, np.array(notes, PACKET), np.array(frames, FRAME))
+
+
+def _view(frame: av.VideoFrame) -> tuple[Size, Orientation]:
+    orientation = Orientation.of(frame)
+    return (frame.width, frame.height) if orientation.quarter_turns % 2 else (frame.height, frame.width), orientation
 
 
 def _index(
     container: InputContainer,
     stream: VideoStream,
-    first: av.VideoFrame,
+    view: tuple[Size, Orientation],
     packets: NDArray[Any],
     frames: NDArray[Any],
     pictures: Pictures | None = None,
 ) -> VideoIndex:
-    orientation = Orientation.of(first)
-    size = (first.width, first.height) if orientation.quarter_turns % 2 else (first.height, first.width)
     timing = (
         _share_of_declared(container, stream, packets),
         float(stream.time_base or 0),
         float(stream.guessed_rate or 25),
     )
-    return VideoIndex(size, orientation, *timing, _name(container), packets, frames, pictures)
+    return VideoIndex(*view, *timing, _name(container), packets, frames, pictures)
 
 
 def _name(container: InputContainer) -> str:

@@ -41,7 +41,7 @@ class Proxy:
     size: Size
     length: int
     originals: Callable[[Sequence[int]], Iterable[NDArray[np.uint8]]]
-    """Gives the exact frames [3,H,W] with these numbers."""
+    """Gives the exact frames with these numbers, in blocks [T,3,H,W]."""
 
     def decode(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         """The frames with these ascending, distinct numbers."""
@@ -75,7 +75,8 @@ class Proxy:
         """Write these frames, which make up whole chunks, as a video of their own."""
         if max(self.size) > _LONGEST_SIDE:
             raise DataError(self.identity[0], f"is too large for a proxy. Resize it first, to {_LONGEST_SIDE} at most")
-        frames, table, start = yuv_frames(self.originals(numbers), self.size), np.empty(len(numbers), PICTURE), 0
+        frames = yuv_frames(itertools.chain.from_iterable(self.originals(numbers)), self.size)
+        table, start = np.empty(len(numbers), PICTURE), 0
         chunks = (self._packets(itertools.islice(frames, _CHUNK)) for _ in numbers[::_CHUNK])
         for number, packet in zip(range(len(numbers)), itertools.chain.from_iterable(chunks), strict=True):
             start, content = number if packet.is_keyframe else start, bytes(packet)

@@ -49,10 +49,8 @@ class Entry:
                     file.readinto(frames[first:stop].data)
         except (OSError, ValueError, struct.error):
             return None
-        for number, frame in zip(numbers, frames, strict=True):
-            if xxhash.xxh3_64_intdigest(frame.data) != checksums[number]:
-                return None
-        return frames
+        found = list(map(xxhash.xxh3_64_intdigest, frames.reshape(len(numbers), -1)))
+        return frames if found == checksums.take(numbers).tolist() else None
 
     def mapped(self) -> NDArray[np.uint8] | None:
         """The only frame of a still, without a copy. It is checked once, and again whenever its file changes."""
@@ -62,8 +60,8 @@ class Entry:
             return None
         return _mapped(self._path, self._source, status.st_size, status.st_ino, status.st_ctime_ns)
 
-    def write(self, shape: tuple[int, ...], frames: Iterable[NDArray[np.uint8]]) -> bool:
-        """Keep `frames` if there is room. They are not consumed otherwise."""
+    def write(self, shape: tuple[int, ...], blocks: Iterable[NDArray[np.uint8]]) -> bool:
+        """Keep the frames, which come singly or several at once, if there is room. They are not consumed otherwise."""
         path, room = Path(self._path), budget.of(self._cache)
         start = _HEADER.size + 8 * shape[0]
         growth = start + math.prod(shape) - budget.size_on_disk(path)
@@ -72,10 +70,10 @@ class Entry:
                 return False
             with replacing(path, room.scratch) as partial, partial.open("wb") as file:
                 file.seek(start)
-                checksums = []
-                for frame in frames:
-                    file.write(frame.data)
-                    checksums.append(xxhash.xxh3_64_intdigest(frame.data))
+                checksums: list[int] = []
+                for block in blocks:
+                    file.write(block.data)  # large writes get large pages, which are quicker to read too
+                    checksums += map(xxhash.xxh3_64_intdigest, block.reshape(-1, math.prod(shape[1:])))
                 file.seek(0)
                 file.write(_HEADER.pack(_stamp(self._source, shape), *shape, *[0] * (4 - len(shape))))
                 file.write(np.array(checksums, "<u8").data)

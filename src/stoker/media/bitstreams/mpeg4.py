@@ -12,6 +12,7 @@ from stoker.media.bitstreams.syntax import Bits, Picture, UnsureError, require
 _CODE = b"\0\0\1"
 _PICTURE, _GROUP, _USER_DATA = b"\0\0\1\xb6", 0xB3, 0xB2
 _LAYERS = range(0x20, 0x30)
+_NOTHING = frozenset[bytes]()
 _I, _B = 0, 2
 _LARGEST_STUB = 19  # bytes
 _SMALLEST_PACKED = 8  # FFmpeg overlooks a shorter picture at a packet's end
@@ -27,7 +28,8 @@ def pictures(configuration: bytes, packets: Iterable[tuple[int, bytes]]) -> Iter
             yield Picture(position, content, None, False, False)
             continue
         start = content.find(_PICTURE)
-        require(0 <= start < len(content) - 4, "a packet has no picture")
+        if not 0 <= start < len(content) - 4:
+            raise UnsureError("a packet has no picture")
         if waiting and content[start + 4] >> 6 != _B:
             require(start == 0 and len(content) <= _LARGEST_STUB, "a packed B-frame has no stub")
             picture, waiting = stream.picture(*waiting, 0), None
@@ -58,14 +60,12 @@ class _Stream:
         self._configured = self._read_headers(configuration)
 
     def picture(self, position: int, content: bytes, start: int) -> Picture:
-        own = self._read_headers(content[:start]) if start else set()
-        require(self._resolution, "there is no layer header")
-        bits = Bits(content[start + 4 : start + 12])
-        kind, seconds = bits.take(2), 0
-        while bits.take(1):
-            seconds += 1
-        fields = bits.take(self._time_bits + 3)  # a marker, the time, a marker, and whether it is coded
-        if not (fields >> self._time_bits + 2 and fields & 2):
+        own = self._read_headers(content[:start]) if start else _NOTHING
+        # Its kind, a one for each second gone by, a zero, a marker, the time, a marker, and whether it is coded.
+        header = int.from_bytes(content[start + 4 : start + 12].ljust(8, b"\0"))
+        kind, seconds = header >> 62, 62 - (~header & (1 << 62) - 1).bit_length()
+        fields = header >> max(58 - seconds - self._time_bits, 0)
+        if not (self._resolution and seconds < 32 and fields >> self._time_bits + 2 & 1 and fields & 2):
             raise UnsureError("a picture's header is damaged")
         ticks, is_coded = fields >> 2 & (1 << self._time_bits) - 1, fields & 1
         self._count += 1

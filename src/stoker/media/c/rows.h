@@ -61,7 +61,10 @@ AVX2 static void copy_with_avx2(Plane in, Plane out, int mirrored) {
 }
 #endif
 
-static void mix_planes(const Plane planes[3], Mixing mixing) {
+static void mix_planes(Plane planes[3], Mixing mixing) {
+    /* Rows without gaps are one long row, which leaves one remainder for the slow loop and not one in each. */
+    if (planes[0].stride == planes[0].width && (int64_t)planes[0].width * planes[0].height <= LONGEST)
+        planes[0].width *= planes[0].height, planes[0].height = 1;
     for (int y = 0; y < planes[0].height; y++) {
         uint8_t *const rows[3] = {row_of(planes[0], y), row_of(planes[1], y), row_of(planes[2], y)};
         int done = 0;
