@@ -22,8 +22,12 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-bench: install
-	$(BIN)/python -m benchmarks $(ARGS)
+.venv/benchmarks: .venv/installed
+	$(BIN)/python -m pip install --editable ".[benchmarks]"
+	touch $@
+
+bench: .venv/benchmarks
+	$(BIN)/python -m benchmarks --docs docs $(ARGS)
 
 gpu: install
 	$(if $(shell $(BIN)/python -c 'import torch; print("yes" * torch.cuda.is_available())' 2>/dev/null),,\

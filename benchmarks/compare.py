@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import operator
+import os
 import shutil
 import statistics
 import time
@@ -14,13 +15,20 @@ import numpy as np
 import torch
 
 import stoker
-from benchmarks.contender import Contender, Entry
+from benchmarks.contender import ROUND_S, Contender, Entry
 from benchmarks.workload import Workload
 
 log = logging.getLogger(__name__)
 
-_FIRST_EPOCHS = 3
-_FEWEST_ROUNDS, _ENOUGH_S = 3, 60
+_FEWEST_ROUNDS, _ENOUGH_S = 3, 30
+_TRIAL_S = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    first_epochs: int = 3
+    rounds: int = 5
+    round_s: float = ROUND_S
 
 
 @dataclasses.dataclass
@@ -33,24 +41,25 @@ class _Side:
     first_epoch_rates: list[float]
 
 
-def compare(base: Entry, rounds: int, counts: Sequence[int]) -> list[dict[str, Any]]:
+def compare(base: Entry, effort: Effort, counts: Sequence[int]) -> list[dict[str, Any]]:
     """A row of figures, and one more for each cache. Each side takes its best of the worker `counts`."""
     workload = base.workload()
-    modes = [(count, "threads") for count in counts] + [(count, "processes") for count in counts if count > 1]
+    modes = [(0, "threads")] * (0 in counts) + [(count, "processes") for count in counts if count > 1]
+    modes += [(count, "threads") for count in counts if count][-2:-1]
     setups = modes if len(counts) > 1 else [(counts[0], "auto")]
     trials = {side: [dataclasses.replace(base, side=side, workers=n) for n in counts] for side in workload.peers}
     for name, overrides in base.variants().items():
         trials[name] = [dataclasses.replace(base, workers=n, mode=mode, overrides=overrides) for n, mode in setups]
     best = {name: _fastest(entries, workload) for name, entries in trials.items()}
-    sides = _started(best, workload)
+    sides = _started(best, workload, effort.first_epochs)
     huge = [Contender(best[name], workload, huge_pages=True) for name in workload.peers]
     everybody = [*(side.contender for side in sides.values()), *huge]
     began = time.perf_counter()
-    for done in range(rounds):
+    for done in range(effort.rounds):
         if done >= _FEWEST_ROUNDS and time.perf_counter() - began > _ENOUGH_S:
             break
         for contender in everybody:
-            contender.round()
+            contender.round(effort.round_s)
     rows = [
         {
             "workload": name,
@@ -67,15 +76,17 @@ def compare(base: Entry, rounds: int, counts: Sequence[int]) -> list[dict[str, A
     return rows
 
 
-def _started(entries: Mapping[str, Entry], workload: Workload) -> dict[str, _Side]:
+def _started(entries: Mapping[str, Entry], workload: Workload, turns: int) -> dict[str, _Side]:
     """First epochs in turns, each in a new process and from an empty cache."""
     starts: dict[str, list[Contender]] = {name: [] for name in entries}
-    for turn in range(1, _FIRST_EPOCHS + 1):
+    for turn in range(1, turns + 1):
         for name, entry in entries.items():
             shutil.rmtree(entry.cache_of(name), ignore_errors=True)
             starts[name].append(Contender(entry, workload))
-            if turn < _FIRST_EPOCHS:
+            if turn < turns:
                 starts[name][-1].close()
+                shutil.rmtree(entry.cache_of(name), ignore_errors=True)
+            os.sync()  # or the next side would pay for writing this one's cache
     return {
         name: _Side(
             own[-1], [c.first_batch_s for c in own], [c.first_epoch_s for c in own], [c.first_epoch_rate for c in own]
@@ -90,7 +101,7 @@ def _fastest(entries: Sequence[Entry], workload: Workload) -> Entry:
         return entries[0]
     contenders = [Contender(entry, workload) for entry in entries]
     for contender in contenders * 2:
-        contender.round()
+        contender.round(_TRIAL_S)
     for contender in contenders:
         contender.close()
         entry, rate = contender.entry, max(contender.rates)

@@ -18,7 +18,7 @@ import psutil
 from benchmarks.workload import Workload
 
 STOKER = "Stoker"
-_SHORTEST_ROUND_S = 1.5
+ROUND_S = 1.5
 _IDLE_S = 0.08
 
 Epoch = Callable[[int], Iterable[Any]]
@@ -83,8 +83,9 @@ class Contender:
         self.rates: list[float] = []
         self._settle()
 
-    def round(self) -> float:
-        self._link.send(True)
+    def round(self, seconds: float = ROUND_S) -> float:
+        """The rate over as many whole epochs as fill `seconds`."""
+        self._link.send(seconds)
         self.rates.append(self._link.recv())
         self._settle()
         return self.rates[-1]
@@ -93,7 +94,7 @@ class Contender:
         return sum(process.memory_full_info().pss for process in self._processes()) / 1e6
 
     def close(self) -> None:
-        self._link.send(False)
+        self._link.send(None)
         self._process.join()
 
     def _processes(self) -> list[psutil.Process]:
@@ -117,10 +118,10 @@ def _serve(link: Connection, entry: Entry, workload: Workload) -> None:
     times = [time.perf_counter() - began for _ in epoch(0)]
     link.send((times[0], times[-1], size / times[-1]))
     numbers = itertools.count(1)
-    while link.recv():
+    while seconds := link.recv():
         next(numbers)  # Stoker began this epoch while it waited for its turn, off the clock, so nobody gets it
         began, samples = time.perf_counter(), 0
-        while time.perf_counter() - began < _SHORTEST_ROUND_S:  # whole epochs, and enough of them to time
+        while time.perf_counter() - began < seconds:
             for _ in epoch(next(numbers)):
                 pass
             _finish(entry.device)

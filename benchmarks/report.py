@@ -1,14 +1,42 @@
 """The comparison as a Markdown table and a chart."""
 
+import importlib.metadata
+import platform
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from stoker.loading.workers import usable_cpus
+from stoker.media import kernel
+
 Rows = Sequence[dict[str, Any]]
+
+_BEGIN, _END = "<!-- make bench writes from here -->", "<!-- to here -->"
+
+
+def machine() -> str:
+    listed = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", listed.read_text() if listed.exists() else "")
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "av"))
+    return (
+        f"Measured on {usable_cpus()} cores ({named[1] if named else platform.machine()}) with "
+        f"{psutil.virtual_memory().total / 1e9:.0f} GB, Python {platform.python_version()}, {versions} "
+        f"and {kernel.describe().partition(',')[0]}.\n"
+    )
+
+
+def put_into(page: Path, tables: str) -> None:
+    before, _, rest = page.read_text().partition(_BEGIN)
+    _, found, after = rest.partition(_END)
+    if not found:
+        raise SystemExit(f"{page} has no place for the tables. Mark it with {_BEGIN} and {_END}")
+    page.write_text(f"{before}{_BEGIN}\n{tables}{_END}{after}")
 
 
 def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
