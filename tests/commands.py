@@ -60,10 +60,10 @@ class Command:
         arguments = [str(argument) for argument in arguments]
         self.folder = cwd / name
         given = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
-        if "resume" in given and given.get("task", "train") == "train":
-            self.folder = Path(given["resume"])
-        elif "hydra.run.dir" in given:
+        if "hydra.run.dir" in given:
             self.folder = cwd / given["hydra.run.dir"]
+        elif "resume" in given and given.get("task", "train") == "train":
+            self.folder = Path(given["resume"])
         else:
             arguments.append(f"hydra.run.dir={self.folder}")
         self._output = cwd / f"{name}.out"

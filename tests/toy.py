@@ -135,6 +135,38 @@ class HookedModel(ToyModel):
         return {"loss": self.global_step}
 
 
+class NormedModel(ToyModel):
+    """With a backbone and batch statistics, which some of Lightning's callbacks treat specially."""
+
+    def __init__(self, info=None, optimizer=None, scheduler=None):
+        super().__init__(info, optimizer, scheduler)
+        self.backbone = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+        self.register_buffer("mask", torch.tensor([0, -torch.inf]))
+
+    def loss(self, batch):
+        return super().loss(batch | {"x": self.backbone(batch["x"])})
+
+
+class Spoils(pl.Callback):
+    """Makes one step's input, or the weights after it, NaN."""
+
+    def __init__(self, what, step):
+        self.what, self.step = what, step
+
+    def on_train_batch_start(self, trainer, model, batch, _):
+        if self.what == "loss" and trainer.global_step + 1 == self.step and model.global_rank == trainer.world_size - 1:
+            batch["x"].fill_(torch.nan)
+
+    def on_train_batch_end(self, trainer, model, *_):
+        if self.what == "weights" and trainer.global_step == self.step:
+            model.network[0].bias.data[0] = torch.inf
+
+
+class Accumulates(pl.callbacks.GradientAccumulationScheduler):
+    def __init__(self):
+        super().__init__({1: 2, 3: 1})
+
+
 class StopsInFirstBatch(pl.Callback):
     """As `trainer.max_time` may."""
 

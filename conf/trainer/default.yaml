@@ -3,6 +3,7 @@ accelerator: auto
 devices: 1
 num_nodes: 1
 strategy: auto
+rank_timeout: 900 # Stoker's own: the seconds after which a rank gives up on another that hangs
 precision: 32-true # auto: mixed, where the device has instructions for it
 max_epochs: 10
 max_steps: -1

@@ -131,6 +131,9 @@ def _dispatch(options: argparse.Namespace) -> None:
         raise ConfigError(f"Choose a data set with dataset=NAME. {suggest('', known)}")
     with composition.explained([]):
         os.environ.update(composed.hydra.job.env_set)
+    from stoker.app import restarts
+
+    restarts.listen()  # before the slow imports
     from stoker.app.runs import execute
 
     execute(composed)

@@ -10,6 +10,7 @@ _NOISE = (
     r"The number of training batches .* is smaller than the logging interval",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
     r"Found \d+ module\(s\) in eval mode",
+    r"The `srun` command is available",
     r".*Experiment logs directory .* exists",
 )
 
@@ -27,17 +28,42 @@ class _Stderr(logging.Handler):
         print(self.format(record), file=sys.stderr, flush=True)
 
 
+class _LogFile(logging.FileHandler):
+    """It holds its records back until `begin`, so that a command that is refused leaves a run's log as it was."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, encoding="utf-8", errors="backslashreplace", delay=True)
+        self._held: list[logging.LogRecord] | None = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._held is None:
+            super().emit(record)
+        else:
+            self._held.append(record)
+
+    def begin(self) -> None:
+        held, self._held = self._held or [], None
+        for record in held:
+            self.handle(record)
+
+
 def start_logging(file: Path | None) -> None:
     """Log to the terminal and to `file`. Ranks other than the first have no file, and only warn."""
     handlers: list[logging.Handler] = [_Stderr()]
     handlers[0].setFormatter(_Terminal())
     handlers[0].addFilter(lambda record: not getattr(record, "file_only", False))
     if file:
-        handlers.append(logging.FileHandler(file, encoding="utf-8"))
+        handlers.append(_LogFile(file))
     level = logging.INFO if file else logging.WARNING
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s", handlers=handlers, force=True)
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
+
+
+def begin_file() -> None:
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, _LogFile):
+            handler.begin()
 
 
 def quiet_lightning() -> None:

@@ -1,57 +1,128 @@
 """Choosing a run's folder, and what is written there besides checkpoints."""
 
+import fcntl
 import importlib.metadata
 import itertools
 import json
 import math
 import os
 import platform
+import shutil
+import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
+from stoker.app import restarts
+from stoker.base import jobs
 from stoker.base.errors import ConfigError
 from stoker.config import composition
 from stoker.config.overrides import as_typed, key_of
 from stoker.storage.files import replacing, writing
 
 LAST = composition.LAST
-BEST = Path("checkpoints/best.ckpt")
+BEST = composition.BEST
+EARLIER_BEST = Path("checkpoints/.earlier-best.ckpt")
+"""The best checkpoint of the scheduled validations, while `BEST` is that of a stop in mid-epoch."""
+LOG = "run.log"
 RESULT = "result.json"
 RESULT_FORMAT = 1
 
 _RECORDED = ("stoker", "torch", "torchvision", "pytorch-lightning", "hydra-core", "numpy", "av", "h5py")
+_STARTED = "STOKER_STARTED"
+_LOCK_WAIT_S = 120  # for a restarted job's earlier process to end
 
 
-def is_first_rank() -> bool:
-    """Known from the launcher's environment, before the ranks have met."""
-    names = ("RANK",) if "RANK" in os.environ else ("LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
-    return all(os.environ.get(name, "0") == "0" for name in names)
+latest_checkpoint = composition.latest_checkpoint
 
 
-def choose(composed: DictConfig) -> Path:
-    """The folder of this run. The first rank creates it."""
-    if composed.resume and _goes_on(composed):
-        return Path(composed.resume)
-    folder = Path(composed.hydra.run.dir).expanduser().absolute()
-    if not is_first_rank():
-        return folder
-    if not any(key_of(override) == "hydra.run.dir" for override in as_typed(composed.hydra.overrides.hydra)):
-        return create_new(folder)
-    if (folder / LAST).exists():
+class Place:
+    """The folder of a run. The first rank creates it, and has it to itself for as long as it lives.
+
+    If the command ran before and was cut short by its scheduler, `composed` is changed to go on from there.
+    """
+
+    def __init__(self, composed: DictConfig) -> None:
+        wanted = Path(composed.hydra.run.dir).expanduser().absolute()
+        is_named = "hydra.run.dir" in map(key_of, as_typed(composed.hydra.overrides.hydra))
+        told = None if jobs.is_first_rank() else os.environ.get(_STARTED)
+        self.record = None if told else restarts.record_of(_steady_parent(composed), sys.argv[1:])
+        earlier = self.record and self.record.folder()
+        self.folder = earlier or (Path(composed.resume) if _goes_on(composed) and not is_named else wanted)
+        if not earlier and not _is_resumed(composed, self.folder) and jobs.is_first_rank():
+            self.folder = _made(self.folder) if is_named else create_new(self.folder)
+        if jobs.is_first_rank():
+            _lock(self.folder, _LOCK_WAIT_S if earlier else 0)
+            if self.record:
+                self.record.keep(self.folder)
+        # Ranks that Lightning starts from here have another command line, so they are told.
+        os.environ[_STARTED] = told or ("again" if earlier else "first")
+        if os.environ[_STARTED] == "again" and latest_checkpoint(self.folder):
+            composed.resume, composed.ckpt = str(self.folder), None
+        if _is_resumed(composed, self.folder):
+            composed.resume = str(self.folder)
+        self.goes_on = _goes_on(composed)
+
+
+def _steady_parent(composed: DictConfig) -> Path:
+    """The last folder on the way to the run's whose name does not depend on the time."""
+    written = Path(cast(dict[str, str], OmegaConf.to_container(composed.hydra.run))["dir"]).parts
+    timed = next((number for number, part in enumerate(written) if "${now:" in part), len(written) - 1)
+    return Path(composed.hydra.run.dir).expanduser().absolute().parents[len(written) - 1 - timed]
+
+
+def _goes_on(composed: DictConfig) -> bool:
+    """Whether a resumed run trains on: under `task=train`, or under the plugin's task that wrote its checkpoint."""
+    keeps_task = "task" not in map(key_of, as_typed(composed.hydra.overrides.task))
+    return bool(composed.resume) and (
+        composed.task.name == "train" or (keeps_task and bool(latest_checkpoint(Path(composed.resume))))
+    )
+
+
+def _is_resumed(composed: DictConfig, folder: Path) -> bool:
+    return _goes_on(composed) and folder.exists() and folder.samefile(composed.resume)
+
+
+def _made(folder: Path) -> Path:
+    if latest_checkpoint(folder):
         raise ConfigError(f"{folder} holds a trained run. Go on with resume={folder}, or choose another hydra.run.dir.")
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
-def _goes_on(composed: DictConfig) -> bool:
-    """Whether a resumed run trains on: under `task=train`, or under the plugin's task that wrote its checkpoint."""
-    keeps_task = "task" not in map(key_of, as_typed(composed.hydra.overrides.task))
-    return composed.task.name == "train" or (keeps_task and (Path(composed.resume) / LAST).exists())
+def _lock(folder: Path, wait_s: float) -> None:
+    """The system's lock on the log, which ends with this process however that ends, and needs no file of its own."""
+    with writing(folder):
+        file = (folder / LOG).open("ab")
+    os.register_at_fork(after_in_child=file.close)  # which also keeps it open here
+    deadline = time.monotonic() + wait_s
+    while True:
+        try:
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                raise ConfigError(
+                    f"Another process is running in {folder}. Wait for it, or choose another hydra.run.dir."
+                ) from None
+            time.sleep(0.2)
+        except OSError:  # some cluster file systems have no locks
+            return None
+
+
+def branch(run: Path, checkpoint: Path | None, folder: Path) -> None:
+    """Copy into `folder` what it takes to go on there from a `checkpoint` of `run`."""
+    with writing(folder):
+        if (run / "logs").is_dir():
+            shutil.copytree(run / "logs", folder / "logs", dirs_exist_ok=True, copy_function=shutil.copyfile)
+        for file, name in ((checkpoint, LAST), (run / BEST, BEST), (run / EARLIER_BEST, EARLIER_BEST)):
+            if file and file.exists():
+                with replacing(folder / name) as temporary:
+                    shutil.copyfile(file, temporary)
 
 
 def create_new(folder: Path) -> Path:

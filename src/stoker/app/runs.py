@@ -17,9 +17,9 @@ from lightning_fabric.utilities.exceptions import MisconfigurationException
 from omegaconf import DictConfig
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from stoker.app import console, run_folder
+from stoker.app import console, restarts, run_folder
 from stoker.app.factory import build_datamodule
-from stoker.base import plugins, randomness, ranks
+from stoker.base import jobs, plugins, randomness, ranks
 from stoker.base.errors import ConfigError, StokerError
 from stoker.config import composition
 from stoker.config.instantiate import instantiate
@@ -27,7 +27,6 @@ from stoker.lightning import checkpoints
 from stoker.lightning.datamodule import DataModule
 from stoker.lightning.model import Model
 from stoker.lightning.trainer import build_trainer
-from stoker.storage.files import writing
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +34,10 @@ log = logging.getLogger(__name__)
 class Run:
     """What a task is called with. The task returns its metrics, and may add entries to `result`."""
 
-    def __init__(self, composed: DictConfig, folder: Path) -> None:
+    def __init__(self, composed: DictConfig, folder: Path, record: restarts.Record | None = None) -> None:
         self.config = composition.plain(composed)
         self.folder = folder
+        self.record = record
         self.result: dict[str, Any] = {"samples": {}}
         self.fault: str | None = None
         """Set it to end with this message and a non-zero exit, after `result.json` is written."""
@@ -109,8 +109,8 @@ class Run:
             if self.config["ckpt"]:
                 raise ConfigError(f"ckpt={choice} needs resume=RUN to say which run's checkpoint.")
             return None
-        if choice == "best" and (Path(run) / run_folder.BEST).exists():
-            return Path(run) / run_folder.BEST
+        if (Path(run) / run_folder.BEST).exists() and (choice == "best" or not self.config["ckpt"]):
+            return Path(run) / run_folder.BEST if choice == "best" else run_folder.latest_checkpoint(Path(run))
         if choice == "best" and (Path(run) / run_folder.LAST).exists():
             log.info("The run has no best checkpoint, since it never validated. Using the last one.")
         return Path(run) / run_folder.LAST
@@ -119,15 +119,18 @@ class Run:
         return build_trainer({**self.config["trainer"], **changes}, self.config.get("logger"), self.folder, callbacks)
 
     def save_config(self) -> None:
-        if run_folder.is_first_rank():
+        """The folder is this command's from now on."""
+        if jobs.is_first_rank():
+            console.begin_file()
             run_folder.save_config(self._composed, self.folder)
 
     def save_result(self, metrics: Mapping[str, float]) -> None:
         data: DataModule | None = self.__dict__.get("data")
         if data:
             data.skips.share()
-        if not run_folder.is_first_rank() or ranks.position()[0] != 0:
+        if not jobs.is_first_rank() or ranks.position()[0] != 0:
             return
+        console.begin_file()
         result = {
             "task": self.config["task"]["name"],
             "dataset": (self.config.get("dataset") or {}).get("name"),
@@ -149,19 +152,23 @@ def execute(composed: DictConfig) -> None:
     settings = composition.plain(composed)
     plugins.import_plugins(settings["plugins"])
     task = instantiate({key: value for key, value in settings["task"].items() if key != "name"}, "task")
-    folder = run_folder.choose(composed)
+    place = run_folder.Place(composed)
     # Lightning reads the folder from here when it starts the other ranks.
-    composed.hydra.run.dir = composed.hydra.runtime.output_dir = str(folder)
+    composed.hydra.run.dir = composed.hydra.runtime.output_dir = str(place.folder)
     HydraConfig.instance().set_config(composed)
-    with writing(folder):
-        console.start_logging(folder / "run.log" if run_folder.is_first_rank() else None)
+    console.start_logging(place.folder / run_folder.LOG if jobs.is_first_rank() else None)
     console.quiet_lightning()
     composition.warn_of_unused(composed)
-    run = Run(composed, folder)
-    if str(folder) != settings["resume"]:  # a resumed run keeps its config until the new one is accepted
+    run = Run(composed, place.folder, place.record)
+    if not place.goes_on:  # a resumed run stays as it is until training has accepted the command
         run.save_config()
-    with _in_plain_words():
-        run.save_result(task(run) or {})
+    try:
+        with _in_plain_words():
+            run.save_result(task(run) or {})
+    except Exception as error:
+        if not isinstance(error, StokerError):
+            console.begin_file()
+        raise
     if run.fault:
         raise StokerError(run.fault)
 
@@ -185,6 +192,11 @@ def _in_plain_words() -> Iterator[None]:
                     child.kill()
             if isinstance(error, RuntimeError) and re.search("Connection (closed|reset)|Broken pipe", str(error)):
                 raise StokerError("Another rank has stopped. Its message gives the cause.") from error
+            if isinstance(error, RuntimeError) and re.search("Timed out|wait timeout", str(error)):
+                raise StokerError(
+                    f"Another rank has not answered for {ranks.timeout.total_seconds():g} s: it hangs, or its node is "
+                    "lost. If it is only slow, raise trainer.rank_timeout."
+                ) from error
         if isinstance(error, MisconfigurationException) or "`val_check_interval`" in str(error):
             raise ConfigError(f"trainer: {str(error).strip()}") from error
         raise

@@ -2,11 +2,15 @@
 
 import functools
 import os
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch.distributed
 
 Value = TypeVar("Value")
+
+timeout = timedelta(minutes=15)
+"""How long a rank waits for the others: `trainer.rank_timeout`."""
 
 
 def position() -> tuple[int, int]:
@@ -44,4 +48,5 @@ def any_of(*flags: bool) -> list[bool]:
 @functools.lru_cache(maxsize=1)
 def _cpu_group(world: Any) -> Any:
     """Voting through NCCL would make the host wait for the GPU at every step."""
-    return world if torch.distributed.get_backend() == "gloo" else torch.distributed.new_group(backend="gloo")
+    is_gloo = torch.distributed.get_backend() == "gloo"
+    return world if is_gloo else torch.distributed.new_group(backend="gloo", timeout=timeout)

@@ -24,13 +24,14 @@ from yaml import YAMLError
 from stoker.base.errors import ConfigError, suggest
 from stoker.base.plugins import import_plugins, reserved
 from stoker.config import discovery
+from stoker.config.headers import check_placement
 from stoker.config.instantiate import locate
 from stoker.config.overrides import as_typed, key_of, last_value, parse
 
 log = logging.getLogger(__name__)
 
 GROUPS = ("task", "trainer", "logger", "loader", "model", "dataset", "launcher", "experiment")
-LAST = Path("checkpoints/last.ckpt")
+LAST, BEST = Path("checkpoints/last.ckpt"), Path("checkpoints/best.ckpt")
 SAVED_CONFIG = Path(".hydra/config.yaml")
 """In a run's folder. Its interpolations are unresolved, so they follow the overrides of a resumed run."""
 
@@ -57,6 +58,7 @@ def compose(overrides: Sequence[str], config_dir: str | None = None, config_name
                 advice = f"Did you mean dataset.cache={str(composed.cache).lower()}?"
             raise ConfigError(f"The config has no {key} section. {advice}")
     _check_clashes(composed, overrides, owners)
+    check_placement(composed, owners)
     return composed
 
 
@@ -134,6 +136,10 @@ def _check_clashes(composed: DictConfig, overrides: Sequence[str], owners: Mappi
         log.warning("%s The first is used.", clash)
 
 
+def latest_checkpoint(run: Path) -> Path | None:
+    return next((run / name for name in (LAST, BEST) if (run / name).exists()), None)
+
+
 def _saved(overrides: Sequence[str]) -> dict[str, Any] | None:
     if (run := last_value(overrides, "resume")) is None:
         return None
@@ -153,7 +159,7 @@ def primary(overrides: Sequence[str], config_name: str | None = None) -> str:
     # A group that the user names replaces its saved subtree; merged, the old arguments would linger.
     node = {key: value for key, value in saved.items() if key not in named.intersection(GROUPS)}
     # The weights that a run started from matter only until it has a checkpoint of its own.
-    if "task" in named or (Path(str(last_value(overrides, "resume"))).expanduser() / LAST).exists():
+    if "task" in named or latest_checkpoint(Path(str(last_value(overrides, "resume"))).expanduser()):
         node["ckpt"] = None
     node |= {"defaults": ["_self_", "run_folders", *({group: None} for group in GROUPS)]}
     ConfigStore.instance().store(_RESUMED, node)

@@ -1,9 +1,11 @@
 """Checkpoint files: written whole or not at all, and read without running code."""
 
+import functools
 import io
 import logging
 import os
 import pickle
+import zipfile
 from collections.abc import Sized
 from pathlib import Path
 from typing import Any
@@ -38,7 +40,11 @@ def read_weights(path: Path) -> Any:
     if not path.is_file():
         raise ConfigError(f"There is no checkpoint at {path}." + " For a run's folder, use resume=." * path.is_dir())
     try:
+        _verify(path, (status := path.stat()).st_mtime_ns, status.st_ino)
         return torch.load(path, map_location="cpu", weights_only=True)
+    except zipfile.BadZipFile as error:
+        advice = " Restore it, or choose the run's other checkpoint with ckpt=." * (path.parent.name == "checkpoints")
+        raise ConfigError(f"{path} is damaged: {error}.{advice}") from error
     except (
         pickle.UnpicklingError,
         RuntimeError,
@@ -49,6 +55,17 @@ def read_weights(path: Path) -> Any:
         ValueError,
     ) as error:
         raise ConfigError(f"{path} is damaged, or holds more than tensors and plain values.") from error
+
+
+@functools.cache
+def _verify(path: Path, *version: int) -> None:
+    """torch writes a checksum of each part, and does not read it."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            for part in archive.infolist():
+                with archive.open(part) as content:
+                    while part.CRC and content.read(1 << 22):  # 0 where they were turned off
+                        pass
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ from typing import Any
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
-from stoker.storage.files import write_csv, writing
+from stoker.base.errors import DataError
+from stoker.storage.files import read_text, write_csv, writing
+
+log = logging.getLogger(__name__)
 
 
 class CsvLogger(Logger):
@@ -53,12 +57,29 @@ class CsvLogger(Logger):
             self._columns = list(dict.fromkeys(name for each in rows for name in each))
             write_csv(self._path, self._columns, ([each.get(name) for name in self._columns] for each in rows))
 
-    def _rows(self) -> list[dict[str, float]]:
-        if not self._path.exists():
+    def _rows(self) -> list[dict[str, Any]]:
+        try:
+            return _parsed(read_text(self._path)) if self._path.exists() else []
+        except (DataError, ValueError, csv.Error) as error:
+            names = (self._path.with_name(f"metrics_{number}.csv") for number in itertools.count(1))
+            kept = self._path.rename(next(name for name in names if not name.exists()))
+            log.warning("The earlier metrics cannot be read (%s), so they stay in %s.", error, kept)
             return []
-        with self._path.open(encoding="utf-8", newline="") as file:
-            lines = (line for line in file if line.endswith("\n"))  # a kill may have cut the last one
-            return [{name: _number(text) for name, text in row.items() if text} for row in csv.DictReader(lines)]
+
+
+def _parsed(text: str) -> list[dict[str, Any]]:
+    """The rows in order of their steps, also as a spreadsheet saves them."""
+    lines = [line for line in text.splitlines(keepends=True) if line.strip(' ,;"\t\n')]
+    separator = max(",;\t", key=lines[0].count) if lines else ","
+    header, *rows = list(csv.reader(lines, delimiter=separator)) or [["step"]]
+    header = [name.strip().lower() if name.strip().lower() in ("step", "epoch") else name.strip() for name in header]
+    if rows and not lines[-1].endswith("\n") and len(rows[-1]) < len(header):  # a kill cut it
+        rows.pop()
+    cells = ([_number(cell.strip()) for cell in row] for row in rows)
+    parsed = [{name: cell for name, cell in zip(header, row, strict=False) if cell != ""} for row in cells]
+    if not all(isinstance(row.get("step"), int | float) for row in parsed):
+        raise ValueError("a row has no step")
+    return sorted(parsed, key=lambda row: row["step"])
 
 
 def _precedes(old: Mapping[str, float], new: Mapping[str, float]) -> bool:
@@ -67,5 +88,8 @@ def _precedes(old: Mapping[str, float], new: Mapping[str, float]) -> bool:
     return old.keys() & new.keys() <= {"step", "epoch"}
 
 
-def _number(text: str) -> float:
-    return int(text) if text.isdecimal() else float(text)
+def _number(text: str) -> float | str:
+    try:
+        return int(text) if text.isdecimal() else float(text.replace(",", "."))
+    except ValueError:  # a user's note
+        return text

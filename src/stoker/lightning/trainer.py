@@ -3,14 +3,19 @@
 import logging
 import sys
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import RichProgressBar
+from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
 
+from stoker.base import ranks
 from stoker.config.instantiate import call, instantiate, instantiate_nested
+from stoker.lightning import cluster
 from stoker.lightning.checkpoints import AtomicWrites
 from stoker.lightning.precision import fastest_precision
 
@@ -26,6 +31,9 @@ def build_trainer(
     arguments = instantiate_nested(settings, "trainer")
     arguments["callbacks"] = [*_listed(arguments.get("callbacks")), *callbacks]
     arguments["plugins"] = [*_listed(arguments.get("plugins")), AtomicWrites()]
+    if not any(isinstance(plugin, ClusterEnvironment) for plugin in arguments["plugins"]):
+        arguments["plugins"] += cluster.environment(arguments["num_nodes"])
+    ranks.timeout = timedelta(seconds=arguments.pop("rank_timeout", ranks.timeout.total_seconds()))
     if arguments["enable_progress_bar"] and sys.stdout.isatty():
         arguments["callbacks"].append(RichProgressBar())
     else:  # in a file or a job's log, a bar is only noise
@@ -39,6 +47,11 @@ def build_trainer(
     arguments.setdefault("logger", instantiate(logger, "logger", save_dir=str(folder)) if logger else False)
     saves = any(isinstance(callback, pl.callbacks.Checkpoint) for callback in arguments["callbacks"])
     trainer: pl.Trainer = call(pl.Trainer, arguments, "trainer", default_root_dir=folder, enable_checkpointing=saves)
+    if isinstance(trainer.strategy, DDPStrategy) and isinstance(arguments["strategy"], str):
+        trainer.strategy._timeout = ranks.timeout
+    for plugin in arguments["plugins"]:
+        if isinstance(plugin, ClusterEnvironment):  # Lightning asks only if it has several ranks
+            plugin.validate_settings(trainer.num_devices, trainer.num_nodes)
     log.info("Running on %d %s device(s).", trainer.world_size, trainer.strategy.root_device.type)
     return trainer
 
@@ -55,7 +68,8 @@ def devices_on_node(settings: Mapping[str, Any]) -> int:
 
 def _bare_trainer(settings: Mapping[str, Any]) -> pl.Trainer:
     chosen = {key: settings[key] for key in ("accelerator", "devices")}
-    trainer: pl.Trainer = call(pl.Trainer, chosen, "trainer", logger=False, enable_checkpointing=False)
+    alone = {"logger": False, "enable_checkpointing": False, "plugins": LightningEnvironment()}
+    trainer: pl.Trainer = call(pl.Trainer, chosen, "trainer", **alone)
     return trainer
 
 

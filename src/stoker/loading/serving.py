@@ -33,8 +33,8 @@ Payload = tuple[Fetcher, Start | None]
 
 def serve(link: Connection, record: activity.Activity, modules: list[str], payload: Payload | bytes) -> None:
     # The parent decides what a signal means: it may want one more batch and a checkpoint.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     forks.part_from_parent()
     gc.freeze()  # or each full collection would copy the pages that a fork shares

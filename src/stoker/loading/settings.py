@@ -2,11 +2,11 @@
 
 import math
 import multiprocessing
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Literal, get_args, get_origin
 
+from stoker.base import jobs
 from stoker.base.errors import ConfigError, suggest
 from stoker.loading.fetch import Fetcher
 from stoker.loading.sampler import LastBatch, Order, TrainSampler
@@ -72,10 +72,7 @@ class LoaderSettings:
     def worker_count(self, ranks_on_node: int) -> int:
         if self.num_workers != "auto":
             return self.num_workers
-        cpus = usable_cpus()
-        # SLURM may have bound this rank to its own share already.
-        share = min(cpus, int(os.environ.get("SLURM_CPUS_PER_TASK", 0))) or cpus // ranks_on_node
-        return min(max(share, 1), _MOST_AUTO_WORKERS)
+        return min(max(jobs.cpus_of_rank(usable_cpus(), ranks_on_node), 1), _MOST_AUTO_WORKERS)
 
     def uses_processes(self, pipeline: Pipeline, workers: int) -> bool:
         if workers == 0:

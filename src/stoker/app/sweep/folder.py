@@ -6,7 +6,6 @@ import json
 import shutil
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,15 +88,13 @@ class SweepFolder:
 def _branch(composed: DictConfig, folder: Path) -> None:
     """Jobs that go on with one run each take a copy of it, or they would write over each other."""
     run = Path(composed.resume)
-    start = {None: run / run_folder.LAST, "last": run / run_folder.LAST, "best": run / run_folder.BEST}
+    latest = run_folder.latest_checkpoint(run) or run / run_folder.LAST
+    start = {None: latest, "last": run / run_folder.LAST, "best": run / run_folder.BEST}
     checkpoint = start.get(composed.ckpt) or Path(composed.ckpt)
     if not checkpoint.is_file():
         raise ConfigError(f"resume: there is no checkpoint at {checkpoint} for the sweep's jobs to go on from.")
     run_folder.save_config(composed, folder)
-    (folder / run_folder.LAST).parent.mkdir()
-    shutil.copyfile(checkpoint, folder / run_folder.LAST)
-    with suppress(FileNotFoundError):
-        shutil.copyfile(run / run_folder.BEST, folder / run_folder.BEST)
+    run_folder.branch(run, checkpoint, folder)
 
 
 def _identity(overrides: Sequence[str], composed: DictConfig | None) -> str:

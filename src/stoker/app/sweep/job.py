@@ -20,6 +20,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from stoker.app import run_folder
+from stoker.base import jobs
 from stoker.base.errors import suggest
 from stoker.config.overrides import as_typed, key_of, quote
 from stoker.storage.files import replacing, writing
@@ -71,7 +72,7 @@ class JobRunner:
         folder, name = Path(hydra.runtime.output_dir), str(hydra.sweep.subdir)
         searched = [override for override in as_typed(hydra.overrides.hydra) if key_of(override) == "hydra.searchpath"]
         # With several SLURM tasks in a job, each starts one rank, and the first keeps the records.
-        with _locked(folder, run_folder.is_first_rank()) as lock:
+        with _locked(folder, jobs.is_first_rank()) as lock:
             if outcome(folder).status == "done":
                 print(f"[{name}] Finished earlier, so skipped.", file=sys.stderr)
             while outcome(folder).status != "done":
@@ -82,12 +83,12 @@ class JobRunner:
 
     def _attempt(self, overrides: Sequence[str], folder: Path, name: str, lock: int) -> bool:
         """Run the job's process to its end. True if it was told to stop and this process was not."""
-        if (folder / run_folder.LAST).exists():
+        if run_folder.latest_checkpoint(folder):
             print(f"[{name}] Going on from its last checkpoint.", file=sys.stderr)
             overrides = [f"resume={quote(str(folder))}"]
         command = [*self.command, *overrides, f"hydra.run.dir={quote(str(folder))}", "hydra.mode=RUN"]
         _record(folder, "unfinished")
-        log = folder / OUTPUT if run_folder.is_first_rank() else Path(os.devnull)
+        log = folder / OUTPUT if jobs.is_first_rank() else Path(os.devnull)
         # Into a file, not a pipe: the job then never waits for this process, nor dies with it.
         with log.open("ab") as sink, log.open(encoding="utf-8", errors="replace") as source:
             source.seek(0, os.SEEK_END)
@@ -95,9 +96,9 @@ class JobRunner:
                 process = subprocess.Popen(
                     command,
                     cwd=self.cwd,
-                    env=_environment(),
+                    env={**os.environ, "PYTHONUNBUFFERED": "1"},
                     stdin=subprocess.DEVNULL,
-                    stdout=sink if run_folder.is_first_rank() else None,
+                    stdout=sink if jobs.is_first_rank() else None,
                     stderr=subprocess.STDOUT,
                     pass_fds=[lock],  # the job stays locked for as long as its process lives
                     preexec_fn=_leave_signals_to_parent,
@@ -154,15 +155,6 @@ def _leave_signals_to_parent() -> None:
     signal.signal(_REQUEUE, signal.SIG_IGN)
 
 
-def _environment() -> dict[str, str]:
-    environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
-    if environment.get("SLURM_NTASKS") == "1":
-        # Under this name Lightning starts the ranks itself, and they share the one task's CPUs.
-        environment["SLURM_JOB_NAME"] = "interactive"
-        environment.pop("SLURM_CPUS_PER_TASK", None)
-    return environment
-
-
 @contextmanager
 def _locked(folder: Path, wanted: bool = True) -> Iterator[int]:
     with writing(folder):
@@ -199,7 +191,7 @@ def _worst(sweeper: DictConfig) -> float:
 
 
 def _record(folder: Path, status: str, error: str = "") -> None:
-    if run_folder.is_first_rank():
+    if jobs.is_first_rank():
         with writing(folder), replacing(folder / _STATUS) as temporary:
             if status == "unfinished":
                 (folder / run_folder.RESULT).unlink(missing_ok=True)

@@ -1,24 +1,26 @@
-"""What `task=train` adds to Lightning's loop: checkpoints that resume exactly, and a line for each epoch."""
+"""What `task=train` adds to Lightning's loop: checkpoints from which a run ends as an unbroken one does."""
 
 import logging
 import math
 import shlex
+import shutil
 import signal
 import time
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-import torch
 
-from stoker.app.run_folder import BEST, LAST
+from stoker.app import restarts, run_folder
+from stoker.app.run_folder import BEST, EARLIER_BEST, LAST
 from stoker.app.runs import Run
-from stoker.base import ranks
+from stoker.base import jobs, ranks
 from stoker.base.errors import ConfigError
-from stoker.base.stopwatch import Stopwatch
-from stoker.lightning import checkpoints
-from stoker.lightning.datamodule import DataModule
+from stoker.lightning import checkpoints, progress
 from stoker.lightning.model import Model
+from stoker.storage.files import replacing, writing
+from stoker.tasks.train import stock
+from stoker.tasks.train.soundness import Soundness
 
 log = logging.getLogger(__name__)
 
@@ -30,24 +32,43 @@ class Checkpoints(pl.callbacks.Checkpoint):
     before the model's own `on_train_batch_end`, so a step is saved here in the first hook after that.
     """
 
-    def __init__(self, run: Run, model: Model, every_n_steps: int | None, every_minutes: float | None) -> None:
+    def __init__(
+        self, run: Run, model: Model, start: Path | None, every_n_steps: int | None, every_minutes: float | None
+    ) -> None:
+        """`start` is the checkpoint whose training goes on."""
         _check_monitor(model)
         self._run = run
         self._model = model
+        self._start = start
+        self._soundness = Soundness()
         self._every_n_steps = every_n_steps
         self._every_s = every_minutes * 60 if every_minutes else math.inf
         self._saved_at = time.monotonic()
-        self._step = 0
+        self._step, self._saved_step = 0, -1
         self._terminated = False
-        self._owes_save = self._owes_stop = self._held_stop = False
+        self._owes_save = self._owes_stop = self._owes_requeue = self._held_stop = False
+        self._is_accepted = self._best_is_of_a_stop = False
         self.validated_step = -1
         self.best: float | None = None
-        # From the file, since `last.ckpt` may be older than `best.ckpt`.
-        if (run.folder / BEST).exists():
-            self.best = checkpoints.read(run.folder / BEST)["stoker"]["scores"].get(model.monitor)
+        if start:
+            self._read_best(Path(run.config["resume"]) / BEST)
+
+    def accept(self) -> None:
+        """Nothing is left to refuse, so the folder may change."""
+        run, resumed = self._run, self._run.config["resume"]
+        if not self._is_accepted and resumed and Path(resumed) != run.folder and jobs.is_first_rank():
+            run_folder.branch(Path(resumed), self._start, run.folder)
+        self._is_accepted = True
+        run.save_config()
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._run.save_config()
+        folders, steps = zip(*ranks.gather((self._run.folder, trainer.global_step)), strict=True)
+        if len(set(steps)) > 1:
+            raise ConfigError(f"The ranks would start at the steps {list(steps)}. All must see {folders[0]}.")
+        if self._run.record:
+            self._run.record.keep(folders[0])
+        self.accept()
+        self._soundness.begin(pl_module)
         self._step = trainer.global_step
         log.info("Training from step %d, in %s", self._step, self._run.folder)
         # Lightning's handler stops between any two batches, and would lose accumulated gradients.
@@ -56,20 +77,27 @@ class Checkpoints(pl.callbacks.Checkpoint):
             log.info("The run has stopped early. To train on, remove EarlyStopping from trainer.callbacks.")
             trainer.should_stop = True
 
-    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        self._soundness.note(trainer, outputs, self._step + 1)
         if trainer.global_step == self._step:
             # A stop that `max_time` or a callback asks for waits until the accumulated gradients are used.
             self._held_stop, trainer.should_stop = self._held_stop or trainer.should_stop, False
             return
         self._step = trainer.global_step
         is_late = time.monotonic() - self._saved_at > self._every_s
-        self._owes_stop, is_late = ranks.any_of(self._terminated, is_late)
+        is_late = self._vote(is_late)
+        if pl_module.device.type == "cpu" or self._step % max(trainer.log_every_n_steps, 1) == 0:
+            self._soundness.check()  # a GPU is waited for only where the logger waits for it anyway
         is_due = bool(self._every_n_steps and self._step % self._every_n_steps == 0)
         if self._step == trainer.max_steps or self._held_stop:
             trainer.should_stop = True  # which makes Lightning validate, even in mid-epoch
         self._owes_save = is_late or is_due or trainer.is_last_batch or trainer.should_stop
 
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
+        if self._best_is_of_a_stop:
+            self._forget_best_of_stop(trainer)
         self._do_what_is_owed(trainer)
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -88,13 +116,29 @@ class Checkpoints(pl.callbacks.Checkpoint):
             )
         sign = 1 if self._model.monitor_mode == "max" else -1
         if math.isfinite(score) and (self.best is None or sign * score > sign * self.best):
-            self.best = score
+            is_of_a_stop = self._is_cut_short(trainer) and not progress.is_scheduled_validation(trainer)
+            if is_of_a_stop and self.best is not None and not self._best_is_of_a_stop and trainer.is_global_zero:
+                with writing(self._run.folder), replacing(self._run.folder / EARLIER_BEST) as temporary:
+                    shutil.copyfile(self._run.folder / BEST, temporary)
+            self.best, self._best_is_of_a_stop = score, is_of_a_stop
             self._save(trainer, BEST)
+
+    def before_epoch_end(self, trainer: pl.Trainer) -> None:
+        """Lightning closes an epoch that was cut short, and an unbroken run would not run those hooks here."""
+        if self._is_cut_short(trainer) and self._saved_step != trainer.global_step:
+            self._save(trainer, LAST)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._run.data.skips.share()
-        self._owes_save, (self._owes_stop,) = True, ranks.any_of(self._terminated)
-        self._do_what_is_owed(trainer)
+        self._vote(is_late=False)
+        self._owes_save = not self._is_cut_short(trainer)
+        if not stock.changes_weights_at_end(trainer):
+            self._do_what_is_owed(trainer)
+
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if self._owes_save:
+            self.validated_step = -1
+            self._do_what_is_owed(trainer)
 
     def on_exception(self, trainer: pl.Trainer, pl_module: pl.LightningModule, exception: BaseException) -> None:
         if isinstance(exception, KeyboardInterrupt) and (self._run.folder / LAST).exists():
@@ -105,7 +149,33 @@ class Checkpoints(pl.callbacks.Checkpoint):
     ) -> None:
         optimization = {name: self._run.config["model"].get(name) for name in ("optimizer", "scheduler")}
         own = {"scores": self._model.scores, "optimization": optimization, "eval_steps": self._run.eval_steps}
-        checkpoint["stoker"] = self._run.data.state_dict() | own
+        checkpoint["stoker"] = self._run.data.state_dict() | own | {"of_a_stop": self._best_is_of_a_stop}
+
+    @staticmethod
+    def _is_cut_short(trainer: pl.Trainer) -> bool:
+        if not trainer.should_stop:
+            return False
+        return trainer.fit_loop.epoch_loop.batch_progress.current.processed < trainer.num_training_batches
+
+    def _read_best(self, path: Path) -> None:
+        """From the file, since `last.ckpt` may be older."""
+        saved = checkpoints.read(path)["stoker"] if path.exists() else {"scores": {}}
+        self.best, self._best_is_of_a_stop = saved["scores"].get(self._model.monitor), saved.get("of_a_stop", False)
+
+    def _forget_best_of_stop(self, trainer: pl.Trainer) -> None:
+        """An unbroken run would not have validated where this one stopped."""
+        best, earlier = self._run.folder / BEST, self._run.folder / EARLIER_BEST
+        if trainer.is_global_zero:
+            with writing(best):
+                earlier.replace(best) if earlier.exists() else best.unlink(missing_ok=True)
+            self._read_best(best)
+        self.best, self._best_is_of_a_stop = ranks.gather(self.best)[0], False
+
+    def _vote(self, is_late: bool) -> bool:
+        """All ranks stop at the same step, whichever of them were signalled. Returns whether any is late."""
+        terminated, self._owes_requeue, is_late = ranks.any_of(self._terminated, restarts.was_warned(), is_late)
+        self._owes_stop = terminated or self._owes_requeue
+        return is_late
 
     def _note_termination(self, *_: object) -> None:
         self._terminated = True
@@ -115,14 +185,30 @@ class Checkpoints(pl.callbacks.Checkpoint):
             self._save(trainer, LAST)
             self._owes_save = False
         if self._owes_stop:
+            cause = restarts.WARNING_SIGNAL if self._owes_requeue else signal.SIGTERM
             folder = shlex.quote(str(self._run.folder))
-            log.info("Stopped by SIGTERM at step %d. Go on with resume=%s", trainer.global_step, folder)
-            raise SystemExit(128 + signal.SIGTERM)
+            log.info("Stopped by %s at step %d. Go on with resume=%s", cause.name, trainer.global_step, folder)
+            if self._owes_requeue and trainer.is_global_zero:
+                restarts.requeue()
+            trainer.strategy.barrier()  # a rank that left first could end the job before it is saved and requeued
+            raise SystemExit(128 + cause)
 
     def _save(self, trainer: pl.Trainer, name: Path) -> None:
+        self._soundness.note(trainer, None, trainer.global_step)
+        self._soundness.check()
         trainer.save_checkpoint(self._run.folder / name, weights_only=False)
         if name == LAST:
-            self._saved_at = time.monotonic()
+            self._saved_at, self._saved_step = time.monotonic(), trainer.global_step
+
+
+class BeforeEpochEnd(pl.Callback):
+    """Put first, for a hook that `Checkpoints` needs before any other callback's."""
+
+    def __init__(self, saver: Checkpoints) -> None:
+        self._saver = saver
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._saver.before_epoch_end(trainer)
 
 
 def _check_monitor(model: Model) -> None:
@@ -133,44 +219,3 @@ def _check_monitor(model: Model) -> None:
             f"{type(model).__name__} monitors {model.monitor}, and must say beside it which way is better: "
             'monitor_mode = "max" or "min".'
         )
-
-
-class EpochReport(pl.Callback):
-    """Logs each epoch's scores, and the share of training time in which the model waited for data."""
-
-    def __init__(self, data: DataModule, model: Model) -> None:
-        self._data = data
-        self._model = model
-        self._computing = Stopwatch()
-        self._reported = (0.0, 0.0)
-        self._loss_sum: torch.Tensor | float = 0.0
-        self._batches = 0
-
-    @property
-    def wait_share(self) -> float | None:
-        """None until a batch has been trained on."""
-        return _share(self._data.waited_s, computed) if (computed := self._computing.seconds) else None
-
-    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
-        self._computing.start(trainer.strategy.root_device)
-
-    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
-        self._loss_sum = self._loss_sum + trainer.callback_metrics.get("train/loss", math.nan)
-        self._batches += 1
-        self._computing.stop()
-
-    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        waited, computed = self._reported
-        self._reported = self._data.waited_s, self._computing.seconds
-        if not self._batches:
-            return
-        share = _share(self._reported[0] - waited, self._reported[1] - computed)
-        mean = {"train/mean_loss": float(self._loss_sum) / self._batches}
-        self._loss_sum, self._batches = 0.0, 0
-        pl_module.log_dict({**mean, "train/wait_share": share}, sync_dist=True)
-        scores = ", ".join(f"{name} {value:.4g}" for name, value in (mean | self._model.scores).items())
-        log.info("Epoch %d: %s; waited for data %.0f%% of the time", trainer.current_epoch, scores, 100 * share)
-
-
-def _share(waited: float, computed: float) -> float:
-    return waited / (waited + computed)

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from pydantic import PositiveFloat, PositiveInt
 
-from stoker.app.run_folder import LAST
+from stoker.app.run_folder import BEST, LAST, RESULT, latest_checkpoint
 from stoker.app.runs import Run
 from stoker.base.errors import ConfigError
 from stoker.lightning import checkpoints
-from stoker.tasks.train.callbacks import Checkpoints, EpochReport
+from stoker.tasks.train import stock
+from stoker.tasks.train.callbacks import BeforeEpochEnd, Checkpoints
+from stoker.tasks.train.report import EpochReport
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +34,17 @@ class Train:
             log.warning("%s is larger than what %s leaves, so every picture is padded.", steps[1].name, steps[0].name)
         start, goes_on = _start(run)
         model = run.model(start)
-        saver = Checkpoints(run, model, self.checkpoint_every_n_steps, self.checkpoint_every_minutes)
+        resumed = start if goes_on else None
+        saver = Checkpoints(run, model, resumed, self.checkpoint_every_n_steps, self.checkpoint_every_minutes)
         report = EpochReport(data, model)
-        trainer = run.trainer([report, saver])
-        trainer.fit(model, datamodule=data, ckpt_path=start if goes_on else None, weights_only=True)
+        trainer = run.trainer([stock.Restorer(), report, saver])
+        trainer.callbacks.insert(0, BeforeEpochEnd(saver))  # type: ignore[attr-defined]
+        if goes_on:
+            stock.prepare_to_go_on(trainer)
+        trainer.fit(model, datamodule=data, ckpt_path=resumed, weights_only=True)
+        saver.accept()
+        if trainer.global_step < trainer.max_steps and not trainer.should_stop:
+            log.warning("trainer.max_epochs=%s ended the run before trainer.max_steps.", trainer.max_epochs)
         if report.wait_share is None:
             log.info("Nothing was left to train. To go further, raise trainer.max_epochs or trainer.max_steps.")
         if saver.validated_step != trainer.global_step and data.has_split("val") and trainer.limit_val_batches:
@@ -50,9 +59,16 @@ def _start(run: Run) -> tuple[Path | None, bool]:
     path = run.checkpoint_path("last")
     if path is None or not run.config["resume"]:
         return path, False
-    if not (run.folder / LAST).exists() and run.config["ckpt"] != "best":
+    folder = Path(run.config["resume"])
+    if not latest_checkpoint(folder):
+        if _has_finished_an_epoch(folder) or run.config["ckpt"] == "best":
+            raise ConfigError(
+                f"Cannot resume: {folder / LAST} is gone, and so is {BEST.name}. Restore one, or start a new run."
+            )
         log.info("The run stopped before its first checkpoint, so it starts again.")
-        return None if path == run.folder / LAST else path, False
+        return None if path == folder / LAST else path, False
+    if path == folder / BEST and not run.config["ckpt"]:
+        log.warning("%s is gone, so training goes on from %s.", folder / LAST, BEST.name)
     for name, saved in checkpoints.read(path)["stoker"]["optimization"].items():
         if saved != run.config["model"].get(name):
             raise ConfigError(
@@ -60,3 +76,8 @@ def _start(run: Run) -> tuple[Path | None, bool]:
                 f"Undo the change, or start a new run from these weights with ckpt={path} and no resume=."
             )
     return path, True
+
+
+def _has_finished_an_epoch(folder: Path) -> bool:
+    metrics = folder / "logs/metrics.csv"
+    return (folder / RESULT).exists() or (metrics.exists() and b"train/mean_loss" in metrics.read_bytes())
