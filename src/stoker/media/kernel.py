@@ -11,7 +11,9 @@ from stoker.media.grid import Grid
 from stoker.media.window import Size
 
 if TYPE_CHECKING:
-    from stoker.media import _kernel as compiled
+    from stoker.media import _kernel
+
+    compiled = _kernel
 else:
     try:
         compiled = importlib.import_module("stoker.media._kernel")
