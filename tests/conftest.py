@@ -6,6 +6,23 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import pytest
 
 from tests.commands import REPOSITORY, Cli
+from tests.slurm import running_cluster
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests that need a server, a download or long")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in [] if config.getoption("full") else items:
+        if mark := item.get_closest_marker("full"):
+            item.add_marker(pytest.mark.skip(reason=f"{mark.args[0]}; .ci/run runs it"))
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    with running_cluster() as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,7 @@
 """A tiny data set, steps and model for testing the core. `ARGUMENTS` selects them on the command line."""
 
 import os
+import select
 import signal
 import time
 from dataclasses import dataclass
@@ -133,6 +134,20 @@ class HookedModel(ToyModel):
 
     def score(self, rows):
         return {"loss": self.global_step}
+
+
+class PausingModel(ToyModel):
+    """If there is a file `pause N`, the last rank moves its pid to `paused N` before step N, and awaits a signal."""
+
+    def loss(self, batch):
+        wanted = Path(f"pause {self.global_step}")
+        if self.global_rank == self.trainer.world_size - 1 and wanted.exists():
+            reader, writer = os.pipe2(os.O_NONBLOCK)
+            signal.set_wakeup_fd(writer)
+            wanted.write_text(str(os.getpid()))
+            wanted.rename(f"paused {self.global_step}")
+            select.select([reader], [], [])
+        return super().loss(batch)
 
 
 class NormedModel(ToyModel):

@@ -12,7 +12,6 @@ import pytest
 from stoker.config import composition
 from stoker.config.overrides import quoted
 from stoker.steps import registry
-from tests.app import slurm
 from tests.commands import REPOSITORY
 
 SHORT = ("trainer.limit_train_batches=1", "trainer.limit_val_batches=1", "trainer.limit_test_batches=1")
@@ -32,7 +31,6 @@ def test_a_page_s_commands_and_samples_run(page, cli, sweep, tmp_path, monkeypat
     monkeypatch.syspath_prepend(tmp_path)
     registry.registered()  # the samples register steps, which other tests must not see
     monkeypatch.setattr(registry, "_transforms", registry._transforms.copy())
-    cluster = slurm.install(tmp_path / "slurm")
     for language, text in samples(page):
         if named := re.search(r"^# (\S+\.(?:py|yaml))$", text, re.MULTILINE):
             (tmp_path / named[1]).parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +49,10 @@ def test_a_page_s_commands_and_samples_run(page, cli, sweep, tmp_path, monkeypat
                 if "-m" not in words:
                     cli(*shortened(words[1:]))
                     continue
-                process = sweep.start(*shortened(words[1:]), **(cluster if "launcher=slurm" in words else {}))
+                if "launcher=slurm" in words:  # test_slurm.py runs such a sweep
+                    assert composition.compose([word for word in words[2:] if "," not in word]).hydra.launcher
+                    continue
+                process = sweep.start(*shortened(words[1:]))
                 output, _ = process.communicate(timeout=400)
                 assert process.returncode == 0, output
     assert list(tmp_path.rglob("result.json"))

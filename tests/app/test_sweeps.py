@@ -11,7 +11,6 @@ from stoker.app import run_folder
 from stoker.app.sweep.folder import SweepFolder
 from stoker.config import composition
 from tests import toy
-from tests.app import slurm
 
 PROBES = Path(__file__).with_name("probes") / "probes.py"
 SQUARE = (f"plugins=[{PROBES}]", "task=square")
@@ -109,13 +108,6 @@ def test_a_job_that_submitit_requeues_goes_on_in_its_own_folder(sweep, tmp_path)
     assert numbers(tmp_path / "steps") == list(range(8))
     assert [(row["job"], row["status"]) for row in sweep.rows] == [("0", "done")]
     assert "Stopped by SIGTERM at step 3" in (sweep.folder / "0/run.log").read_text()
-
-
-def test_a_slurm_job_of_one_task_starts_two_ranks(sweep, tmp_path):
-    sweep(*TOY, "launcher=slurm", "trainer.devices=2", quick=False, **slurm.install(tmp_path / "slurm"))
-    assert numbers(tmp_path / "steps") == list(range(4))
-    assert float(sweep.rows[0]["val/mean_index"]) == 5
-    assert "#SBATCH --gpus-per-node=2" in (tmp_path / "slurm/submitted").read_text()
 
 
 def test_sweeps_that_claim_at_once_give_each_job_one_folder(tmp_path):

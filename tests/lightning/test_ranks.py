@@ -10,15 +10,20 @@ from tests.lightning.test_resume import assert_same_training
 from tests.toy import ARGUMENTS
 
 
-def launch(cli, ranks, *arguments, environment=None, status=0):
-    """One launcher for each node of one rank, on loopback. Returns the first rank's command."""
+def start_ranks(cli, ranks, *arguments, environment=None):
+    """One launcher for each node of one rank, on loopback."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), **(environment or {})}
-    nodes = [
+    return [
         cli.start(*arguments, f"trainer.num_nodes={ranks}", environment={**meeting, "NODE_RANK": str(rank)})
         for rank in range(ranks)
     ]
+
+
+def launch(cli, ranks, *arguments, environment=None, status=0):
+    """Returns the first rank's command, once all have ended."""
+    nodes = start_ranks(cli, ranks, *arguments, environment=environment)
     statuses = {node.wait() for node in nodes}
     assert statuses == {status}, [node.output for node in nodes]
     return nodes[0]

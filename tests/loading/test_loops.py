@@ -18,6 +18,7 @@ def rows_of(loader):
     return [sorted(map(list, zip(indices.tolist(), values.tolist(), strict=True))) for values, indices in loader]
 
 
+@pytest.mark.full("starts four interpreters for each loop")
 @pytest.mark.parametrize("loop", ["torchrun", "fabric", "trainer"])
 def test_two_ranks_that_were_stopped_see_what_one_unbroken_loop_sees(loop, tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
