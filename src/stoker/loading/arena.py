@@ -86,6 +86,7 @@ class Lender:
         return start if 0 <= start < len(self._memory) else None
 
     def _allocate(self, size: int) -> NDArray[np.uint8]:
+        size = max(size, mmap.PAGESIZE)  # with 64 KB pages, discarding half of one would wipe the other half
         if self._free[size]:
             start = self._free[size].pop()
         elif self._used + size <= len(self._memory):

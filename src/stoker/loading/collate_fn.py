@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from stoker.base.errors import ConfigError
 from stoker.base.tensors import TensorView
 from stoker.media.lazy import Lazy, Spatial
 from stoker.media.raster import Picture
 from stoker.steps import door
 from stoker.steps.nesting import mapped
+from stoker.steps.pipeline import Step
 from stoker.steps.sample import Sample
+from stoker.steps.transform import Geometric
 
 
 def as_tensor(value: Any) -> Any:
@@ -21,8 +24,14 @@ def as_tensor(value: Any) -> Any:
     return value.read() if isinstance(value, Lazy) else value
 
 
-def collate_with(collate_fn: Callable[[list[Any]], Any], samples: list[Sample], has_later_steps: bool) -> Any:
+def collate_with(collate_fn: Callable[[list[Any]], Any], samples: list[Sample], later: list[Step]) -> Any:
     """For later steps, the pictures are found again: each as it went in, or in the first tensor that stacks them."""
+    movers = [name for name, step in later if isinstance(step, Geometric) or getattr(step, "is_v2", False)]
+    if movers and len(samples[0].find(Spatial)) > len(samples[0].find(Picture)):  # type: ignore[type-abstract]
+        raise ConfigError(
+            f"{movers[0]} runs after collate_fn, where masks and boxes are plain tensors and cannot follow it. "
+            "Write it before the batch and device steps, or leave out collate_fn."
+        )
     pictures: dict[int, tuple[torch.Tensor, Picture]] = {}
 
     def plain(value: Any) -> Any:
@@ -37,7 +46,7 @@ def collate_with(collate_fn: Callable[[list[Any]], Any], samples: list[Sample], 
         return tensor
 
     batch = collate_fn(list(map(plain, samples)))
-    if not has_later_steps:
+    if not later:
         return batch
     unstacked = list(pictures.values())[: len(pictures) // len(samples)]
 

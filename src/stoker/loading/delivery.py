@@ -15,8 +15,8 @@ from stoker.base import activity
 from stoker.loading.fetch import Fetched, Fetcher
 from stoker.loading.pinning import cuda_locker
 from stoker.loading.threads import single_threaded_torch_executor
-from stoker.steps.nesting import mapped
-from stoker.steps.sample import map_tensors
+from stoker.steps.nesting import can_move, mapped
+from stoker.steps.sample import Sample, map_tensors
 
 Item = TypeVar("Item")
 
@@ -41,7 +41,7 @@ class Delivery:
             return Sent(fetched)
         activity.begin("transfer")
         with torch.cuda.device(self.device):
-            return Sent(_moved(fetched, torch.Tensor.pin_memory))
+            return Sent(_moved(fetched, pinned))
 
     def sent_ahead(self, batches: Iterable[Fetched]) -> Iterator[Sent]:
         """On CUDA, a batch's copy starts one early. Before that, a thread pins whatever is not in locked pages."""
@@ -50,17 +50,17 @@ class Delivery:
             return
         with single_threaded_torch_executor(1) as pinner:
             pinning = _one_early(pinner.submit(self.send, fetched) for fetched in batches)
-            yield from _one_early(self._copying(pinned.result() for pinned in pinning))
+            yield from _one_early(self._copying(sent.result() for sent in pinning))
 
     def _copying(self, batches: Iterable[Sent]) -> Iterator[Sent]:
         """A worker gets its memory back once nothing views it, so each batch is held until it has been copied."""
         held: deque[tuple[Sent, Any]] = deque()
         try:
-            for pinned in batches:
+            for source in batches:
                 while held and held[0][1].query():
                     held.popleft()
-                sent = self.start_copy(pinned)
-                held.append((pinned, sent.copied))
+                sent = self.start_copy(source)
+                held.append((source, sent.copied))
                 yield sent
         finally:
             if held:
@@ -82,8 +82,10 @@ class Delivery:
         return self._fetcher.finish(job, batch, self.device)
 
     def _followed(self, value: Any) -> Any:
-        """What a `collate_fn` made may know how to move itself."""
-        return value.to(self.device) if hasattr(value, "to") else value
+        """What a data set or a `collate_fn` made may know how to move itself."""
+        if isinstance(value, Sample):
+            return value.with_values(mapped(dict(value.raw_items()), self._followed))
+        return value.to(self.device) if can_move(value) else value
 
     def _claimed(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_cuda:  # or the allocator would reuse it as soon as the copy's stream is done with it
@@ -91,6 +93,11 @@ class Delivery:
         if self.device.type == "mps" and tensor.dtype == torch.float64:
             tensor = tensor.float()
         return tensor.to(self.device)
+
+
+def pinned(tensor: torch.Tensor) -> torch.Tensor:
+    """A data set or a `collate_fn` may have put it on the GPU already, where it cannot be pinned."""
+    return tensor.pin_memory() if tensor.is_cpu else tensor
 
 
 def _one_early(items: Iterable[Item]) -> Iterator[Item]:

@@ -1,8 +1,10 @@
 """The engine under `Loader`: jobs go to workers, and their batches to the device."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from stoker.base import ranks
@@ -15,6 +17,7 @@ from stoker.loading.workers import Workers
 from stoker.sources.dataset import DatasetSource
 
 _WRAPPED = ("dataset", "datasets", "transform", "transforms")
+_ENTRIES_WATCHED = 1000
 
 
 class Delivered(NamedTuple):
@@ -33,13 +36,14 @@ class Feed:
         self._init_fn = init_fn
         self._workers: Workers | None = None
         self._started_with: list[Any] = []
+        self._passes = Counter[Workers]()  # under way, on these workers or on earlier ones
 
     @property
     def workers(self) -> Workers:
         """They persist, but hold copies of the data set and the steps, so they start afresh if those were changed."""
         now = self._attributes()
         if len(now) != len(self._started_with) or not all(map(_is_same, now, self._started_with)):
-            self.close()
+            self.retire()
         if self._workers is None or self._workers.closed:
             on_node = self.ranks_on_node or ranks.on_this_node()
             self._workers = self.settings.start_workers(self.fetcher, on_node, self._init_fn)
@@ -50,25 +54,38 @@ class Feed:
         """`then` is what will probably be asked for next. The workers begin it as they run out of `jobs`."""
         fetcher, delivery, workers = self.fetcher, Delivery(self.fetcher, device), self.workers
         workers.lock_with(delivery.locker)
-        for sent in delivery.sent_ahead(workers.map(jobs, delivery.finishes_in_worker, then)):
-            if sent.fetched.skipped:
-                self.skips.add(fetcher.split, len(fetcher.source), sent.fetched.skipped)
-            yield Delivered(sent.fetched.job, delivery.receive(sent))
+        self._passes[workers] += 1
+        try:
+            for sent in delivery.sent_ahead(workers.map(jobs, delivery.finishes_in_worker, then)):
+                if sent.fetched.skipped:
+                    self.skips.add(fetcher.split, len(fetcher.source), sent.fetched.skipped)
+                yield Delivered(sent.fetched.job, delivery.receive(sent))
+        finally:
+            self._passes -= Counter([workers])
+            if workers is not self._workers and not self._passes[workers]:
+                workers.close()
 
     def expect(self, jobs: Iterable[Job], device: torch.device | str) -> None:
         """Begin the first of `jobs` now."""
         self.workers.begin(jobs, Delivery(self.fetcher, device).finishes_in_worker)
 
+    def retire(self) -> None:
+        """The next pass gets new workers. The present ones stop once no pass is using them."""
+        workers, self._workers = self._workers, None
+        if workers and not self._passes[workers]:
+            workers.close()
+
     def close(self) -> None:
-        if self._workers:
-            self._workers.close()
+        for workers in filter(None, [self._workers, *self._passes]):
+            workers.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_workers": None, "_started_with": []}
+        return {**self.__dict__, "_workers": None, "_started_with": [], "_passes": Counter()}
 
     def _attributes(self) -> list[Any]:
         source, steps = self.fetcher.source, [step.transform for step in self.fetcher.pipeline.steps]
-        own = [len(source), *_attributes(source.dataset)] if isinstance(source, DatasetSource) else []
+        dataset = source.dataset if isinstance(source, DatasetSource) else None
+        own = [len(source), *_entries(dataset), *_attributes(dataset)]
         return own + [value for step in steps for value in _attributes(step, private=False)]
 
 
@@ -77,13 +94,23 @@ def _attributes(owner: Any, private: bool = True) -> Iterator[Any]:
     for name, value in getattr(owner, "__dict__", {}).items():
         if private or not name.startswith("_"):
             yield value
-            if isinstance(value, list | dict):
-                yield len(value)
+            yield from _entries(value)
             if name in _WRAPPED:
                 is_list = isinstance(value, list) and name.endswith("s")
                 for inner in value if is_list else [value]:
                     yield from _attributes(inner, private)
 
 
+def _entries(value: Any) -> list[Any]:
+    """Enough of a container to notice that it has grown, or was shuffled in place."""
+    if type(value) not in (list, np.ndarray, torch.Tensor):
+        return [len(value)] if isinstance(value, list | dict) else []
+    if isinstance(value, torch.Tensor):
+        return [] if value.is_inference() else [value._version]
+    if isinstance(value, np.ndarray):
+        return [value.flat[:: value.size // _ENTRIES_WATCHED + 1].tobytes()]
+    return [len(value), *value[:: len(value) // _ENTRIES_WATCHED + 1]]
+
+
 def _is_same(now: Any, then: Any) -> bool:
-    return now is then or (type(now) in (int, float, str) and type(now) is type(then) and now == then)
+    return now is then or (type(now) in (int, float, str, bytes) and type(now) is type(then) and now == then)

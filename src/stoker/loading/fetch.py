@@ -113,7 +113,7 @@ class Fetcher:
 
     def _collated(self, job: Job) -> Any:
         if self.collate_fn and not self.pipeline.steps and isinstance(self.source, DatasetSource):
-            return self._by_collate_fn(job, [mapped(self._item(job.epoch, *key), as_tensor) for key in job.rows()])
+            return self._by_collate_fn(job, mapped(self._items(job), as_tensor))
         if isinstance(self.source, ColumnSource):
             activity.begin("read")
             self._seed_globals(job.epoch, job.indices, "read", job.repeats)
@@ -122,7 +122,7 @@ class Fetcher:
                 return batch
             samples = iter(split_rows(batch, len(job.indices)))
         else:
-            samples = (self._admitted(self._item(job.epoch, *key)) for key in job.rows())
+            samples = map(self._admitted, self._items(job, lazily=True))
         done = []
         for (index, repeat), sample in zip(job.rows(), samples, strict=True):
             if self.split or "index" not in sample:
@@ -131,14 +131,28 @@ class Fetcher:
         activity.begin("collate")
         if not self.collate_fn:
             return collate(done, job.indices)
-        has_later_steps = len(self.pipeline.steps) > len(self.pipeline.stages["sample"])
-        return collate_with(functools.partial(self._by_collate_fn, job), done, has_later_steps)
+        later = self.pipeline.stages["batch"] + self.pipeline.stages["device"]
+        return collate_with(functools.partial(self._by_collate_fn, job), done, later)
 
     def _by_collate_fn(self, job: Job, items: list[Any]) -> Any:
         assert self.collate_fn is not None
         activity.begin("collate_fn")
         self._seed_globals(job.epoch, job.indices, "collate_fn", job.repeats)
         return self.collate_fn(items)
+
+    def _items(self, job: Job, lazily: bool = False) -> Any:
+        """All at once, where a data set offers that. If it then draws, they are read again, each with its own key."""
+        if isinstance(source := self.source, DatasetSource) and source.reads_batches:
+            activity.begin("read")
+            self._seed_globals(job.epoch, job.indices, "read", job.repeats)
+            before = self.seeds_globals and randomness.state_of_globals()
+            items = source.items(job.indices)
+            is_collated = type(items) is not list or len(items) != len(job.indices)
+            if is_collated or not before or before == randomness.state_of_globals():
+                return items
+            source.reads_batches = False
+        each = (self._item(job.epoch, *key) for key in job.rows())
+        return each if lazily else list(each)
 
     def _item(self, epoch: int, index: int, repeat: int) -> Any:
         activity.begin("read", index)

@@ -55,6 +55,8 @@ class GivenOrder:
         for set_epoch in self._own("set_epoch"):
             set_epoch(epoch)
         self._epochs_set = self._own("epoch")
+        if start and self._began:  # an earlier try at resuming has moved the generators
+            self.restore(self._began)
         drawn, counts = self._drawn(epoch), Counter[int]()
         for step in itertools.count():
             taken = list(itertools.islice(drawn, (self.batch_size or 1) * world_size))

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, default_collate
 from stoker.base import ranks
 from stoker.base.errors import ConfigError
 from stoker.base.info import Info
+from stoker.loading.delivery import pinned
 from stoker.loading.feed import Feed
 from stoker.loading.fetch import Fetcher
 from stoker.loading.given_order import GivenOrder
@@ -23,6 +24,8 @@ from stoker.sources.dataset import DatasetSource
 from stoker.sources.source import Source
 from stoker.steps.pipeline import Pipeline, Steps
 from stoker.steps.sample import map_tensors
+
+_FIXED = ("collate_fn", "steps", "seed", "rank", "world_size", "on_error")
 
 
 class Split(NamedTuple):
@@ -149,10 +152,15 @@ class Loader(DataLoader[Any]):
         pins = self.pin_memory and device.type == "cpu" and torch.cuda.is_available()
         try:
             for batch in self.passes.next_pass(device, looks_ahead=self.persistent_workers):
-                yield map_tensors(batch, torch.Tensor.pin_memory) if pins else batch
+                yield map_tensors(batch, pinned) if pins else batch
         finally:
             if not self.persistent_workers:
-                self.close()
+                self.passes.feed.retire()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and "_DataLoader__initialized" in vars(self):
+            raise ConfigError(f"Setting {name} on a Loader would have no effect. Give it when you make the Loader.")
+        super().__setattr__(name, value)
 
     def close(self) -> None:
         """Stop the workers. They start again when a batch is asked for."""

@@ -68,7 +68,7 @@ class Passes:
         if self.given and (chosen := self.given.epoch_chosen()) is not None:
             self.cursor.set_epoch(chosen)
         epoch, start = self.cursor.begin()
-        if self.trains and self.cursor.restarts == _RESTARTS_BEFORE_WARNING:
+        if (self.trains or self.given) and self.cursor.restarts == _RESTARTS_BEFORE_WARNING:
             log.warning("Epoch %d starts over, since no pass has finished it. set_epoch chooses another.", epoch)
         # A user's sampler may depend on what training does meanwhile. A resumed pass reads only what it has left.
         then = self.jobs(epoch + 1) if looks_ahead and not self.given and not start else ()

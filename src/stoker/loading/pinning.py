@@ -66,6 +66,7 @@ class CudaLocker:
 
     def unlock(self, address: int, size: int) -> bool:
         with self._current():
+            self._driver.cuCtxSynchronize()  # a loader may be closed while a copy is under way
             return not self._driver.cuMemHostUnregister(ctypes.c_void_p(address))
 
     @contextmanager

@@ -17,7 +17,7 @@ from stoker.media.boxes import Boxes
 from stoker.media.lazy import Lazy, Spatial
 from stoker.media.raster import Picture
 from stoker.steps.column import NUMERIC, Column, PerRow
-from stoker.steps.nesting import Form, is_flat, is_sequence
+from stoker.steps.nesting import Form, fields_of, is_flat, is_sequence
 from stoker.steps.sample import Sample
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
@@ -71,11 +71,11 @@ class _Joiner:
                     f"{sorted(sample, key=str)}. A source or a step must give every sample the same keys."
                 )
         # `default_collate` gives a list for a tuple, and within either a tuple of strings.
-        in_sequence = bool(first.form and first.form.kind and first.form.keys)
+        in_sequence = bool(first.form and is_sequence(first.form.blank))
         rows = tuple if in_sequence else list
         batch = first.with_values({key: self._joined(key, rows([one.raw(key) for one in samples])) for key in first})
-        if first.form and first.form.kind is tuple:
-            batch.form = first.form._replace(kind=list)
+        if first.form and isinstance(first.form.blank, tuple) and not fields_of(first.form.blank):
+            batch.form = first.form._replace(blank=[])
         return batch
 
     def let_boxes_vary(self) -> None:
@@ -96,6 +96,8 @@ class _Joiner:
         first, kinds = rows[0], set(map(type, rows))
         if len(kinds) > 1:
             self._check_alike(key, rows)
+        if self._like_torch and isinstance(first, np.ndarray):
+            rows = _promoted(rows)
         if isinstance(first, _NUMBERS) or (isinstance(first, _ARRAYS) and not first.ndim):
             return self._numbers(rows, kinds)
         if isinstance(first, (Lazy, *_ARRAYS)):
@@ -103,7 +105,7 @@ class _Joiner:
         if isinstance(first, Sample):
             return self.samples(rows)
         if isinstance(first, Mapping) and self._like_torch:
-            return self.samples([_as_sample(row, Form(type(first))) for row in rows])
+            return self.samples([Sample.formed(dict(row), Form.of(first)) for row in rows])
         if is_sequence(first) and (self._like_torch or _holds_parts(first)):
             return self._sequences(key, rows)
         return rows if is_flat(rows) else PerRow(rows)
@@ -152,8 +154,9 @@ class _Joiner:
                     f"sample {self._indices[0]} has a list of {len(first)}, and sample {index} has {row!r:.40}",
                     "Give tensors and a step that pads them, or a collate_fn",
                 )
-        if hasattr(first, "_fields"):
-            return self.samples([_as_sample(row._asdict(), Form(type(first), first._fields)) for row in rows])
+        if names := fields_of(first):
+            form = Form.of(first, names)
+            return self.samples([Sample.formed(dict(zip(names, row, strict=True)), form) for row in rows])
         if not self._like_torch:
             rows = [[Sample(part) if isinstance(part, Mapping) else part for part in row] for row in rows]
         return [self._joined(key, parts if self._like_torch else list(parts)) for parts in zip(*rows, strict=True)]
@@ -162,10 +165,12 @@ class _Joiner:
         raise ConfigError(f"Cannot collate {key!r}: {reason}. {remedy}.")
 
 
-def _as_sample(values: Mapping[str, Any], form: Form) -> Sample:
-    sample = Sample(values)
-    sample.form = form
-    return sample
+def _promoted(rows: Sequence[Any]) -> Sequence[Any]:
+    """Whole numbers among floats take their type, as in torch. NumPy would make them all float64."""
+    dtypes = {getattr(row, "dtype", rows[0].dtype) for row in rows}
+    if len(dtypes) > 1 and (floats := [dtype for dtype in dtypes if getattr(dtype, "kind", "") in ("f", "c")]):
+        return [row.astype(np.result_type(*floats)) if isinstance(row, np.ndarray) else row for row in rows]
+    return rows
 
 
 def _holds_parts(values: Sequence[Any]) -> bool:

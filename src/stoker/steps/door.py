@@ -7,7 +7,6 @@ Nothing that is inside can change the source: tensors are borrowed, and containe
 import copy
 import re
 import sys
-from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,8 +21,8 @@ from stoker.media.image_file import as_rgb
 from stoker.media.lazy import Lazy, Spatial
 from stoker.media.raster import Picture
 from stoker.media.video import Video
-from stoker.steps.column import Column
-from stoker.steps.nesting import ATOMS, Form, is_flat, is_sequence, mapped
+from stoker.steps.column import Column, PerRow
+from stoker.steps.nesting import ATOMS, Form, fields_of, is_flat, is_sequence, mapped
 from stoker.steps.sample import Sample
 
 _AS_THEY_ARE = ATOMS | {np.ndarray, tensors.TensorView, Column}
@@ -39,15 +38,15 @@ def from_dataset(item: Any, borrows: bool = True) -> Sample:
     """A sample that remembers its container. Steps call a tuple's picture `image` or `video`, and the next `label`."""
     door = _Door(pillow=True, borrows=borrows, has_forms=True)
     if isinstance(item, Mapping):
-        values, form = door.entries(item), Form(_mapping_type(item), hidden=() if "index" in item else ("index",))
+        values, form = door.entries(item), Form.of(item)._replace(hidden=() if "index" in item else ("index",))
+    elif fields := fields_of(item):
+        values, form = door.entries(fields), Form.of(item, fields)
     else:
         is_lone = not is_sequence(item) or (type(item) is list and is_flat(item))
         parts = [door.admitted("", part) for part in ([item] if is_lone else item)]
-        keys = getattr(item, "_fields", None) or _names(parts)
-        values, form = dict(zip(keys, parts, strict=True)), Form(None if is_lone else type(item), tuple(keys))
-    sample = Sample().with_values(values)
-    sample.form = form
-    return sample
+        values = dict(zip(_names(parts), parts, strict=True))
+        form = Form(None, tuple(values)) if is_lone else Form.of(item, values)
+    return Sample.formed(values, form)
 
 
 def from_step(result: Mapping[str, Any], before: Sample) -> Sample:
@@ -84,21 +83,18 @@ class _Door:
         if isinstance(value, PIL.Image.Image) and self._pillow:
             return self.admitted(key, self._from_pillow(key, value))
         if isinstance(value, Mapping) and (self._has_forms or self._holds_media(value)):
-            return self._nested(value, Form(_mapping_type(value)) if self._has_forms else getattr(value, "form", None))
-        if is_sequence(value) and self._holds_media(value):
-            if hasattr(value, "_fields"):
-                return self._nested(value._asdict(), Form(type(value), value._fields))
-            return self._items(key, value)
+            form = value.form if isinstance(value, Sample) else None
+            return Sample.formed(self.entries(value), form or (Form.of(value) if self._has_forms else None))
+        if self._holds_media(value):
+            if fields := fields_of(value):
+                return Sample.formed(self.entries(fields), Form.of(value, fields))
+            if is_sequence(value):
+                return self._items(key, value)
         return mapped(value, _copied) if self._borrows else value
-
-    def _nested(self, values: Mapping[str, Any], form: Form | None) -> Sample:
-        sample = Sample().with_values(self.entries(values))
-        sample.form = form
-        return sample
 
     def _items(self, key: str, values: Any) -> list[Any]:
         """Grey frames in one list are all pictures."""
-        items, had_picture, has_picture = [] if type(values) is tuple else type(values)(), self._has_picture, False
+        items, had_picture, has_picture = PerRow() if type(values) is PerRow else [], self._has_picture, False
         for value in values:
             self._has_picture = had_picture
             is_array = isinstance(value, np.ndarray | torch.Tensor) and not _is_tv(value)
@@ -110,6 +106,8 @@ class _Door:
     def _holds_media(self, value: Any) -> bool:
         if isinstance(value, Sample | Lazy | Column):
             return True
+        if self._has_forms:  # a `Source`'s own objects are for its own steps
+            value = fields_of(value) or value
         if isinstance(value, Mapping) or is_sequence(value):
             parts = value.values() if isinstance(value, Mapping) else value
             return not is_flat(parts) and any(map(self._holds_media, parts))
@@ -144,11 +142,7 @@ def _tv_media(value: torch.Tensor) -> Spatial | None:
 def _copied(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.detach().clone()
-    return copy.copy(value) if isinstance(value, np.ndarray | list | set | deque | bytearray) else value
-
-
-def _mapping_type(values: Mapping[str, Any]) -> type:
-    return dict if isinstance(values, Sample) else type(values)
+    return copy.copy(value) if isinstance(value, np.ndarray | list | set | bytearray) else value
 
 
 def _names(parts: list[Any]) -> list[str]:

@@ -26,7 +26,7 @@ class Foreign(Transform):
 
     uses_global_rng = True
 
-    def __init__(self, transform: Callable[[dict[str, Any]], Any], stage: Stage | None = None) -> None:
+    def __init__(self, transform: Callable[[Any], Any], stage: Stage | None = None) -> None:
         self.transform = transform
         parts = list(_parts(transform))
         if old := [part for part in parts if type(part).__module__ in _OLD_TRANSFORMS]:
@@ -35,23 +35,49 @@ class Foreign(Transform):
                 "Import it from torchvision.transforms.v2, or leave it in the data set's own transform."
             )
         mixes = any(isinstance(part, v2.MixUp | v2.CutMix) for part in parts)
-        self.stage = stage or ("device" if isinstance(transform, v2.MixUp | v2.CutMix) else "sample")
+        self.stage = stage or ("device" if mixes else "sample")
         # v2 draws once for whatever it is given.
         self.per_row = not mixes and all(map(_is_torchvisions, parts)) and any(map(_may_draw, parts))
         self._wants_pillow = any(type(part).__name__ == "ToTensor" for part in parts)
+        self._wants_arrays = any(isinstance(part, v2.ToImage) for part in parts)
+        self.is_v2 = isinstance(transform, v2.Transform)
+        for part in parts:
+            if isinstance(part, v2.ToDtype) and isinstance(part.dtype, dict):
+                part.dtype = _ByBaseType(part.dtype)
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         if self._wants_pillow and sample.find(Image):
             raise ConfigError("ToTensor would leave these pictures uint8. Use v2.ToDtype(torch.float32, scale=True).")
+        takes_arrays = self._wants_arrays and not sample.find(Image)  # only in an array are the channels last
+        arrays = [key for key, own in sample.raw_items() if takes_arrays and type(own) is np.ndarray and own.ndim == 3]
         sample = Sample(sample).load()
         index = sample.pop("index")  # v2 would take the first plain tensor for the image
-        result = self.transform(_wrapped(sample))
+        given = _wrapped(sample) | {key: sample[key].numpy() for key in arrays}
+        if self.is_v2 and sample.form and type(sample.form.blank) in (tuple, list):  # v2 seeks labels by position
+            result = self.transform(tuple(given.values()))
+            result = dict(zip(given, result, strict=True)) if isinstance(result, tuple | list) else result
+        else:
+            result = self.transform(given)
         if not isinstance(result, Mapping):
             raise ConfigError(
                 f"{type(self.transform).__name__} returned a {type(result).__name__}. A _target_ step takes and "
                 "returns a dict, as torchvision.transforms.v2 does."
             )
         return Sample({**dict(_unwrapped(result, sample).raw_items()), "index": index})
+
+
+class _ByBaseType(dict[Any, Any]):
+    """Options by type, in which `tv_tensors.Mask` also stands for the subclasses below."""
+
+    def __contains__(self, kind: object) -> bool:
+        return super().__contains__(_base(kind))
+
+    def __getitem__(self, kind: Any) -> Any:
+        return super().__getitem__(_base(kind))
+
+
+def _base(kind: Any) -> Any:
+    return next((own.__base__ for own in (_Labels, _Corners) if own in getattr(kind, "__mro__", ())), kind)
 
 
 def _parts(transform: Any) -> Iterator[Any]:

@@ -1,11 +1,15 @@
-"""Walking the dicts, lists and tuples that users' samples and batches are made of."""
+"""Walking the dicts, lists, tuples and dataclasses that users' samples and batches are made of."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+import dataclasses
+from collections import UserDict, UserList, deque
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, MutableSequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from stoker.media.lazy import Lazy
 from stoker.steps.column import PerRow
 
 ATOMS = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeDict.values()})
@@ -13,25 +17,32 @@ LISTS = (list, PerRow)
 
 
 class Form(NamedTuple):
-    """The container that a torch `Dataset`'s sample came in, and leaves in. A `kind` of None is a lone value."""
+    """The container that a torch `Dataset`'s sample came in, and leaves in."""
 
-    kind: Any
+    blank: Any
+    """One like it, without the contents. None for a lone value."""
     keys: tuple[str, ...] = ()
-    """What steps call the entries of a tuple or a list. Any other key is dropped."""
+    """What steps call the entries, unless it is a mapping. Any other key is dropped."""
     hidden: tuple[str, ...] = ()
     """Keys that were added to a mapping for the steps alone."""
 
+    @classmethod
+    def of(cls, container: Any, keys: Iterable[str] = ()) -> "Form":
+        if not isinstance(container, Mapping):
+            keys = tuple(keys)
+            return cls(refilled(container, dict.fromkeys(keys)), keys)
+        if type(container) is not dict and isinstance(container, dict | UserDict):
+            with suppress(TypeError):  # it is frozen
+                (blank := copy.copy(container)).clear()
+                return cls(blank)
+        return cls({})
+
     def holding(self, values: dict[Any, Any]) -> Any:
-        if self.kind is None:
+        if self.blank is None:
             return values[self.keys[0]]
-        if issubclass(self.kind, Mapping):
-            for key in self.hidden:
-                values.pop(key, None)
-            try:
-                return self.kind(values)
-            except TypeError:  # such as a defaultdict
-                return values
-        return _sequence(self.kind, [values[key] for key in self.keys if key in values])
+        if isinstance(self.blank, Mapping):
+            return refilled(self.blank, {key: value for key, value in values.items() if key not in self.hidden})
+        return refilled(self.blank, {key: values[key] for key in self.keys if key in values})
 
 
 def is_flat(values: Iterable[Any]) -> bool:
@@ -40,7 +51,20 @@ def is_flat(values: Iterable[Any]) -> bool:
 
 
 def is_sequence(value: Any) -> bool:
-    return type(value) in (list, tuple, PerRow) or (isinstance(value, tuple) and hasattr(value, "_fields"))
+    return isinstance(value, (list, tuple, range, deque, UserList))
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """The entries of a named tuple or a dataclass."""
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Lazy | Mapping):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return None
+
+
+def can_move(value: Any) -> bool:
+    return hasattr(type(value), "to")  # a dict whose keys are attributes would answer for itself
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -50,16 +74,34 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     """
     if type(value) in ATOMS:
         return value
-    if hasattr(value, "to"):
+    if can_move(value):
         return change(value)
     if is_sequence(value):
-        return _sequence(type(value), value if is_flat(value) else [mapped(part, change) for part in value])
-    if isinstance(value, dict):
-        other: MutableMapping[Any, Any] = copy.copy(value)
-        other.update({key: mapped(part, change) for key, part in value.items()})
-        return other
+        if is_flat(value):
+            return copy.copy(value)
+        return refilled(value, {position: mapped(part, change) for position, part in enumerate(value)})
+    if isinstance(value, dict | UserDict):
+        return refilled(value, {key: mapped(part, change) for key, part in value.items()})
     return change(value)
 
 
-def _sequence(kind: Any, parts: Iterable[Any]) -> Any:
-    return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
+def refilled(container: Any, contents: dict[Any, Any]) -> Any:
+    """A copy with other contents. Constructors are avoided where they can be, since a subclass has its own."""
+    if type(container) is dict:
+        return contents
+    if isinstance(container, tuple | range):
+        kind: Any = type(container)
+        with suppress(TypeError):  # `torch.Size` takes only numbers
+            return kind(*contents.values()) if hasattr(kind, "_fields") else kind(contents.values())
+        return tuple(contents.values())
+    other = copy.copy(container)
+    if isinstance(other, MutableSequence):
+        other.clear()
+        other.extend(contents.values())
+        return other
+    for key, value in contents.items():
+        if isinstance(other, MutableMapping):
+            other[key] = value
+        else:
+            object.__setattr__(other, key, value)  # it may be frozen
+    return other

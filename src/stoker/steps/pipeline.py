@@ -72,7 +72,12 @@ class Pipeline:
 
     @classmethod
     def of(cls, transforms: Steps) -> "Pipeline":
-        return cls([Step(name, adapted(transform)) for name, transform in named(transforms).items()])
+        """Objects have no `_stage_`, so a v2 transform runs no earlier than the steps that are written before it."""
+        steps = [Step(name, adapted(transform)) for name, transform in named(transforms).items()]
+        for position, (_, transform) in enumerate(steps, 1):
+            if getattr(transform, "is_v2", False):
+                transform.stage = max((step.transform.stage for step in steps[:position]), key=STAGES.index)
+        return cls(steps)
 
     @property
     def steps(self) -> list[Step]:

@@ -17,7 +17,7 @@ from stoker.media.lazy import Lazy, Spatial
 from stoker.media.raster import Picture
 from stoker.media.window import Size, Window
 from stoker.steps.column import NUMERIC, Column, PerRow
-from stoker.steps.nesting import ATOMS, LISTS, Form, is_flat, mapped
+from stoker.steps.nesting import ATOMS, LISTS, Form, can_move, fields_of, is_flat, mapped, refilled
 
 Kind = TypeVar("Kind")
 
@@ -86,11 +86,15 @@ class Sample(MutableMapping[str, Any]):
     def raw_items(self) -> Iterable[tuple[Any, Any]]:
         return self._values.items()
 
+    @staticmethod
+    def formed(values: dict[Any, Any], form: Form | None) -> "Sample":
+        """A sample that takes `values` over."""
+        sample = Sample()
+        sample._values, sample.form = values, form
+        return sample
+
     def with_values(self, values: dict[Any, Any]) -> "Sample":
-        """A sample of the same form, which takes `values` over."""
-        other = Sample()
-        other._values, other.form = values, self.form
-        return other
+        return Sample.formed(values, self.form)
 
     def find(self, kind: type[Kind]) -> list[tuple["Sample", str, Kind]]:
         """(holder, key, value) for each value of a type such as `Picture`, however deeply it is nested."""
@@ -130,15 +134,16 @@ class Sample(MutableMapping[str, Any]):
     def _has_only_a_plain_picture(self, size: Size) -> bool:
         """Its masks and boxes would move without it."""
         shapes = (value.shape for _, value in self.raw_items() if isinstance(value, np.ndarray | torch.Tensor))
-        return any(len(shape) > 2 and size in (shape[-2:], shape[-3:-1]) for shape in shapes) and not self.find(Picture)
+        has_plain = any(len(shape) > 2 and size in (shape[-2:], shape[-3:-1]) for shape in shapes)
+        return bool(has_plain or self.form) and not self.find(Picture)
 
     def warp(self, window: Window) -> "Sample":
         """A new sample with each image, video, mask and set of boxes seen through `window`.
 
-        No pixel is touched. A `flipped` entry, where there is one, follows the mirroring.
+        No pixel is touched. A `flipped` entry, where a `Source` gave one, follows the mirroring.
         """
         warped = self.with_values({key: _warped(value, window) for key, value in self._values.items()})
-        if "flipped" in warped._values and window.mirrors:
+        if "flipped" in warped._values and window.mirrors and not self.form:
             warped["flipped"] = not warped["flipped"]
         return warped
 
@@ -193,7 +198,10 @@ def map_tensors(batch: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> A
             return value.map_tensors(change)
         if isinstance(value, Spatial) and value.tensor is not None:
             return value.holding(change(value.tensor))
-        return change(value) if isinstance(value, torch.Tensor) else value
+        if isinstance(value, torch.Tensor):
+            return change(value)
+        fields = None if can_move(value) else fields_of(value)
+        return refilled(value, mapped(fields, changed)) if fields else value
 
     return mapped(batch, changed)
 
