@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import stoker
@@ -44,7 +44,7 @@ class ClassFolders:
                 f"dataset.root: {root} has no {'folders of ' * bool(found)}{kind.plural}. "
                 f"Give a folder with a folder of {kind.plural} for each class. {lists}"
             )
-        if known is None and all(name.casefold() in SPLIT_OF for name in self.classes):
+        if known is None and _are_splits(self.classes):
             raise stoker.ConfigError(
                 f"dataset.root: {root / self.classes[-1]} looks like a split, but has no class folders. "
                 f"Put its {kind.plural} in a folder for each class. {lists}"
@@ -69,15 +69,16 @@ class ClassFolders:
         inside = defaultdict(list)
         for name in found:
             inside[name.partition("/")[0]].append(name)
-        named = (folder for folder in inside if folder.casefold() in SPLIT_OF)
+        split_of = _splits_among(inside)
+        named = (folder for folder in inside if folder.casefold() in split_of)
         nested = next((folder for folder in named if any(name.count("/") > 1 for name in inside[folder])), None)
         if nested is None:
             return {}
         homes: dict[str, str] = {}
         for name in (path.name for path in stoker.visible_entries(self._root) if path.is_dir()):
-            if name not in inside and name.casefold() not in SPLIT_OF:
+            if name not in inside and name.casefold() not in split_of:
                 continue
-            if (split := SPLIT_OF.get(name.casefold())) is None:
+            if (split := split_of.get(name.casefold())) is None:
                 raise stoker.ConfigError(
                     f"dataset.root: {self._root / nested} looks like a split, but {name} beside it is not "
                     f"called train, val or test. Rename or move {name}, or rename {nested} if it is a class."
@@ -85,7 +86,7 @@ class ClassFolders:
             if homes.setdefault(split, name) != name:
                 raise stoker.ConfigError(f"dataset.root: both {homes[split]} and {name} are the {split} split.")
         ordered = (split for split in ("train", "val", "test") if split in homes)
-        return {split: (f"{homes[split]}/", inside[homes[split]]) for split in ordered}
+        return {split: (_home(homes[split], inside[homes[split]]), inside[homes[split]]) for split in ordered}
 
     def _read(self, home: str, names: list[str], known: Sequence[str] | None) -> Entries:
         sorted_away = [name for name in names if name.find("/", len(home)) >= 0]
@@ -99,3 +100,34 @@ class ClassFolders:
         if reason:
             return Entries.unlabelled(self._root, names, stoker.DataError(self._root / home, reason))
         return Entries.labelled(self._root, sorted_away, labels)
+
+
+def _split_named_in(folder: str) -> str | None:
+    """For a name such as `train`, `seg_test` or `val2017`."""
+    return next(filter(None, map(SPLIT_OF.get, re.findall(r"[a-z]+", folder.casefold()))), None)
+
+
+def _are_splits(folders: Sequence[str]) -> bool:
+    """`train` and `test1` are, but `freight train` and `steam train` are not."""
+    splits = set(map(_split_named_in, folders))
+    return all(name.casefold() in SPLIT_OF for name in folders) or (None not in splits and len(splits) > 1)
+
+
+def _splits_among(inside: Mapping[str, list[str]]) -> Mapping[str, str]:
+    """The split that each folded name means. `train_set` may be a class, unless `test_set` has the same folders."""
+    named = {folder: split for folder in inside if (split := _split_named_in(folder))}
+    if {folder.casefold() for folder in named} <= SPLIT_OF.keys():
+        return SPLIT_OF
+    below: defaultdict[str, set[str]] = defaultdict(set)
+    for folder, split in named.items():
+        below[split] |= {name.rsplit("/", 2)[1] for name in inside[folder] if name.count("/") > 1}
+    if len(below["train"] & (below["val"] | below["test"])) < 2:
+        return SPLIT_OF
+    return SPLIT_OF | {folder.casefold(): split for folder, split in named.items()}
+
+
+def _home(folder: str, names: list[str]) -> str:
+    """Unpacking `train.zip` often gives `train/train/`."""
+    doubled = f"{folder}/{folder}/"
+    is_doubled = names and all(name.startswith(doubled) and "/" in name[len(doubled) :] for name in names)
+    return doubled if is_doubled else f"{folder}/"

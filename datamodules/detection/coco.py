@@ -79,7 +79,8 @@ class Coco:
                     warn_of_overlap(list(map(str, images)), list(map(str, self._images(other)[1])), other)
         missing = None if len(index["boxes"]) else stoker.DataError(file, "has no annotations")
         coco_ids = CocoIds(np.array(index["image_ids"]), _category_ids(index))
-        return Listing(subset_of(file), ids, images, partial(self._annotations, file), missing, coco_ids)
+        annotations = partial(self._annotations, file)
+        return Listing(subset_of(file), ids, images, annotations, missing, coco_ids, np.array(index["sizes"]))
 
     def _annotations(self, file: Path, classes: Sequence[str]) -> Annotations:
         index = dict(self._index(file))

@@ -135,6 +135,7 @@ class Photographs(stoker.Source):
         self.subset, self.coco_ids = listing.subset, listing.coco_ids
         self._ids = np.array(listing.ids)
         self._files = np.array([str(path) for path in listing.images])
+        self._upright_sizes = listing.upright_sizes
         self._annotations = annotations
         self._unannotated = no_annotation(class_count)
         self._proposals = proposals
@@ -145,6 +146,9 @@ class Photographs(stoker.Source):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         image = stoker.Image.open(self.file(index), self._cache)
+        if self._upright_sizes is not None and _is_turned(image.size, self._upright_sizes[index]):
+            # Labelling tools show a photograph as its EXIF orientation says.
+            image = stoker.Image.open(self.file(index), self._cache, upright=True)
         size = image.size
         truth = self._annotations.read(index, size) if self._annotations else self._unannotated
         boxes, scores = self._proposals.read(index, size)
@@ -171,3 +175,7 @@ class Photographs(stoker.Source):
 
     def preview(self, sample: stoker.Sample, info: stoker.Info, panel: object) -> None:
         add_objects(sample, info.classes)
+
+
+def _is_turned(stored: stoker.Size, stated: NDArray[np.int64]) -> bool:
+    return stored[0] != stored[1] and stated.tolist() == [stored[1], stored[0]]

@@ -3,6 +3,8 @@ import json
 import shutil
 
 import numpy as np
+import PIL.ExifTags
+import PIL.Image
 import pytest
 import torch
 
@@ -104,6 +106,15 @@ def test_each_split_has_its_own_images_and_ids_and_other_tasks_are_passed_over(c
     with pytest.raises(stoker.ConfigError, match=r"several .* dataset\.subsets\.train="):
         load(root).splits()
     assert "train2014" in load(root, subsets={"train": "train2014"}).source("train").file(0)
+
+
+def test_a_photograph_that_was_annotated_upright_is_turned(coco):
+    expected = whole(load(root := coco()))["views"][0]["image"]
+    exif = PIL.Image.Exif()
+    exif[PIL.ExifTags.Base.Orientation] = 6
+    with PIL.Image.open(file := root / "val2017/a.jpg") as upright:
+        upright.rotate(90, expand=True).save(file, exif=exif, quality=100)
+    np.testing.assert_allclose(whole(load(root))["views"][0]["image"].int(), expected, atol=4)
 
 
 def test_chosen_classes_leave_the_other_objects_out(coco):

@@ -98,3 +98,18 @@ def test_a_run_trains_tests_and_predicts_a_folder_without_labels(cli, pets, tmp_
         rows = list(csv.DictReader(file))
     assert [(row["file"], row["label"]) for row in rows] == [("a.webp", ""), ("b.jfif", ""), ("more/c.tif", "")]
     assert {row["class"] for row in rows} <= {"cat", "dog"}
+
+
+@pytest.mark.parametrize(("train", "test"), [("seg_train/seg_train", "seg_test/seg_test"), ("Training Set", "test")])
+def test_splits_are_found_under_the_names_that_downloads_have(tmp_path, train, test):
+    names = [f"{home}/{name}/1.png" for home in (train, test) for name in ("cat", "dog")]
+    data = Images(write_images(tmp_path, *names), val_fraction=0)
+    assert listed(data, "train") | listed(data, "test") == dict(zip(names, ["cat", "dog"] * 2, strict=True))
+
+
+def test_a_word_for_a_split_makes_a_class_only_beside_other_classes(tmp_path):
+    root = write_images(tmp_path, "freight train/day 1/1.png", "test tube/day 1/1.png", "cat/1.png")
+    assert Images(root, val_fraction=0).info.classes == ["cat", "freight train", "test tube"]
+    assert Images(write_images(tmp_path / "trains", "steam train/1.png", "toy train/1.png")).splits() == ["train"]
+    with pytest.raises(stoker.ConfigError, match="looks like a split, but has no class folders"):
+        Images(write_images(tmp_path / "flat", "train/cat.1.png", "test1/1.png")).splits()
