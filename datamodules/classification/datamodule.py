@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 import stoker
@@ -22,7 +23,7 @@ from .entries import Entries, Layout, OtherFiles
 
 log = logging.getLogger(__name__)
 
-_SIZES_IN_FINGERPRINT = 50_000
+_SIZES_IN_FINGERPRINT = 5_000
 
 
 class Files(stoker.Source):
@@ -56,11 +57,14 @@ class Files(stoker.Source):
 
     def fingerprint(self) -> object:
         labels = None if self._labels is None else self._labels.tobytes()
-        return self._entries.names.tolist(), labels, [identity_of(self.file(index))[1] for index in self._sized()]
+        # Asking a network drive for a million sizes takes minutes.
+        sized = range(0, len(self), math.ceil(len(self) / _SIZES_IN_FINGERPRINT) or 1)
+        seconds = self._entries.stretches and self._entries.stretches.seconds.tobytes()
+        content = xxhash.xxh3_128_hexdigest((labels or b"") + (seconds or b""))
+        return self._entries.names.digest(), content, self._sizes(sized)
 
-    def _sized(self) -> range:
-        """The files whose sizes count. Asking a network drive for a million takes minutes."""
-        return range(0, len(self), math.ceil(len(self) / _SIZES_IN_FINGERPRINT) or 1)
+    def _sizes(self, indices: range) -> list[int]:
+        return [identity_of(self.file(index))[1] for index in indices]
 
 
 class ClassificationData(ClassData):

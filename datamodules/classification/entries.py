@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 import stoker
@@ -24,15 +25,29 @@ class Names:
     """Paths in one block of bytes. In an array of strings, each would take four times the longest one's length."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._bytes = os.fsencode("\0".join(["", *names, ""]))
-        self._bounds = np.flatnonzero(np.frombuffer(self._bytes, np.uint8) == 0)
+        self._hold(os.fsencode("\0".join(["", *names, ""])))
+
+    def _hold(self, block: bytes) -> None:
+        self._bytes = block
+        self._bounds = np.flatnonzero(np.frombuffer(block, np.uint8) == 0)
+
+    def select(self, rows: NDArray[np.bool_]) -> "Names":
+        if rows.all():
+            return self
+        chosen = Names(())
+        chosen._hold(b"\0" + np.frombuffer(self._bytes, np.uint8)[1:][rows.repeat(np.diff(self._bounds))].tobytes())
+        return chosen
+
+    def digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(self._bytes)
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
     def __getitem__(self, index: int) -> str:
-        index = range(len(self))[index]
-        return os.fsdecode(self._bytes[self._bounds[index] + 1 : self._bounds[index + 1]])
+        if index < 0:
+            index += len(self)
+        return os.fsdecode(self._bytes[self._bounds.item(index) + 1 : self._bounds.item(index + 1)])
 
     def tolist(self) -> list[str]:
         return os.fsdecode(self._bytes).split("\0")[1:-1]

@@ -60,6 +60,10 @@ class Manifest:
         self._find_files(must_fit)
         self._check_sides()
         self._drop_repeats()
+        self._groups = self._find_groups()
+        paths = table.columns["path"]
+        self._names = Names(map(paths.texts.__getitem__, paths.codes.tolist()))
+        table.columns = {name: table.columns[name] for name in ("label", "split")}  # the others have a text a row
         self._entries: dict[str, Entries] = {}
 
     @cached_property
@@ -88,11 +92,11 @@ class Manifest:
         if split not in self._entries:
             table = self._table
             own = table.columns["split"].equals(split)
-            self._refuse_missing(own)
-            files, labels = table.columns["path"], table.columns["label"].select(own)
+            self._refuse_missing(own, self._names.__getitem__)
+            labels = table.columns["label"].select(own)
             self._entries[split] = Entries(
                 self._base,
-                Names(map(files.texts.__getitem__, files.codes[own].tolist())),
+                self._names.select(own),
                 labels.texts,
                 labels.codes,
                 table.fault(own & table.columns["label"].equals(""), lambda _: "has no label"),
@@ -145,15 +149,15 @@ class Manifest:
             found = [name or text for name, text in zip(found, listed.texts, strict=True)]
         columns["path"] = listed.renamed(found)
         if not self._known:
-            self._refuse_missing(np.ones(len(listed.codes), bool))
+            self._refuse_missing(np.ones(len(listed.codes), bool), listed.__call__)
 
     def _warn_of_namesake(self, beside: Path, path: str, name: str) -> None:
         if name and (other := beside / path).is_file() and not other.samefile(self._base / name):
             message = "The paths of %s start at dataset.root, so %s is read, not %s. If that is wrong, change the root."
             log.warning(message, self._table.file, self._base / name, other)
 
-    def _refuse_missing(self, rows: NDArray[np.bool_]) -> None:
-        paths, remedy = self._table.columns["path"], "Restore it, or remove the row"
+    def _refuse_missing(self, rows: NDArray[np.bool_], paths: Callable[[int], str]) -> None:
+        remedy = "Restore it, or remove the row"
         if self._is_missing[rows].all():
             remedy = "Set dataset.root to the folder where the paths start, or dataset.manifest=null for no table"
         self._table.refuse(
@@ -214,8 +218,7 @@ class Manifest:
             self._stretches, self._is_missing = self._stretches[is_new], self._is_missing[is_new]
             table.keep(is_new)
 
-    @cached_property
-    def _groups(self) -> NDArray[np.uint64] | None:
+    def _find_groups(self) -> NDArray[np.uint64] | None:
         """Hashes of the groups' names, so that more rows change no other row's side."""
         paths, splits, given = (self._table.columns.get(name) for name in ("path", "split", "group"))
         assert paths and splits

@@ -46,12 +46,11 @@ class Videos(Files):
         return np.array(list(map(_scene_of, self._entries.names.tolist()))) if given is None else given
 
     def fingerprint(self) -> object:
-        stretches = self._entries.stretches
-        return (super().fingerprint(), stretches.seconds.tobytes()) if stretches else super().fingerprint()
-
-    def _sized(self) -> range:
-        """All files unless a table lists them, as the fingerprints in the first release's checkpoints have it."""
-        return range(len(self)) if self._entries.groups is None else super()._sized()
+        """Unless a table lists the files, as the first release's checkpoints have it."""
+        if self._entries.groups is not None:
+            return super().fingerprint()
+        labels = None if self._labels is None else self._labels.tobytes()
+        return self._entries.names.tolist(), labels, self._sizes(range(len(self)))
 
 
 class UCF101(ClassificationData):

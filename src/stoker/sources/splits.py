@@ -25,6 +25,7 @@ class Splits:
         self._all_for_testing = all_for_testing
         self._held_out_in_training = 1.0
         self._sources: dict[str, Source] = {}
+        self._parts: dict[float, tuple[Subset, Subset]] = {}
 
     @property
     def fraction(self) -> float:
@@ -101,7 +102,9 @@ class Splits:
         if origin is None:
             raise ConfigError(f"{data.root} has no {split} split; it has {', '.join(data.splits()) or 'none'}.")
         if origin == "train" and fraction:
-            kept, held = hold_out(data.open("train"), fraction, self.rule)
+            if fraction not in self._parts:
+                self._parts[fraction] = hold_out(data.open("train"), fraction, self.rule)
+            kept, held = self._parts[fraction]
             if split == "train":
                 return kept
             log.info("%s is %d samples held out of train (val_fraction=%g).", split, len(held), fraction)

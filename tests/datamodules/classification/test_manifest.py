@@ -124,8 +124,9 @@ def test_a_group_stays_on_one_side(table, tmp_path):
 
 def test_the_index_holds_no_object_for_each_row(table, tmp_path):
     write_images(tmp_path / "photos", *(f"{number}.png" for number in range(300)))
-    source = table("path,label,group\n" + "".join(f"{n}.png,{n % 2},g{n}\n" for n in range(300))).source("train")
-    assert sum(1 for _ in pickletools.genops(pickle.dumps(source))) < 600
+    data = table("path,label,group\n" + "".join(f"{n}.png,{n % 2},g{n}\n" for n in range(300)))
+    for index in (data.source("train"), data.layout):
+        assert sum(1 for _ in pickletools.genops(pickle.dumps(index))) < 600
 
 
 def test_a_trained_model_takes_all_of_another_table_with_or_without_labels(table):
