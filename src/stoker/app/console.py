@@ -68,7 +68,7 @@ def begin_file() -> None:
 
 def quiet_lightning() -> None:
     """Call it after importing Lightning, which sets its own level: its banners and tips bury the log."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
+    for name in ("pytorch_lightning", "lightning_fabric", "lightning", "lightning.pytorch", "lightning.fabric"):
         logger = logging.getLogger(name)
         logger.setLevel(logging.WARNING)
         logger.handlers.clear()
