@@ -35,7 +35,6 @@ class GivenOrder:
         """Whether it gives each rank its own share, as `DistributedSampler` does."""
         self._epochs_set = self._own("epoch")
         self._began: dict[str, Any] | None = None
-        self._expected: str | None = None
 
     def length(self, world_size: int) -> int:
         if not isinstance(self.sampler, Sized):
@@ -55,9 +54,7 @@ class GivenOrder:
         for set_epoch in self._own("set_epoch"):
             set_epoch(epoch)
         self._epochs_set = self._own("epoch")
-        if start and self._began:  # an earlier try at resuming has moved the generators
-            self.restore(self._began)
-        drawn, counts = self._drawn(epoch), Counter[int]()
+        drawn, counts = self._drawn(epoch, self._began if start else None), Counter[int]()
         for step in itertools.count():
             taken = list(itertools.islice(drawn, (self.batch_size or 1) * world_size))
             if not taken or (self.drop_last and len(taken) < (self.batch_size or 1) * world_size):
@@ -71,36 +68,38 @@ class GivenOrder:
                 yield Job.of(epoch, (index for index, _ in own), [repeat for _, repeat in own])
 
     def state(self, is_under_way: bool) -> dict[str, Any]:
-        """What it takes to draw the epoch that is under way again, or else the next."""
-        if is_under_way and self._began:
-            return self._began
-        return {"generators": [generator.get_state() for generator in self._generators()], "start": None}
+        """What it takes to draw the next epoch, or the present one again. A trainer may go on with either."""
+        generators = [generator.get_state() for generator in self._generators()]
+        return {"generators": generators, "began": self._began if is_under_way else None}
 
     def restore(self, state: dict[str, Any]) -> None:
+        self._set_generators(state)
+        self._began = state["began"]
+
+    def _set_generators(self, state: dict[str, Any]) -> None:
         for generator, saved in zip(self._generators(), state["generators"], strict=False):
             generator.set_state(saved.cpu())
-        self._began, self._expected = state, state["start"]
 
-    def _drawn(self, epoch: int) -> Iterator[Any]:
-        began = self.state(is_under_way=False)
+    def _drawn(self, epoch: int, as_before: dict[str, Any] | None) -> Iterator[Any]:
+        if as_before:
+            self._set_generators(as_before)
+        generators = self.state(is_under_way=False)["generators"]
         entries = itertools.chain.from_iterable([self.sampler])  # begun once, even if it is its own iterator
         for number in itertools.count():
             with randomness.global_generators(randomness.generator(self.seed, epoch, "order", number)):
                 chunk = [self._checked(entry) for entry in itertools.islice(entries, _DRAWN_AT_ONCE)]
             if number == 0:
-                self._began = began | {"start": None if self.knows_ranks else digest(chunk)}
-                self._check_start(self._began["start"])
+                start = None if self.knows_ranks else digest(chunk)
+                if as_before and as_before["start"] != start:
+                    raise ConfigError(
+                        f"Cannot resume in mid-epoch: {type(self.sampler).__name__} gives another order than when the "
+                        "state was saved. Let it draw from the global generators, from a torch `generator`, or by "
+                        "`set_epoch`."
+                    )
+                self._began = {"generators": generators, "start": start}
             if not chunk:
                 return
             yield from chunk
-
-    def _check_start(self, start: str | None) -> None:
-        expected, self._expected = self._expected, None
-        if expected not in (None, start):
-            raise ConfigError(
-                f"Cannot resume in mid-epoch: {type(self.sampler).__name__} gives another order than when the state "
-                "was saved. Let it draw from the global generators, from a torch `generator`, or by `set_epoch`."
-            )
 
     def _checked(self, entry: Any) -> Any:
         try:

@@ -50,7 +50,7 @@ class EvalSampler:
         return max(math.ceil(len(range(self.rank, self.size, self.world_size)) / self.batch_size), 1)
 
     def batches(self, epoch: int) -> list[NDArray[np.int64]]:
-        return _cut(np.arange(self.rank, self.size, self.world_size), self.batch_size) or [np.arange(0)]
+        return [np.array(job.indices, np.int64) for job in self.jobs(epoch)]
 
     def jobs(self, epoch: int, start: int = 0) -> Iterator[Job]:
         own, width = range(self.rank, self.size, self.world_size), self.batch_size
@@ -78,7 +78,7 @@ class TrainSampler:
         return full + (rest > 0 and self.last_batch != "drop")
 
     def batches(self, epoch: int) -> list[NDArray[np.int64]]:
-        return [batch[self.rank :: self.world_size] for batch in _cut(self._epoch(epoch), self.global_batch_size)]
+        return [np.array(job.indices, np.int64) for job in self.jobs(epoch)]
 
     def jobs(self, epoch: int, start: int = 0) -> Iterator[Job]:
         order, width = self._epoch(epoch), self.global_batch_size
@@ -136,7 +136,3 @@ def _balanced(shuffled: NDArray[np.int64], classes: NDArray[Any], rng: np.random
     members = np.split(shuffled[np.argsort(classes[shuffled], kind="stable")], sizes.cumsum()[:-1])
     shares = len(shuffled) // len(sizes) + (rng.permutation(len(sizes)) < len(shuffled) % len(sizes))
     return rng.permutation(np.concatenate([np.resize(own, share) for own, share in zip(members, shares, strict=True)]))
-
-
-def _cut(order: NDArray[np.int64], width: int) -> list[NDArray[np.int64]]:
-    return [order[start : start + width] for start in range(0, len(order), width)]

@@ -1,6 +1,6 @@
 """What frameworks look for on a `DataLoader`, so that they drive a `Loader` and do not take it apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any, NoReturn
 
 from torch.utils.data import DistributedSampler
@@ -23,8 +23,11 @@ class SamplerFace(DistributedSampler[int]):
         return self._passes.indices()
 
     def __len__(self) -> int:
+        """In samples, also under a batch sampler: Lightning predicts in as many batches as they fill."""
         if given := self._passes.given:
-            return len(given.sampler) if given.knows_ranks else -(-len(given.sampler) // self.num_replicas)  # type: ignore[arg-type]
+            own = given.sampler if given.batch_size else getattr(given.sampler, "sampler", None)
+            if given.batch_size or isinstance(own, Sized):
+                return len(own) if given.knows_ranks else -(-len(own) // self.num_replicas)  # type: ignore[arg-type]
         return sum(1 for _ in self._passes.indices())
 
     def __getattr__(self, name: str) -> Any:
