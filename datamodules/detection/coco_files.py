@@ -16,7 +16,7 @@ from .listing import SUBSETS
 
 log = logging.getLogger(__name__)
 
-_PREFIX = re.compile(r"^_?(instances|image_info|annotations)[_.-]", re.IGNORECASE)
+_PREFIX = re.compile(r"^_?(instances|image_info|annotations|person_keypoints)[_.-]", re.IGNORECASE)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
 _MOST_FILES_IN_A_FOLDER = 100  # more are some tool's file for each image
 
