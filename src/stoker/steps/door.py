@@ -26,6 +26,7 @@ from stoker.steps.nesting import ATOMS, Form, fields_of, is_flat, is_sequence, m
 from stoker.steps.sample import Sample
 
 _AS_THEY_ARE = ATOMS | {np.ndarray, tensors.TensorView, Column}
+_AS_THEY_ARE_IF_OWNED = _AS_THEY_ARE | {torch.Tensor}
 _MASK_KEY = re.compile("mask|label|target|seg|annotation|truth|^gt", re.IGNORECASE)
 _PICTURE_KEY = re.compile("image|img|photo|picture|frame|view|pixel", re.IGNORECASE)
 
@@ -68,7 +69,8 @@ class _Door:
 
     def entries(self, values: Mapping[str, Any]) -> dict[str, Any]:
         items = values.raw_items() if isinstance(values, Sample) else values.items()
-        return {key: value if type(value) in _AS_THEY_ARE else self.admitted(key, value) for key, value in items}
+        plain = _AS_THEY_ARE if self._borrows else _AS_THEY_ARE_IF_OWNED
+        return {key: value if type(value) in plain else self.admitted(key, value) for key, value in items}
 
     def admitted(self, key: str, value: Any) -> Any:
         if type(value) in _AS_THEY_ARE:

@@ -31,7 +31,8 @@ AVX2 INLINE void transform(const __m256i pairs[4], int side, int shift, __m256i 
     for (int i = 0; i < side / 2; i++) {
         __m256i negated[4]; /* 32768 fits 16 bits only so */
         for (int j = 0; j < 4; j++)
-            negated[j] = _mm256_madd_epi16(pairs[j], factors(-BASES[halvings][i][2 * j], -BASES[halvings][i][2 * j + 1]));
+            negated[j] =
+                _mm256_madd_epi16(pairs[j], factors(-BASES[halvings][i][2 * j], -BASES[halvings][i][2 * j + 1]));
         __m256i even = _mm256_sub_epi32(_mm256_sub_epi32(half, negated[0]), negated[1]);
         __m256i odd = _mm256_add_epi32(negated[2], negated[3]);
         out[i] = _mm256_srai_epi32(_mm256_sub_epi32(even, odd), shift + halvings);
@@ -53,7 +54,8 @@ AVX2 INLINE void invert_to(int side, const int16_t *block, const int16_t *steps,
         pairs[j + 2] = _mm256_permute2x128_si256(upper[j], lower[j], 0x31);
     }
     transform(pairs, side, 18, lines);
-    const __m256i by_row = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+    const __m256i by_row =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
     for (int j = 0; j < 2; j++) {
         const __m256i *four = lines + 4 * j;
         __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(four[0], four[1]), _mm256_packs_epi32(four[2], four[3]));
@@ -81,7 +83,9 @@ typedef struct {
     int is_smooth;    /* each sample is then three parts the nearest and one part the next, and otherwise repeated */
 } Upsampling;
 
-AVX2 INLINE __m256i widened(const uint8_t *bytes) { return _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)bytes)); }
+AVX2 INLINE __m256i widened(const uint8_t *bytes) {
+    return _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)bytes));
+}
 
 AVX2 INLINE __m256i mostly(__m256i near, __m256i far) {
     return _mm256_add_epi16(_mm256_add_epi16(near, near), _mm256_add_epi16(near, far));
@@ -123,7 +127,8 @@ AVX2 INLINE void convert(const uint8_t *const in[3], int x, __m256i rgb[3]) {
         }
         words[0][j] = _mm256_add_epi16(_mm256_add_epi16(luma, red), _mm256_mulhrs_epi16(red, _mm256_set1_epi16(13173)));
         words[1][j] = _mm256_add_epi16(_mm256_sub_epi16(luma, red), _mm256_packs_epi32(greens[0], greens[1]));
-        words[2][j] = _mm256_add_epi16(_mm256_add_epi16(luma, blue), _mm256_mulhrs_epi16(blue, _mm256_set1_epi16(25297)));
+        words[2][j] =
+            _mm256_add_epi16(_mm256_add_epi16(luma, blue), _mm256_mulhrs_epi16(blue, _mm256_set1_epi16(25297)));
     }
     for (int c = 0; c < 3; c++) rgb[c] = _mm256_packus_epi16(words[c][0], words[c][1]);
 }

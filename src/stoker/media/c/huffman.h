@@ -42,7 +42,8 @@ AVX2 static Symbols *pair_up(const Codes *codes, Symbols *next, Symbols first, i
     for (int length = 1, i = 0; length <= spare; length++)
         for (; i < codes->counts[length]; i++) {
             Symbols last = codes->singles[i];
-            Symbols both = {first.bits + last.bits, first.advance + last.advance, first.bits, first.advance, value, last.mask};
+            Symbols both = {
+                first.bits + last.bits, first.advance + last.advance, first.bits, first.advance, value, last.mask};
             next = repeat(next, both, 1 << (spare - length));
         }
     return repeat(next, first, (int)(end - next));
@@ -63,8 +64,10 @@ AVX2 static int make_codes(Codes *codes, const uint8_t *table, Py_ssize_t size, 
     for (int length = 1, i = 0; length <= bits; length++)
         for (; i < codes->counts[length]; i++) {
             Symbols first = codes->singles[i];
-            if (is_dc || first.advance == END_OF_BLOCK || first.bits >= bits) next = repeat(next, first, 1 << (bits - length));
-            else for (int raw = 0; raw <= first.mask; raw++) next = pair_up(codes, next, first, raw, bits - first.bits);
+            if (is_dc || first.advance == END_OF_BLOCK || first.bits >= bits)
+                next = repeat(next, first, 1 << (bits - length));
+            else
+                for (int raw = 0; raw <= first.mask; raw++) next = pair_up(codes, next, first, raw, bits - first.bits);
         }
     repeat(next, (Symbols){0}, (int)(codes->lookup + (1 << bits) - next));
     return 1;
@@ -148,8 +151,8 @@ INLINE int last_value(const Symbols *symbols, uint64_t ahead) {
  *
  * With `block`, which must be zeros, coefficient k goes to `block[places[k]]`. Without, it is only passed over.
  */
-AVX2 INLINE int read_block(const uint8_t *bytes, size_t *position, const Codes *dc_codes, const Codes *ac_codes, int16_t *dc,
-                           int16_t *restrict block, const uint8_t places[256]) {
+AVX2 INLINE int read_block(const uint8_t *bytes, size_t *position, const Codes *dc_codes, const Codes *ac_codes,
+                           int16_t *dc, int16_t *restrict block, const uint8_t places[256]) {
     size_t at = *position;
     uint64_t ahead = bits_at(bytes, at);
     const Symbols *symbols = &dc_codes->lookup[ahead >> (64 - DC_LOOKUP_BITS)];

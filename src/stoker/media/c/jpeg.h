@@ -43,7 +43,8 @@ INLINE int divided_up(int length, int by) { return (length + by - 1) / by; }
 
 /* Upsampled chroma needs one pixel more on each side. */
 static Units find_units(int start, int length, int available, int unit, int upsampling) {
-    int first = MAX(start - (upsampling - 1), 0) / unit, stop = divided_up(MIN(start + length + upsampling - 1, available), unit);
+    int first = MAX(start - (upsampling - 1), 0) / unit,
+        stop = divided_up(MIN(start + length + upsampling - 1, available), unit);
     return (Units){first, stop, divided_up(available, unit), first * unit, MIN(stop * unit, available) - first * unit};
 }
 
@@ -73,7 +74,8 @@ AVX2 INLINE int read_unit(Decoder *decoder, int lumas, int count, int16_t dc[3],
     for (int i = 0; i < count; i++) {
         int c = MAX(i - lumas + 1, 0);
         const Channel *channel = &decoder->channels[c];
-        if (!read_block(stream->bytes, &position, channel->dc, channel->ac, &dc[c], blocks ? blocks[i] : NULL, decoder->places))
+        if (!read_block(stream->bytes, &position, channel->dc, channel->ac, &dc[c], blocks ? blocks[i] : NULL,
+                        decoder->places))
             return 0;
     }
     stream->position = position;
@@ -81,13 +83,15 @@ AVX2 INLINE int read_unit(Decoder *decoder, int lumas, int count, int16_t dc[3],
 }
 
 /* `row` and `column` count from the first unit that is wanted. */
-AVX2 INLINE void write_unit(const Decoder *decoder, const Jpeg *jpeg, int16_t (*block)[BLOCK_ROOM], int row, int column) {
+AVX2 INLINE void write_unit(const Decoder *decoder, const Jpeg *jpeg, int16_t (*block)[BLOCK_ROOM], int row,
+                            int column) {
     for (int c = 0; c < jpeg->channels; c++) {
         const Channel *channel = &decoder->channels[c];
         int down = c ? 1 : jpeg->down, across = c ? 1 : jpeg->across, side = channel->side;
         for (int y = row * down; y < (row + 1) * down; y++)
             for (int x = column * across; x < (column + 1) * across; x++)
-                invert(side, *block++, channel->steps, row_of(channel->plane, y * side) + x * side, channel->plane.stride);
+                invert(side, *block++, channel->steps, row_of(channel->plane, y * side) + x * side,
+                       channel->plane.stride);
     }
 }
 
@@ -101,12 +105,14 @@ static int next_wanted(Units rows, Units columns, int unit) {
 AVX2 static int read_units(Decoder *decoder, const Jpeg *jpeg) {
     Units rows = decoder->rows, columns = decoder->columns;
     int lumas = jpeg->down * jpeg->across, count = lumas + jpeg->channels - 1;
-    int end = (rows.stop - 1) * columns.count + columns.stop, interval = jpeg->restart_interval ? jpeg->restart_interval : end;
+    int end = (rows.stop - 1) * columns.count + columns.stop,
+        interval = jpeg->restart_interval ? jpeg->restart_interval : end;
     int16_t blocks[6][BLOCK_ROOM] __attribute__((aligned(32))) = {{0}};
     for (int first = 0; first < end; first += interval) {
         if (first && !restart(&decoder->stream, first / interval - 1)) return 0;
         int16_t dc[3] = {0};
-        for (int unit = first, stop = MIN(first + interval, end), wanted; (wanted = next_wanted(rows, columns, unit)) < stop;) {
+        for (int unit = first, stop = MIN(first + interval, end), wanted;
+             (wanted = next_wanted(rows, columns, unit)) < stop;) {
             for (; unit < wanted; unit++)
                 if (!read_unit(decoder, lumas, count, dc, NULL)) return 0;
             int row = unit / columns.count;
@@ -131,7 +137,9 @@ AVX2 static void write_rgb(const Decoder *decoder, const Jpeg *jpeg, const Plane
             continue;
         }
         for (int c = 1; c < 3; c++)
-            in[c] = upsample(decoder->channels[c].plane, decoder->upsampling, top + y, (int16_t *)scratch, scratch + (c + 1) * length) + left;
+            in[c] = upsample(decoder->channels[c].plane, decoder->upsampling, top + y, (int16_t *)scratch,
+                             scratch + (c + 1) * length) +
+                    left;
         convert_row(in, rgb, out[0].width);
     }
 }
@@ -140,7 +148,8 @@ static int is_decodable(const Jpeg *jpeg, Plane out) {
     int by = jpeg->reduction, most = jpeg->channels == 3 ? 2 : 1;
     if (MIN(jpeg->height, jpeg->width) < 1 || MAX(jpeg->height, jpeg->width) > UINT16_MAX) return 0;
     if (MIN(jpeg->down, jpeg->across) < 1 || MAX(jpeg->down, jpeg->across) > most) return 0;
-    if ((by != 1 && by != 2 && by != 4 && by != 8) || jpeg->restart_interval < 0 || jpeg->restart_interval > UINT16_MAX) return 0;
+    if ((by != 1 && by != 2 && by != 4 && by != 8) || jpeg->restart_interval < 0 || jpeg->restart_interval > UINT16_MAX)
+        return 0;
     return MIN(jpeg->top, jpeg->left) >= 0 && jpeg->top <= divided_up(jpeg->height, by) - out.height &&
            jpeg->left <= divided_up(jpeg->width, by) - out.width;
 }
@@ -148,16 +157,20 @@ static int is_decodable(const Jpeg *jpeg, Plane out) {
 enum { OUT_OF_MEMORY = -1, DAMAGED, INTACT };
 
 AVX2 static int decode_rectangle(const Jpeg *jpeg, const uint8_t *data, size_t size, const Plane out[3]) {
-    int side = 8 / jpeg->reduction, height = divided_up(jpeg->height, jpeg->reduction), width = divided_up(jpeg->width, jpeg->reduction);
-    int keeps_chroma = side < 8 && jpeg->down == 2 && jpeg->across == 2; /* reduced half as much, it needs no upsampling */
+    int side = 8 / jpeg->reduction, height = divided_up(jpeg->height, jpeg->reduction),
+        width = divided_up(jpeg->width, jpeg->reduction);
+    int keeps_chroma =
+        side < 8 && jpeg->down == 2 && jpeg->across == 2; /* reduced half as much, it needs no upsampling */
     Upsampling by = {keeps_chroma ? 1 : jpeg->down, keeps_chroma ? 1 : jpeg->across, 0};
     by.is_smooth = side > 1 && (by.across == 1 || width > 4);
     Units rows = find_units(jpeg->top, out[0].height, height, side * jpeg->down, by.down);
     Units columns = find_units(jpeg->left, out[0].width, width, side * jpeg->across, by.across);
 
     size_t lines = (size_t)(rows.stop - rows.first) * side * jpeg->down;
-    size_t strides[2] = {(size_t)divided_up(columns.length, 32) * 32 + ROW_SLACK, (size_t)divided_up(columns.length, 32) * 32 / by.across + ROW_SLACK};
-    Decoder *decoder = malloc(sizeof(Decoder) + (4 + lines) * strides[0] + (jpeg->channels - 1) * (lines / by.down) * strides[1]);
+    size_t strides[2] = {(size_t)divided_up(columns.length, 32) * 32 + ROW_SLACK,
+                         (size_t)divided_up(columns.length, 32) * 32 / by.across + ROW_SLACK};
+    Decoder *decoder =
+        malloc(sizeof(Decoder) + (4 + lines) * strides[0] + (jpeg->channels - 1) * (lines / by.down) * strides[1]);
     if (!decoder) return OUT_OF_MEMORY;
     decoder->stream = (Stream){.next = data, .end = data + size};
     decoder->rows = rows, decoder->columns = columns, decoder->upsampling = by;
@@ -165,7 +178,8 @@ AVX2 static int decode_rectangle(const Jpeg *jpeg, const uint8_t *data, size_t s
     for (int c = 0; c < jpeg->channels; c++) {
         int down = c ? by.down : 1, across = c ? by.across : 1;
         decoder->channels[c].side = c && keeps_chroma ? 2 * side : side;
-        decoder->channels[c].plane = (Plane){next, strides[c > 0], divided_up(rows.length, down), divided_up(columns.length, across)};
+        decoder->channels[c].plane =
+            (Plane){next, strides[c > 0], divided_up(rows.length, down), divided_up(columns.length, across)};
         next += lines / down * strides[c > 0];
     }
     int is_intact = read_tables(decoder, jpeg) && read_units(decoder, jpeg);

@@ -24,8 +24,8 @@ static void release_plan(PyObject *capsule) { free_plan(PyCapsule_GetPointer(cap
 static PyObject *plan(PyObject *module, PyObject *arguments) {
     int height, width, nearest;
     Grid y, x;
-    if (!PyArg_ParseTuple(arguments, "(ii)(LLi)(LLi)p", &height, &width, &y.first, &y.step, &y.length, &x.first, &x.step,
-                          &x.length, &nearest))
+    if (!PyArg_ParseTuple(arguments, "(ii)(LLi)(LLi)p", &height, &width, &y.first, &y.step, &y.length, &x.first,
+                          &x.step, &x.length, &nearest))
         return NULL;
     if (!lies_within(y, height) || !lies_within(x, width)) return refuse("the grid is empty, or leaves the picture");
     Plan *made = calloc(1, sizeof(Plan));
@@ -62,14 +62,15 @@ static PyObject *resample(PyObject *module, PyObject *arguments) {
     const Filter *rows = &made->rows, *columns = &made->columns;
     Py_ssize_t count = plane_count(&in);
     char *scratch = NULL;
-    if (!has_planes(&in, count, rows->available, columns->available) || !has_planes(&out, count, rows->length, columns->length))
+    if (!has_planes(&in, count, rows->available, columns->available) ||
+        !has_planes(&out, count, rows->length, columns->length))
         refuse("the arrays do not have the shapes that were planned for");
-    else if (!(scratch = calloc(line_length(columns) + 2, SCRATCH_LINES * sizeof(int16_t))))
-        PyErr_NoMemory();
+    else if (!(scratch = calloc(line_length(columns) + 2, SCRATCH_LINES * sizeof(int16_t)))) PyErr_NoMemory();
     else {
         int16_t *aligned = (int16_t *)(scratch + -(uintptr_t)scratch % 64);
         Py_BEGIN_ALLOW_THREADS
-        for (Py_ssize_t i = 0; i < count; i++) resample_plane(plane_of(&in, i), plane_of(&out, i), rows, columns, aligned);
+        for (Py_ssize_t i = 0; i < count; i++)
+            resample_plane(plane_of(&in, i), plane_of(&out, i), rows, columns, aligned);
         Py_END_ALLOW_THREADS
     }
     free(scratch);
@@ -80,10 +81,10 @@ static PyObject *copy(PyObject *module, PyObject *arguments) {
     PyObject *pixels, *target;
     Py_buffer in, out;
     int mirrored;
-    if (!PyArg_ParseTuple(arguments, "OOp", &pixels, &target, &mirrored) || !borrow_both(pixels, &in, target, &out)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "OOp", &pixels, &target, &mirrored) || !borrow_both(pixels, &in, target, &out))
+        return NULL;
     Py_ssize_t count = plane_count(&in);
-    if (!has_planes(&out, count, in.shape[in.ndim - 2], in.shape[in.ndim - 1]))
-        refuse("the arrays differ in shape");
+    if (!has_planes(&out, count, in.shape[in.ndim - 2], in.shape[in.ndim - 1])) refuse("the arrays differ in shape");
     else {
         Py_BEGIN_ALLOW_THREADS
         for (Py_ssize_t i = 0; i < count; i++) copy_plane(plane_of(&in, i), plane_of(&out, i), mirrored);
@@ -96,16 +97,15 @@ static PyObject *mix(PyObject *module, PyObject *arguments) {
     PyObject *pixels;
     Py_buffer view;
     Mixing mixing;
-    short(*by)[3] = mixing.factors;
+    short (*by)[3] = mixing.factors;
     int *plus = mixing.offsets;
-    if (!PyArg_ParseTuple(arguments, "O((hhhi)(hhhi)(hhhi))", &pixels, &by[0][0], &by[0][1], &by[0][2], &plus[0], &by[1][0],
-                          &by[1][1], &by[1][2], &plus[1], &by[2][0], &by[2][1], &by[2][2], &plus[2]))
+    if (!PyArg_ParseTuple(arguments, "O((hhhi)(hhhi)(hhhi))", &pixels, &by[0][0], &by[0][1], &by[0][2], &plus[0],
+                          &by[1][0], &by[1][1], &by[1][2], &plus[1], &by[2][0], &by[2][1], &by[2][2], &plus[2]))
         return NULL;
     for (int c = 0; c < 3; c++)
         if (llabs(plus[c]) > 1 << 30) return refuse("an offset is too large");
     if (!borrow(pixels, &view, 1)) return NULL;
-    if (view.ndim < 3 || view.shape[0] != 3)
-        refuse("expected three channels [3, ..., h, w]");
+    if (view.ndim < 3 || view.shape[0] != 3) refuse("expected three channels [3, ..., h, w]");
     else {
         Py_BEGIN_ALLOW_THREADS
         for (Py_ssize_t i = 0, count = plane_count(&view) / 3; i < count; i++) {
@@ -142,16 +142,18 @@ static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
     Py_ssize_t start;
     Py_buffer view;
     Jpeg jpeg;
-    if (!PyArg_ParseTuple(arguments, "S(ii)n(ii)iO!i(ii)O", &content, &jpeg.height, &jpeg.width, &start, &jpeg.down, &jpeg.across,
-                          &jpeg.restart_interval, &PyTuple_Type, &channels, &jpeg.reduction, &jpeg.top, &jpeg.left, &target))
+    if (!PyArg_ParseTuple(arguments, "S(ii)n(ii)iO!i(ii)O", &content, &jpeg.height, &jpeg.width, &start, &jpeg.down,
+                          &jpeg.across, &jpeg.restart_interval, &PyTuple_Type, &channels, &jpeg.reduction, &jpeg.top,
+                          &jpeg.left, &target))
         return NULL;
     Py_ssize_t size = PyBytes_Size(content), count = PyTuple_Size(channels);
-    if (!HAS_AVX2 || start < 0 || start > size || (count != 1 && count != 3)) return refuse("this scan cannot be decoded here");
+    if (!HAS_AVX2 || start < 0 || start > size || (count != 1 && count != 3))
+        return refuse("this scan cannot be decoded here");
     jpeg.channels = (int)count;
     for (int c = 0; c < count; c++) {
         Tables *own = &jpeg.tables[c];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(channels, c), "y#y#y#", &own->steps, &own->steps_size, &own->dc, &own->dc_size,
-                              &own->ac, &own->ac_size))
+        if (!PyArg_ParseTuple(PyTuple_GetItem(channels, c), "y#y#y#", &own->steps, &own->steps_size, &own->dc,
+                              &own->dc_size, &own->ac, &own->ac_size))
             return NULL;
     }
     if (!borrow(target, &view, 1)) return NULL;

@@ -51,7 +51,8 @@ static inline int borrow(PyObject *array, Py_buffer *view, int writable) {
     int last = view->ndim - 1;
     if (last >= 1 && view->itemsize == 1 && view->strides && (!view->format || !strcmp(view->format, "B"))) {
         Py_ssize_t height = view->shape[last - 1], width = view->shape[last];
-        if (MIN(height, width) > 0 && MAX(height, width) <= LONGEST && (view->strides[last] == 1 || width == 1)) return 1;
+        if (MIN(height, width) > 0 && MAX(height, width) <= LONGEST && (view->strides[last] == 1 || width == 1))
+            return 1;
     }
     PyBuffer_Release(view);
     refuse("expected a uint8 array [..., h, w] with contiguous rows, and sides of 1 to 2**28");

@@ -26,7 +26,8 @@ typedef struct {
 static int lies_within(Grid grid, int available) {
     int64_t end = (available + (int64_t)1) * PIXEL;
     if (available < 1 || available > LONGEST || grid.length < 1 || grid.length > LONGEST) return 0;
-    if (grid.first < -PIXEL || grid.first > end || grid.step < -LONGEST * PIXEL || grid.step > LONGEST * PIXEL) return 0;
+    if (grid.first < -PIXEL || grid.first > end || grid.step < -LONGEST * PIXEL || grid.step > LONGEST * PIXEL)
+        return 0;
     int64_t room = grid.step < 0 ? grid.first + PIXEL : end - grid.first;
     return grid.step == 0 || grid.length - 1 <= room / llabs(grid.step);
 }
@@ -134,7 +135,8 @@ AVX2 INLINE void blend_rows(const uint8_t *top, ptrdiff_t stride, int width, con
             __m256i one = LOAD(top + k * stride + x), other = LOAD(top + MIN(k + 1, count - 1) * stride + x);
             __m256i both[2] = {_mm256_unpacklo_epi8(one, other), _mm256_unpackhi_epi8(one, other)};
             for (int j = 0; j < 4; j++) {
-                __m256i wide = j % 2 ? _mm256_unpackhi_epi8(both[j / 2], zero) : _mm256_unpacklo_epi8(both[j / 2], zero);
+                __m256i wide =
+                    j % 2 ? _mm256_unpackhi_epi8(both[j / 2], zero) : _mm256_unpacklo_epi8(both[j / 2], zero);
                 sums[j] = _mm256_add_epi32(sums[j], _mm256_madd_epi16(wide, pair_at(weights + k)));
             }
         }
@@ -162,7 +164,8 @@ AVX2 INLINE void turn(const int16_t *lines, size_t length, int width, int16_t *t
 /* Write eight rows of at least 16 bytes. */
 AVX2 INLINE void blend_columns(const int16_t *turned, const Filter *columns, int taps, uint8_t *const targets[8]) {
     const __m256i half = _mm256_set1_epi32(1 << (COLUMNS_SHIFT - 1));
-    const __m256i by_row = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+    const __m256i by_row =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
     for (int next = 0; next < columns->length; next += 16) {
         int x = MIN(next, columns->length - 16);
         const int *start = columns->starts + x;
@@ -177,7 +180,8 @@ AVX2 INLINE void blend_columns(const int16_t *turned, const Filter *columns, int
                     sum = _mm256_add_epi32(sum, _mm256_madd_epi16(LOAD(pairs + 8 * k), pair_at(weights + k)));
                 sums[j] = _mm256_srai_epi32(sum, COLUMNS_SHIFT);
             }
-            __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(sums[0], sums[1]), _mm256_packs_epi32(sums[2], sums[3]));
+            __m256i bytes =
+                _mm256_packus_epi16(_mm256_packs_epi32(sums[0], sums[1]), _mm256_packs_epi32(sums[2], sums[3]));
             fours[four] = _mm256_shuffle_epi8(bytes, by_row);
         }
         transpose_halves(fours);

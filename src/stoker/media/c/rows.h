@@ -48,13 +48,16 @@ AVX2 static int mix_with_avx2(uint8_t *const rows[3], int width, Mixing mixing) 
 
 /* For rows of at least 32 bytes. */
 AVX2 static void copy_with_avx2(Plane in, Plane out, int mirrored) {
-    const __m256i reversed = _mm256_broadcastsi128_si256(_mm_set_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+    const __m256i reversed =
+        _mm256_broadcastsi128_si256(_mm_set_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
     for (int y = 0, last = out.width - 32; y < out.height; y++) {
         const uint8_t *source = row_of(in, y);
         uint8_t *target = row_of(out, y);
         for (int next = 0; next < out.width; next += 32) {
             int x = MIN(next, last);
-            if (mirrored) STORE(target + x, _mm256_permute4x64_epi64(_mm256_shuffle_epi8(LOAD(source + last - x), reversed), 0x4E));
+            if (mirrored)
+                STORE(target + x,
+                      _mm256_permute4x64_epi64(_mm256_shuffle_epi8(LOAD(source + last - x), reversed), 0x4E));
             else STORE(target + x, LOAD(source + x));
         }
     }
@@ -86,7 +89,8 @@ static void copy_plane(Plane in, Plane out, int mirrored) {
         const uint8_t *source = row_of(in, y);
         uint8_t *target = row_of(out, y);
         if (!mirrored) memmove(target, source, out.width);
-        else for (int x = 0; x < out.width; x++) target[x] = source[out.width - 1 - x];
+        else
+            for (int x = 0; x < out.width; x++) target[x] = source[out.width - 1 - x];
     }
 }
 
@@ -116,7 +120,8 @@ AVX2 static int take_with_avx2(Taking job) {
         __builtin_prefetch(job.table + later * job.width);
         for (size_t next = 0; next < job.width; next += 4) {
             size_t x = MIN(next, job.width - 4);
-            STORE(job.out + x, _mm256_cvtepu16_epi64(_mm_loadl_epi64((const __m128i *)(job.table + row * job.width + x))));
+            STORE(job.out + x,
+                  _mm256_cvtepu16_epi64(_mm_loadl_epi64((const __m128i *)(job.table + row * job.width + x))));
         }
     }
     return 1;
