@@ -27,3 +27,4 @@ model:
 trainer:
   precision: auto
   max_epochs: 8
+  check_val_every_n_epoch: ${trainer.max_epochs} # val is the test split, which must not pick best.ckpt

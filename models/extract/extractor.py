@@ -53,7 +53,7 @@ class Extractor(ChannelsLast):
             for skips in loader.skips.by_split.values():
                 data.skips.add(parts.split, total, skips.values(), warn=False)
 
-    def predict_step(self, batch: Any, batch_idx: int) -> None:
+    def predict_step(self, batch: Any, batch_idx: int) -> int:
         number, batch = batch
         if "video" in batch:  # one video: [1,3,T,H,W], or [1,clips,3,T,H,W]
             pictures = batch["video"].transpose(-4, -3).flatten(0, -4)
@@ -63,6 +63,7 @@ class Extractor(ChannelsLast):
         else:
             columns = {"index": batch["index"], "features": self(batch["image"])}
         self._splits[number].save({name: rows.cpu() for name, rows in columns.items()})
+        return batch_idx  # Lightning warns of None
 
     def forward(self, pictures: torch.Tensor) -> torch.Tensor:
         pictures = pictures.to(self.dtype)
