@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -137,17 +138,24 @@ class HookedModel(ToyModel):
 
 
 class PausingModel(ToyModel):
-    """If there is a file `pause N`, the last rank moves its pid to `paused N` before step N, and awaits a signal."""
+    """If there is a file `pause N`, a rank moves its pid to `paused N` before step N, and awaits a signal.
+
+    That is the rank whose number is in the file, or else the last.
+    """
 
     def loss(self, batch):
         wanted = Path(f"pause {self.global_step}")
-        if self.global_rank == self.trainer.world_size - 1 and wanted.exists():
-            reader, writer = os.pipe2(os.O_NONBLOCK)
-            signal.set_wakeup_fd(writer)
-            wanted.write_text(str(os.getpid()))
-            wanted.rename(f"paused {self.global_step}")
-            select.select([reader], [], [])
+        with suppress(FileNotFoundError):
+            if self.global_rank == int(wanted.read_text() or self.trainer.world_size - 1):
+                self._pause(wanted)
         return super().loss(batch)
+
+    def _pause(self, wanted):
+        reader, writer = os.pipe2(os.O_NONBLOCK)
+        signal.set_wakeup_fd(writer)
+        (own := wanted.rename("pausing")).write_text(str(os.getpid()))
+        own.rename(f"paused {self.global_step}")
+        select.select([reader], [], [])
 
 
 class NormedModel(ToyModel):

@@ -1,11 +1,10 @@
 """Jobs on a real SLURM of two nodes."""
 
 import json
-import os
 import re
-import signal
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from tests.commands import REPOSITORY
@@ -63,9 +62,11 @@ def test_the_guides_job_ends_as_an_unbroken_one_after_every_kind_of_requeue(slur
     slurm("scontrol", "requeue", job)  # as preemption does
 
     pausing_at(9)
-    os.kill(int((tmp_path / "paused 9").read_text()), signal.SIGSTOP)  # a lost node saves nothing
+    (rank := psutil.Process(int((tmp_path / "paused 9").read_text()))).suspend()
+    daemon = rank.parent()
     slurm("scontrol", "update", "NodeName=b", "State=DOWN", "Reason=lost")
-    wait_for_restart(4)
+    rank.kill()  # a lost node saves nothing
+    slurm.wait_until(lambda: not daemon.is_running() and slurm.states(job) == {"PENDING"})
     slurm("scontrol", "update", "NodeName=b", "State=RESUME")
 
     assert slurm.wait_for(job) == {"COMPLETED"}, (tmp_path / "job.log").read_text()
@@ -101,7 +102,7 @@ def test_a_job_of_one_task_starts_its_ranks_and_goes_on_in_a_named_folder(slurm,
 
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_sweeps_job_is_requeued_and_goes_on(slurm, sweep, tmp_path, nodes):
-    (tmp_path / "pause 2").touch()
+    (tmp_path / "pause 2").write_text("0")
     placed = f"trainer.num_nodes={nodes}", f"trainer.devices={3 - nodes}", f"hydra.launcher.nodes={nodes}"
     arguments = *PAUSING, "launcher=slurm", "hydra.launcher.gpus_per_node=null", "hydra.launcher.max_num_timeout=2"
     process = sweep.start(*arguments, *placed, f"hydra.sweep.dir={sweep.folder}", quick=False, **slurm.environment)

@@ -1,11 +1,14 @@
-"""Which processes are the ranks under SLURM. By itself, Lightning may use fewer devices than were asked for."""
+"""Which processes are the ranks, and how they meet. By itself, Lightning may use fewer devices than were asked for."""
 
 import os
+import time
+import uuid
 
+import torch.distributed
 from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 
-from stoker.base import jobs
-from stoker.base.errors import ConfigError
+from stoker.base import jobs, ranks
+from stoker.base.errors import ConfigError, StokerError
 
 _FIRST_PORT, _PORTS, _PORTS_BETWEEN_STEPS = 15000, 10000, 1009
 
@@ -22,6 +25,31 @@ def environment(nodes: int) -> list[ClusterEnvironment]:
             f"Start it with: srun --nodes={nodes} --ntasks-per-node=DEVICES stoker ..."
         )
     return [LightningEnvironment()]  # which starts the other ranks itself
+
+
+def meet_afresh(backend: str) -> None:
+    """Under torchrun, start the process group with keys of its own.
+
+    torchrun keeps its store over a restart, and ranks that read their dead peers' addresses there would hang.
+    """
+    if not int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) or torch.distributed.is_initialized():
+        return
+    store, rank, world_size = next(torch.distributed.rendezvous("env://", timeout=ranks.timeout))
+    store.set_timeout(ranks.timeout)
+    prefix = uuid.uuid4().hex
+    if rank:
+        store.set(f"stoker/asks/{rank}", prefix)
+        prefix = store.get(f"stoker/answers/{prefix}").decode()
+        store.set(f"{prefix}/knows/{rank}", "yes")
+    deadline = time.monotonic() + ranks.timeout.total_seconds()
+    for other in () if rank else range(1, world_size):
+        while not store.check([f"{prefix}/knows/{other}"]):  # what it asks may still be its dead forerunner's
+            if time.monotonic() > deadline:
+                raise StokerError(f"Rank {other} has not started in {ranks.timeout.total_seconds():g} s.")
+            store.set(f"stoker/answers/{store.get(f'stoker/asks/{other}').decode()}", prefix)
+            time.sleep(0.01)
+    own = torch.distributed.PrefixStore(prefix, store)
+    torch.distributed.init_process_group(backend, store=own, rank=rank, world_size=world_size, timeout=ranks.timeout)
 
 
 class _Tasks(SLURMEnvironment):

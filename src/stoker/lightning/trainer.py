@@ -52,6 +52,8 @@ def build_trainer(
     for plugin in arguments["plugins"]:
         if isinstance(plugin, ClusterEnvironment):  # Lightning asks only if it has several ranks
             plugin.validate_settings(trainer.num_devices, trainer.num_nodes)
+    if isinstance(trainer.strategy, DDPStrategy):
+        cluster.meet_afresh(trainer.strategy._get_process_group_backend())
     log.info("Running on %d %s device(s).", trainer.world_size, trainer.strategy.root_device.type)
     return trainer
 
