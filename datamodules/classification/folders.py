@@ -97,6 +97,7 @@ class ClassFolders:
             others = {label for label in set(labels) if stoker.FileFinder.fold(label) not in folded}
             if 2 * sum(label not in others for label in labels) <= len(names):
                 reason = f"has most of its {self._kind.plural} outside the folders of the classes {first_few(known)}"
+                reason = reason if known else "is read without classes"
         if reason:
             return Entries.unlabelled(self._root, names, stoker.DataError(self._root / home, reason))
         return Entries.labelled(self._root, sorted_away, labels)

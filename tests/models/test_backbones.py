@@ -87,6 +87,7 @@ def test_the_size_of_images_follows_the_weights_unless_it_is_set(overrides, side
     assert {data.batch(split, [0])["image"].shape for split in ("train", "val")} == {(1, 3, side, side)}
 
 
+@pytest.mark.full("starts an interpreter")
 def test_timm_is_imported_only_for_a_backbone():
     code = "import sys, stoker.models.images; stoker.load('ucf101'); assert 'timm' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -137,6 +138,7 @@ def test_an_unreachable_hub_gets_a_short_message(cli, closed_hub):
     assert "Connection refused" in message and "model.weights=PATH" in message and len(message.splitlines()) == 2
 
 
+@pytest.mark.full("runs four commands")
 def test_resuming_and_testing_need_neither_the_hub_nor_the_file(cli, closed_hub, tmp_path):
     torch.save(timm.create_model(TINY).state_dict(), file := tmp_path / "w.pth")
     run = cli("dataset=siftflow", f"model.backbone={TINY}", f"model.weights={file}", *BRIEF, environment=closed_hub)
@@ -200,6 +202,7 @@ def test_real_weights_give_timm_s_features_from_the_hub_s_cache_and_from_a_file(
         assert Backbone(REAL, weights, frozen=True)(images).equal(expected)
 
 
+@pytest.mark.full("trains a ResNet")
 def test_a_frozen_real_backbone_learns_the_demo_images_and_stays_as_published(cli, real_weights):
     small = "dataset.transforms.train.random_resized_crop.size=64", "trainer.max_epochs=3"
     run = cli("dataset=images", f"model.backbone={REAL}", "model.freeze=true", *small)

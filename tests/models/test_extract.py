@@ -102,6 +102,7 @@ def test_names_that_do_not_tell_images_apart_give_no_ids(names, caplog):
     assert names[1] in caplog.text
 
 
+@pytest.mark.full("starts a second rank")
 def test_a_killed_run_leaves_no_file_and_goes_on_with_two_ranks(cli, extract, tmp_path):
     (tmp_path / "dying.py").write_text(DYING)
     images, seen = photographs(tmp_path / "coco", range(9)), tmp_path / "seen"
@@ -125,6 +126,7 @@ def test_a_killed_run_leaves_no_file_and_goes_on_with_two_ranks(cli, extract, tm
     assert "choose another task.out" in cli.error(*command, "dataset.transforms.train.normalize.mean=9")
 
 
+@pytest.mark.full("runs three commands")
 def test_bad_images_are_left_out_on_request_and_a_full_disk_leaves_no_file(cli, extract, tmp_path):
     images = photographs(tmp_path / "coco", range(200))
     bad = [images / f"COCO_val2014_{number:012}.png" for number in (1, 4, 5)]
@@ -139,6 +141,7 @@ def test_bad_images_are_left_out_on_request_and_a_full_disk_leaves_no_file(cli, 
     assert read(tmp_path / "out.h5")["image_id"].tolist() == [0, 2, 3, *range(6, 200)]
 
 
+@pytest.mark.full("runs four commands")
 def test_a_trained_run_gives_the_features_of_its_own_backbone(cli, extract, tmp_path):
     trained = cli(*SMALL_IMAGES, *extract[1:], "trainer.max_steps=1", "trainer.limit_val_batches=1")
     root = f"dataset.root={photographs(tmp_path / 'coco', range(2))}"
