@@ -8,6 +8,7 @@ all others go through h5py, which runs one read at a time in each process. Nothi
 import math
 import mmap
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -22,12 +23,14 @@ from numpy.typing import ArrayLike, NDArray
 
 import stoker
 
+from .hdf5_storage import Storage, StorageError, load_plugins, open_file
+
 MAX_ROWS = 1 << 32
 MAX_ROW_BYTES = 1 << 30
 MAX_EXPANSION = 4096  # declared bytes for each byte on disk; gzip reaches 1,032
 _ALWAYS_PLAUSIBLE_BYTES = 1 << 26
 _BLOCK_BYTES = 1 << 23
-_CHUNK_CACHE = {"rdcc_nbytes": 1 << 24, "rdcc_nslots": 10007}
+_READING_PER_CHECKING = 200
 _H5PY_FAULTS = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 
 _maps: WeakValueDictionary[tuple[object, ...], mmap.mmap] = WeakValueDictionary()
@@ -38,7 +41,7 @@ class File:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        with _explained(self.path, "cannot be read as HDF5"), _open(self.path) as file:
+        with _explained(self.path, "cannot be read as HDF5"), open_file(self.path) as file:
             self.names = tuple(_field_names(file, "", set()))
 
     def __contains__(self, name: str) -> bool:
@@ -48,7 +51,7 @@ class File:
         """A field of numbers with at least one axis. With `text`, it may hold strings instead."""
         if name not in self:
             raise stoker.DataError(self.path, f"has no field {name!r}. {self.listing()}")
-        with _explained(self.path, f"field {name!r} cannot be read"), _open(self.path) as file:
+        with _explained(self.path, f"field {name!r} cannot be read"), open_file(self.path) as file:
             return Field(self.path, name, file[name], text)
 
     def listing(self) -> str:
@@ -58,7 +61,7 @@ class File:
 
 
 class Field:
-    """Rows of `shape[1:]`, read as `dtype` in this machine's byte order. Storage never written reads as its fill.
+    """Rows of `shape[1:]`, read as `dtype` in this machine's byte order.
 
     `chunks` is the chunk shape or None, `compression` the filter's name or None, and `mapped` says whether reads
     come from a memory map. `identity` is a cache key. An `out` may have any numeric type and any strides.
@@ -73,14 +76,21 @@ class Field:
         self._stored: np.dtype[Any] = dataset.dtype
         self.dtype = self._stored.newbyteorder("=")
         self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        self._version = _version(path)
         is_text = h5py.check_string_dtype(self._stored) is not None
         if self.dtype.kind not in "biuf" and not (text and is_text):
             raise self.error(f"holds {'text' if is_text else self.dtype}; expected real numbers")
         if not self.shape:
             raise self.error("is a single value; expected an array of rows")
-        files = [stoker.file_identity(part) for part in sorted(self._storage(dataset))]
+        self._check_limits()
+        try:
+            storage = Storage(dataset)
+        except StorageError as error:
+            raise self.error(str(error)) from None
+        files = [stoker.file_identity(part) for part in sorted(storage.files)]
         self.identity = name, *files
+        self._versions = {part: _version(part) for part in {path, *storage.files}}
+        self._next_check = 0.0
+        self._needs_plugins = storage.needs_plugins
         self._check_size(sum(size for _, size, _, _ in files))
         self._offset = None if is_text else self._contiguous_offset(dataset)
         self.mapped = self._offset is not None
@@ -100,6 +110,8 @@ class Field:
         stop = len(self) if stop is None else stop
         if not 0 <= start <= stop <= self.shape[0]:
             raise self.error(f"has {len(self):,} rows, so it has no rows {start:,} up to {stop:,}")
+        if time.perf_counter() > self._next_check:
+            self.check_unchanged()
         if out is None:
             out = self._empty((stop - start,))
         if self.mapped:
@@ -118,6 +130,8 @@ class Field:
         flat = rows.reshape(-1)
         if len(flat) and flat.view(np.uint64).max() >= self.shape[0]:  # unsigned, a negative row is too large
             raise self.error(f"has {len(self):,} rows, so it has no row {rows[(rows < 0) | (rows >= len(self))][0]}")
+        if time.perf_counter() > self._next_check:
+            self.check_unchanged()
         if out is None:
             out = self._empty(rows.shape)
         if not out.size:
@@ -171,24 +185,15 @@ class Field:
             block = self.read(int(wanted[0]), int(wanted[-1]) + 1)
             np.expand_dims(out, 0)[np.unravel_index(places, (1, *rows.shape))] = block[wanted - wanted[0]]
 
-    def _check_size(self, on_disk: int) -> None:
+    def _check_limits(self) -> None:
         declared = f"declares shape {self.shape} of {self.dtype}"
         if self.shape[0] > MAX_ROWS or self.row_bytes > MAX_ROW_BYTES:
             raise self.error(f"{declared}; the limits are {MAX_ROWS:,} rows and {MAX_ROW_BYTES:,} bytes in a row")
+
+    def _check_size(self, on_disk: int) -> None:
+        declared = f"declares shape {self.shape} of {self.dtype}"
         if len(self) * self.row_bytes > max(on_disk * MAX_EXPANSION, _ALWAYS_PLAUSIBLE_BYTES):
             raise self.error(f"{declared}, which cannot fit in {on_disk:,} bytes. Was it ever written?")
-
-    def _storage(self, dataset: h5py.Dataset) -> set[Path]:
-        """The files that hold the values. HDF5 would read a missing part of a virtual field as zeros."""
-        holder = Path(dataset.file.filename)
-        names = [source.file_name for source in dataset.virtual_sources()] if dataset.is_virtual else []
-        files = {holder}
-        for name in {*names, *(part[0] for part in dataset.external or ())} - {"."}:
-            places = (holder.parent / name, Path(name), holder.parent / Path(name).name)
-            if (found := next((place for place in places if place.is_file()), None)) is None:
-                raise self.error(f"keeps its values in {name}, which is missing")
-            files.add(found)
-        return files
 
     def _contiguous_offset(self, dataset: h5py.Dataset) -> int | None:
         """Where the values lie in the file, if they lie there just as NumPy would hold them."""
@@ -200,17 +205,21 @@ class Field:
         if dataset.id.get_type() != h5py.h5t.py_create(self._stored, logical=True):
             return None
         offset: int | None = dataset.id.get_offset()
-        if offset is not None and offset + size > self._version[0]:
+        if offset is not None and offset + size > self._versions[self.path][0]:
             raise self.error("ends after the end of the file, which is truncated. Copy or download it again")
         return offset
 
-    def _check_unchanged(self) -> None:
-        if _version(self.path) != self._version:
-            raise stoker.DataError(self.path, "changed while it was in use. Start again once it is complete")
+    def check_unchanged(self) -> None:
+        """Reads call it too, as often as they can without slowing down."""
+        began = time.perf_counter()
+        for path, version in self._versions.items():
+            if _version(path) != version:
+                raise stoker.DataError(path, "changed while it was in use. Start again once it is complete")
+        self._next_check = began + min((time.perf_counter() - began) * _READING_PER_CHECKING, 10)
 
     @cached_property
     def _array(self) -> NDArray[Any]:
-        self._check_unchanged()
+        self.check_unchanged()
         key = stoker.file_identity(self.path)
         if (memory := _maps.get(key)) is None:
             with _explained(self.path, "cannot be memory-mapped"), self.path.open("rb") as file:
@@ -225,22 +234,14 @@ class Field:
     @cached_property
     def _dataset(self) -> h5py.Dataset:
         # HDF5 keeps one descriptor for each file and reads it by position, so forked workers can share it.
-        self._check_unchanged()
-        return _open(self.path)[self.name]
+        self.check_unchanged()
+        if self._needs_plugins:
+            load_plugins()
+        return open_file(self.path)[self.name]
 
 
 def _version(path: Path) -> tuple[int, int]:
     return stoker.file_identity(path)[1:3]
-
-
-def _open(path: Path) -> h5py.File:
-    try:
-        return h5py.File(path, "r", locking=False, **_CHUNK_CACHE)
-    except OSError as error:
-        if "locking" not in str(error):
-            raise
-        # This process has the file open already, and HDF5 wants the same setting from everyone.
-        return h5py.File(path, "r", **_CHUNK_CACHE)
 
 
 def _field_names(group: h5py.Group, prefix: str, seen: set[h5py.Group]) -> Iterator[str]:

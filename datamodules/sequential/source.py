@@ -98,6 +98,9 @@ class Sequences(stoker.Source):
     def __len__(self) -> int:
         return len(self._ids)
 
+    def check_unchanged(self) -> None:
+        self.data.check_unchanged()
+
     def __getitem__(self, index: int) -> dict[str, Any]:
         start, stop = int(self.bounds[index]), int(self.bounds[index + 1])
         frames = Frames(self.data, range(start, stop), self._allow_nan)

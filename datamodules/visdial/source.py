@@ -64,6 +64,12 @@ class Dialogs(stoker.ColumnSource):
     def __len__(self) -> int:
         return int(self._starts[-1])
 
+    def check_unchanged(self) -> None:
+        for part in self._parts:
+            part.fields.first.check_unchanged()
+            if part.features:
+                part.features.field.check_unchanged()
+
     def gather(self, indices: Integers) -> dict[str, Any]:
         columns = self._parts[0].read(indices) if len(self._parts) == 1 else self._joined(indices)
         options = self._answers.select(columns.pop("options"))

@@ -59,6 +59,7 @@ def test_nodes_need_not_share_a_cache(cli, tmp_path):
 )
 def test_tasks_that_are_not_the_ranks_are_refused_with_the_line_to_change(cli, tasks, setting, remedy):
     job = {"SLURM_JOB_ID": "7", "SLURM_NNODES": "1", "SLURM_NTASKS": tasks, "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
+    job["SLURM_NODEID"] = "0"
     assert remedy in cli.error(*ARGUMENTS, setting, environment=job)
 
 

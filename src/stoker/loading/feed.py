@@ -53,6 +53,7 @@ class Feed:
     def deliver(self, jobs: Iterable[Job], device: torch.device | str, then: Iterable[Job] = ()) -> Iterator[Delivered]:
         """`then` is what will probably be asked for next. The workers begin it as they run out of `jobs`."""
         fetcher, delivery, workers = self.fetcher, Delivery(self.fetcher, device), self.workers
+        fetcher.source.check_unchanged()
         workers.lock_with(delivery.locker)
         self._passes[workers] += 1
         try:

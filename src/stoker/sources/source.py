@@ -60,6 +60,9 @@ class Source(ABC):
         sizes = [path.stat().st_size for path in map(Path, files) if path.is_file()]
         return [self.name(index) for index in range(len(self))], sizes
 
+    def check_unchanged(self) -> None:  # noqa: B027 (optional)
+        """Called before each pass. Raise `DataError` if the files are no longer those that were indexed."""
+
     def preview(self, sample: Sample, info: Info, panel: Callable[[str, float, float], "Axes"]) -> None:  # noqa: B027
         """Draw for `task=preview` what is not an image, a video, a mask or boxes.
 
@@ -117,6 +120,9 @@ class Subset(Source):
 
     def preview(self, sample: Sample, info: Info, panel: Callable[[str, float, float], "Axes"]) -> None:
         self.whole.preview(sample, info, panel)
+
+    def check_unchanged(self) -> None:
+        self.whole.check_unchanged()
 
     def advice(self) -> Sequence[str]:
         return self.whole.advice()

@@ -1,5 +1,8 @@
 import multiprocessing
 import pickle
+import shutil
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -159,3 +162,88 @@ def test_missing_fields_and_rows_are_named(tmp_path):
             field.gather([0, row])
     with pytest.raises(stoker.DataError, match="no rows 40 up to 51"):
         field.read(40, 51)
+
+
+def virtual(path, source, name="x", rows=slice(None)):
+    layout = h5py.VirtualLayout(VALUES.shape, VALUES.dtype)
+    layout[rows] = h5py.VirtualSource(source, name, VALUES.shape)[rows]
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("x", layout)
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(0, 50, 1), slice(10, 50)], ids=["all", "slice", "part"])
+@pytest.mark.parametrize("fault", ["file renamed", "field renamed", "shortened", "circle"])
+def test_a_fault_in_a_virtual_fields_innermost_source_is_an_error(tmp_path, fault, rows):
+    written(inner := tmp_path / "inner.h5")
+    virtual(tmp_path / "middle.h5", "inner.h5", rows=rows)
+    virtual(tmp_path / "outer.h5", "middle.h5")
+    np.testing.assert_array_equal(hdf5.File(tmp_path / "outer.h5").field("x").read()[rows], VALUES[rows])
+    if fault == "file renamed":
+        inner.rename(tmp_path / "other.h5")
+    elif fault == "field renamed":
+        with h5py.File(inner, "a") as file:
+            file.move("x", "y")
+    elif fault == "shortened":
+        written(inner, VALUES[:40])
+    else:
+        virtual(inner, "outer.h5")
+    with pytest.raises(stoker.DataError, match="circle" if fault == "circle" else r"inner\.h5"):
+        hdf5.File(tmp_path / "outer.h5").field("x")
+
+
+def test_a_truncated_raw_file_is_an_error(tmp_path):
+    written(tmp_path / "a.h5", external=[(raw := tmp_path / "x.raw", 0, h5py.h5f.UNLIMITED)])
+    raw.write_bytes(raw.read_bytes()[:-8])
+    with pytest.raises(stoker.DataError, match=r"x\.raw, which is truncated"):
+        hdf5.File(tmp_path / "a.h5").field("x")
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": (8, 4096)}, {"chunks": (8, 4096), "compression": "gzip"}], ids=str)
+@pytest.mark.parametrize("rows", [32, 64])
+def test_a_field_that_was_half_written_is_reported_once(tmp_path, caplog, options, rows):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (64, 4096), "f4", **options)[:rows] = 1
+    if not options and (tmp_path / "a.h5").stat().st_blocks * 512 > 1 << 20 and rows < 64:
+        pytest.skip("this file system has no holes")
+    for _ in range(2):
+        hdf5.File(tmp_path / "a.h5").field("x")
+    assert ["a.h5: field 'x' is incomplete: 50%" in message for message in caplog.messages] == [True] * (rows < 64)
+
+
+def test_a_virtual_field_with_a_gap_is_reported(tmp_path, caplog):
+    written(tmp_path / "inner.h5")
+    virtual(tmp_path / "outer.h5", "inner.h5", rows=slice(10, 50))
+    hdf5.File(tmp_path / "outer.h5").field("x")
+    assert "20% of it has no source" in caplog.text
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("name", ["sequential", "visdial"])
+def test_a_file_that_is_rewritten_between_epochs_is_an_error(tmp_path, name, workers):
+    root = shutil.copytree(stoker.load(name).root, tmp_path / "data")
+    data = stoker.load(name, f"dataset.root={root}", f"loader.num_workers={workers}")
+    next(data.batches())
+    with (root / ("train.h5" if name == "sequential" else "data_img.h5")).open("r+b") as file:
+        file.seek(20_000)
+        file.write(b"\1\0\0\0")
+    with pytest.raises(stoker.DataError, match="changed while it was in use"):
+        next(data.batches(epoch=1))
+
+
+@pytest.mark.parametrize("name", ["Blosc", "Zstd"])
+def test_a_plugins_filter_is_read_or_named_with_the_remedy(tmp_path, name):
+    written(tmp_path / "a.h5", **getattr(pytest.importorskip("hdf5plugin"), name)())
+    program = f"""
+import sys
+from stoker.datamodules import hdf5
+sys.modules["hdf5plugin"] = None  # as if it were not installed
+try:
+    hdf5.File("a.h5").field("x")
+except Exception as error:
+    print(error)
+del sys.modules["hdf5plugin"]
+print(hdf5.File("a.h5").field("x").read().sum() == {VALUES.sum()})
+"""
+    refusal, is_read = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).splitlines()
+    assert f"filter {name}, which is not installed. Run `pip install hdf5plugin`" in refusal
+    assert is_read == "True"

@@ -1,0 +1,168 @@
+"""Where an HDF5 field's values lie. HDF5 gives a fill value, and no error, for whatever it does not find there."""
+
+import functools
+import importlib
+import logging
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+log = logging.getLogger(__name__)
+
+_MOST_LEVELS = 16
+_SMALLEST_TELLING_HOLE = 1 << 16
+_CHUNK_CACHE = {"rdcc_nbytes": 1 << 24, "rdcc_nslots": 10007}
+_FILTERS = {
+    307: "bzip2",
+    32001: "Blosc",
+    32004: "LZ4",
+    32008: "Bitshuffle",
+    32013: "ZFP",
+    32015: "Zstd",
+    32026: "Blosc2",
+}
+
+
+class StorageError(Exception):
+    """Its text goes on from "field 'name' "."""
+
+
+def open_file(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r", locking=False, **_CHUNK_CACHE)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        # This process has the file open already, and HDF5 wants the same setting from everyone.
+        return h5py.File(path, "r", **_CHUNK_CACHE)
+
+
+class Storage:
+    """Follows a field through any virtual fields to the files that hold it."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self.files: set[Path] = set()
+        self.needs_plugins = False
+        self._seen: set[tuple[Path, str]] = set()
+        self._visit(dataset, 0)
+
+    def _visit(self, dataset: h5py.Dataset, level: int) -> None:
+        holder = Path(dataset.file.filename)
+        if level > _MOST_LEVELS:
+            raise StorageError(f"is virtual, and its sources lead round in a circle through {holder}")
+        if (holder, dataset.name) in self._seen:
+            return
+        self.files.add(holder)
+        self._check_filters(dataset)
+        if dataset.is_virtual:
+            self._visit_sources(dataset, holder, level)
+        elif dataset.external:
+            self._visit_raw_files(dataset, holder)
+        elif share := _unwritten_share(dataset, holder):
+            _warn_of_filler(holder, dataset.name, f"{share:.0%} of it was never written", str(dataset.fillvalue))
+        self._seen.add((holder, dataset.name))
+
+    def _visit_sources(self, dataset: h5py.Dataset, holder: Path, level: int) -> None:
+        mapped = 0
+        for source in dataset.virtual_sources():
+            path = holder if source.file_name == "." else _find(source.file_name, holder, "HDF5_VDS_PREFIX")
+            with open_file(path) as file:
+                if not isinstance(inner := file.get(source.dset_name), h5py.Dataset):
+                    raise StorageError(f"keeps its values in field {source.dset_name!r} of {path}, which is missing")
+                wanted = _count(source.vspace, dataset.size)
+                if wanted is not None and not _lies_within(source.src_space, wanted, inner.shape):
+                    raise StorageError(f"takes more of {source.dset_name!r} in {path} than its shape {inner.shape} has")
+                mapped += dataset.size if wanted is None else wanted
+                self._visit(inner, level + 1)
+        if mapped < dataset.size:
+            cause = f"it is virtual, and {1 - mapped / dataset.size:.0%} of it has no source"
+            _warn_of_filler(holder, dataset.name, cause, str(dataset.fillvalue))
+
+    def _visit_raw_files(self, dataset: h5py.Dataset, holder: Path) -> None:
+        left = dataset.nbytes
+        for name, offset, size in dataset.external:
+            self.files.add(path := _find(name, holder, "HDF5_EXTFILE_PREFIX"))
+            if left and path.stat().st_size < offset + min(size, left):
+                raise StorageError(f"keeps its values in {path}, which is truncated. Copy or download it again")
+            left -= min(size, left)
+
+    def _check_filters(self, dataset: h5py.Dataset) -> None:
+        plan = dataset.id.get_create_plist()
+        for code, _, _, own_name in map(plan.get_filter, range(plan.get_nfilters())):
+            if code >= h5py.h5z.FILTER_RESERVED and code != h5py.h5z.FILTER_LZF:
+                self.needs_plugins = True
+                load_plugins()
+            if not h5py.h5z.filter_avail(code):
+                name = _FILTERS.get(code) or own_name.decode(errors="replace") or f"number {code}"
+                raise StorageError(
+                    f"is compressed with the filter {name}, which is not installed. "
+                    "Run `pip install hdf5plugin`, or set HDF5_PLUGIN_PATH to the filter's folder"
+                )
+
+
+def load_plugins() -> None:
+    with suppress(ImportError):
+        importlib.import_module("hdf5plugin")
+
+
+def _find(name: str, holder: Path, variable: str) -> Path:
+    """In the order in which HDF5 looks."""
+    prefixes = filter(None, os.environ.get(variable, "").replace("${ORIGIN}", str(holder.parent)).split(":"))
+    own = Path(name)
+    rest = own.name if own.is_absolute() else name
+    places = [*[own] * own.is_absolute(), *(Path(folder, rest) for folder in (*prefixes, holder.parent, "."))]
+    if (found := next((place for place in places if place.is_file()), None)) is None:
+        raise StorageError(f"keeps its values in {name}, which is missing")
+    return found
+
+
+def _count(space: h5py.h5s.SpaceID, whole: int) -> int | None:
+    """How many values a selection has. None if it grows with its source."""
+    if space.get_select_type() == h5py.h5s.SEL_ALL:
+        return whole
+    if space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab():
+        _, _, counts, blocks = space.get_regular_hyperslab()
+        if h5py.h5s.UNLIMITED in (*counts, *blocks):
+            return None
+    return int(space.get_select_npoints())
+
+
+def _lies_within(space: h5py.h5s.SpaceID, count: int, shape: tuple[int, ...]) -> bool:
+    if space.get_select_type() == h5py.h5s.SEL_ALL or not count:
+        return not count or math.prod(shape) == count
+    last = space.get_select_bounds()[1]
+    return len(last) == len(shape) and all(np.less(last, shape))
+
+
+def _unwritten_share(dataset: h5py.Dataset, holder: Path) -> float:
+    if not dataset.size:
+        return 0
+    if dataset.chunks:
+        chunks = math.prod(-(-extent // side) for extent, side in zip(dataset.shape, dataset.chunks, strict=True))
+        return float(max(1 - dataset.id.get_num_chunks() / chunks, 0))
+    if not (size := dataset.id.get_storage_size()):
+        return 1
+    if (offset := dataset.id.get_offset()) is None or dataset.dtype.kind != "f":
+        return 0
+    # A contiguous field gets all its room at once. What was not written stays a hole in the file.
+    with suppress(OSError), holder.open("rb", buffering=0) as file:
+        hole = file.seek(offset, os.SEEK_HOLE)
+        try:
+            end = min(file.seek(hole, os.SEEK_DATA), offset + size)
+        except OSError:  # no data follows
+            end = offset + size
+        if end - hole >= max(_SMALLEST_TELLING_HOLE, size // len(dataset)):
+            return float((end - hole) / size)
+    return 0
+
+
+@functools.cache
+def _warn_of_filler(path: Path, name: str, cause: str, fill: str) -> None:
+    log.warning(
+        "%s: field %r is incomplete: %s, and reads as %s. Run whatever wrote it to its end, or write those values.",
+        *(path, name.lstrip("/"), cause, fill),
+    )
