@@ -39,7 +39,7 @@ def from_dataset(item: Any, borrows: bool = True) -> Sample:
     """A sample that remembers its container. Steps call a tuple's picture `image` or `video`, and the next `label`."""
     door = _Door(pillow=True, borrows=borrows, has_forms=True)
     if isinstance(item, Mapping):
-        values, form = door.entries(item), Form.of(item)._replace(hidden=() if "index" in item else ("index",))
+        values, form = door.entries(item), Form.of(item, hidden=() if "index" in item else ("index",))
     elif fields := fields_of(item):
         values, form = door.entries(fields), Form.of(item, fields)
     else:

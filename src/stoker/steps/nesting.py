@@ -27,15 +27,17 @@ class Form(NamedTuple):
     """Keys that were added to a mapping for the steps alone."""
 
     @classmethod
-    def of(cls, container: Any, keys: Iterable[str] = ()) -> "Form":
+    def of(cls, container: Any, keys: Iterable[str] = (), hidden: tuple[str, ...] = ()) -> "Form":
+        if type(container) in (dict, list, tuple):
+            return cls(type(container)(), tuple(keys), hidden)
         if not isinstance(container, Mapping):
             keys = tuple(keys)
             return cls(refilled(container, dict.fromkeys(keys)), keys)
-        if type(container) is not dict and isinstance(container, dict | UserDict):
+        if isinstance(container, dict | UserDict):
             with suppress(TypeError):  # it is frozen
                 (blank := copy.copy(container)).clear()
-                return cls(blank)
-        return cls({})
+                return cls(blank, hidden=hidden)
+        return cls({}, hidden=hidden)
 
     def holding(self, values: dict[Any, Any]) -> Any:
         if self.blank is None:
@@ -58,7 +60,7 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     """The entries of a named tuple or a dataclass."""
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type | Lazy | Mapping):
+    if hasattr(type(value), "__dataclass_fields__") and not isinstance(value, Lazy | Mapping):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return None
 
@@ -89,6 +91,8 @@ def refilled(container: Any, contents: dict[Any, Any]) -> Any:
     """A copy with other contents. Constructors are avoided where they can be, since a subclass has its own."""
     if type(container) is dict:
         return contents
+    if type(container) in (list, tuple):
+        return type(container)(contents.values())
     if isinstance(container, tuple | range):
         kind: Any = type(container)
         with suppress(TypeError):  # `torch.Size` takes only numbers
