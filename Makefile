@@ -34,4 +34,3 @@ gpu: install
 		$(error make gpu needs a CUDA device, and torch finds none))
 	$(BIN)/python -m pytest tests/loading/test_cuda.py
 	$(BIN)/python -m benchmarks.waiting --device cuda $(ARGS)
-	$(BIN)/python -m benchmarks.scaling --device cuda $(ARGS)

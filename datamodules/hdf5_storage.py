@@ -114,7 +114,7 @@ def _find(name: str, holder: Path, variable: str) -> Path:
     prefixes = filter(None, os.environ.get(variable, "").replace("${ORIGIN}", str(holder.parent)).split(":"))
     own = Path(name)
     rest = own.name if own.is_absolute() else name
-    places = [*[own] * own.is_absolute(), *(Path(folder, rest) for folder in (*prefixes, holder.parent, "."))]
+    places = [own] * own.is_absolute() + [Path(folder, rest) for folder in (*prefixes, str(holder.parent), ".")]
     if (found := next((place for place in places if place.is_file()), None)) is None:
         raise StorageError(f"keeps its values in {name}, which is missing")
     return found

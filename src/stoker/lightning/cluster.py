@@ -5,7 +5,10 @@ import time
 import uuid
 
 import torch.distributed
-from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
+from lightning_fabric.plugins.environments.cluster_environment import ClusterEnvironment
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
+from torch.distributed.rendezvous import rendezvous
 
 from stoker.base import jobs, ranks
 from stoker.base.errors import ConfigError, StokerError
@@ -34,7 +37,7 @@ def meet_afresh(backend: str) -> None:
     """
     if not int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) or torch.distributed.is_initialized():
         return
-    store, rank, world_size = next(torch.distributed.rendezvous("env://", timeout=ranks.timeout))
+    store, rank, world_size = next(rendezvous("env://", timeout=ranks.timeout))
     store.set_timeout(ranks.timeout)
     prefix = uuid.uuid4().hex
     if rank:
@@ -48,7 +51,7 @@ def meet_afresh(backend: str) -> None:
                 raise StokerError(f"Rank {other} has not started in {ranks.timeout.total_seconds():g} s.")
             store.set(f"stoker/answers/{store.get(f'stoker/asks/{other}').decode()}", prefix)
             time.sleep(0.01)
-    own = torch.distributed.PrefixStore(prefix, store)
+    own = torch.distributed.PrefixStore(prefix, store)  # type: ignore[attr-defined]
     torch.distributed.init_process_group(backend, store=own, rank=rank, world_size=world_size, timeout=ranks.timeout)
 
 

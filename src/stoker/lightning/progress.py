@@ -49,6 +49,13 @@ def has_taken_a_batch(trainer: pl.Trainer) -> bool:
     return trainer.fit_loop.epoch_loop.batch_progress.total.ready > 0
 
 
+def is_cut_short(trainer: pl.Trainer) -> bool:
+    """Whether training stops before its epoch's last batch."""
+    return (
+        trainer.should_stop and trainer.fit_loop.epoch_loop.batch_progress.current.ready < trainer.num_training_batches
+    )
+
+
 def validates_within(trainer: pl.Trainer, batches: int) -> bool:
     """Whether a validation is scheduled to follow one of the next few training batches."""
     counts, every, epochs = (

@@ -88,7 +88,10 @@ class Checkpoints(pl.callbacks.Checkpoint):
         self._step = trainer.global_step
         is_late = time.monotonic() - self._saved_at > self._every_s
         is_late = self._vote(is_late)
-        if pl_module.device.type == "cpu" or self._step % max(trainer.log_every_n_steps, 1) == 0:
+        if (
+            pl_module.device.type == "cpu"
+            or self._step % (self._run.config["trainer"].get("log_every_n_steps") or 50) == 0
+        ):
             self._soundness.check()  # a GPU is waited for only where the logger waits for it anyway
         is_due = bool(self._every_n_steps and self._step % self._every_n_steps == 0)
         if self._step == trainer.max_steps or self._held_stop:
@@ -116,7 +119,7 @@ class Checkpoints(pl.callbacks.Checkpoint):
             )
         sign = 1 if self._model.monitor_mode == "max" else -1
         if math.isfinite(score) and (self.best is None or sign * score > sign * self.best):
-            is_of_a_stop = self._is_cut_short(trainer) and not progress.is_scheduled_validation(trainer)
+            is_of_a_stop = progress.is_cut_short(trainer) and not progress.is_scheduled_validation(trainer)
             if is_of_a_stop and self.best is not None and not self._best_is_of_a_stop and trainer.is_global_zero:
                 with writing(self._run.folder), replacing(self._run.folder / EARLIER_BEST) as temporary:
                     shutil.copyfile(self._run.folder / BEST, temporary)
@@ -125,13 +128,13 @@ class Checkpoints(pl.callbacks.Checkpoint):
 
     def before_epoch_end(self, trainer: pl.Trainer) -> None:
         """Lightning closes an epoch that was cut short, and an unbroken run would not run those hooks here."""
-        if self._is_cut_short(trainer) and self._saved_step != trainer.global_step:
+        if progress.is_cut_short(trainer) and self._saved_step != trainer.global_step:
             self._save(trainer, LAST)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._run.data.skips.share()
         self._vote(is_late=False)
-        self._owes_save = not self._is_cut_short(trainer)
+        self._owes_save = not progress.is_cut_short(trainer)
         if not stock.changes_weights_at_end(trainer):
             self._do_what_is_owed(trainer)
 
@@ -150,12 +153,6 @@ class Checkpoints(pl.callbacks.Checkpoint):
         optimization = {name: self._run.config["model"].get(name) for name in ("optimizer", "scheduler")}
         own = {"scores": self._model.scores, "optimization": optimization, "eval_steps": self._run.eval_steps}
         checkpoint["stoker"] = self._run.data.state_dict() | own | {"of_a_stop": self._best_is_of_a_stop}
-
-    @staticmethod
-    def _is_cut_short(trainer: pl.Trainer) -> bool:
-        if not trainer.should_stop:
-            return False
-        return trainer.fit_loop.epoch_loop.batch_progress.current.processed < trainer.num_training_batches
 
     def _read_best(self, path: Path) -> None:
         """From the file, since `last.ckpt` may be older."""
