@@ -152,3 +152,9 @@ def test_the_log_says_that_pixels_are_approximate(videos, caplog):
     with caplog.at_level("INFO"):
         epoch(videos, cache="proxy")
     assert "close to the originals" in caplog.text
+
+
+def test_the_override_gives_proxies(videos, tmp_path):
+    data = stoker.load("ucf101", f"dataset.root={videos}", "dataset.cache=proxy", f"cache.dir={tmp_path / 'cache'}")
+    data.batch("train", [0])
+    assert 0 < room_taken(tmp_path / "cache") < FRAMES * 3 * 128 * 171 / 10

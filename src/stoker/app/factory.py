@@ -37,7 +37,7 @@ def build_datamodule(settings: Mapping[str, Any]) -> DataModule:
     options = {name: check_value(value, types[name], where) for name, (where, value) in common.items()}
     # The config is complete: for what it lacks, the class must not look for a YAML file of its own.
     options["transforms"] = {"train": None, "eval": None} | (options["transforms"] or {})
-    options["cache"] = bool(options["cache"])
+    options["cache"] = options["cache"] or False
     if unknown := settings["loader"].keys() - types.keys():
         name = min(unknown)
         raise ConfigError(

@@ -18,6 +18,7 @@ from stoker.media.video_index import Orientation, plane_bytes
 from stoker.media.window import Size, Window
 
 _PLANAR_YUV = {f"yuv{full}{sampling}p" for full in ("", "j") for sampling in (420, 422, 444)}
+_BYTES_AT_ONCE = 1 << 19
 _UNTAGGED = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
 _FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
 # The weights of red and blue in luma, by FFmpeg's AVColorSpace. Untagged video is BT.601, as in FFmpeg.
@@ -47,6 +48,20 @@ def write_rgb(
     for target, frame in targets:
         convert(frame, rgb)
         resample(rgb, target)
+
+
+def rgb_blocks(frames: Iterator[av.VideoFrame], orientation: Orientation, size: Size) -> Iterator[NDArray[np.uint8]]:
+    """Whole frames as `write_rgb` makes them, a few at a time [T,3,H,W]. Each block overwrites the one before."""
+    convert = _Converter(orientation, size, *(Grid.over(slice(0, side)) for side in size))
+    block = buffers.empty((max(_BYTES_AT_ONCE // (3 * size[0] * size[1]), 1), 3, *size), np.uint8)
+    while True:
+        filled = 0
+        for target, frame in zip(block, frames, strict=False):
+            convert(frame, target)
+            filled += 1
+        if not filled:
+            return
+        yield block[:filled]
 
 
 def yuv_frames(frames: Iterable[NDArray[np.uint8]], size: Size) -> Iterator[av.VideoFrame]:

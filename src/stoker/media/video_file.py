@@ -1,7 +1,6 @@
 """Chosen frames of a video file, from the exact cache, a proxy or the file itself."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,14 +11,12 @@ from numpy.typing import NDArray
 from stoker.base import activity, buffers
 from stoker.media import video_index
 from stoker.media.render import render
-from stoker.media.video_color import write_rgb
+from stoker.media.video_color import rgb_blocks, write_rgb
 from stoker.media.video_decode import decode
 from stoker.media.video_proxy import USUAL_SHARE, Proxy
 from stoker.media.window import Size, Window
 from stoker.storage import decoded
 from stoker.storage.cache import Cache, file_identity
-
-_BYTES_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -103,11 +100,7 @@ class VideoFile:
         return frames
 
     def _originals(self, numbers: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
-        """The frames from the file itself, a few at a time [T,3,H,W]. Each block overwrites the one before."""
-        decoded = decode(self.identity[0], self.index, numbers)
-        block = buffers.empty((max(_BYTES_AT_ONCE // (3 * math.prod(self.size)), 1), 3, *self.size), np.uint8)
-        for start in range(0, len(numbers), len(block)):
-            frames = block[: len(numbers) - start]
-            write_rgb(decoded, self.index.orientation, self.size, None, frames.swapaxes(0, 1))
+        """The frames from the file itself, in blocks [T,3,H,W]."""
+        for block in rgb_blocks(decode(self.identity[0], self.index, numbers), self.index.orientation, self.size):
             activity.begin("decode", activity.current().index)  # a long video is progress, not a hang
-            yield frames
+            yield block
