@@ -9,6 +9,8 @@ dataset:
   proposals: null # files, folders or patterns, or grid; when unset, they are looked for near the root
   subsets: {train: trainval, val: null, test: test} # lists in ImageSets/Main, or COCO JSON files
   classes: null # a list of names, or a file of them; when unset, COCO's categories, classes.txt, or else VOC's 20
+  orientation: auto # whether boxes were made on the stored pixels or the upright picture: auto, stored or upright
+  bit_depth: null # how many bits 16-bit images use, such as 12
   val_fraction: null # 0, or 0.2 for a lone COCO file
   cache: false
   transforms:

@@ -7,6 +7,7 @@ dataset:
   _target_: stoker.datamodules.images.Images
   root: null # class folders, or train/, val/ and test/ of them; demo data when unset
   manifest: null # a table with path and label, and perhaps split and group
+  bit_depth: null # how many bits 16-bit images use, such as 12
   val_fraction: null # 0 where there is a val split, 0.2 otherwise
   cache: false
   transforms:

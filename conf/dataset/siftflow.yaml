@@ -8,6 +8,8 @@ dataset:
   root: null # the download, a .t7 file, or a folder with images/, masks/ and classes.txt; demo data when unset
   labels: semantic # or geometric
   lists: null # the folder of trainval.txt and test.txt, where that is not the root
+  orientation: auto # whether masks were made on the stored pixels or the upright picture: auto, stored or upright
+  bit_depth: null # how many bits 16-bit images use, such as 12
   val_fraction: null # 0 where there is a test or val split, 0.2 otherwise
   cache: true
   transforms:

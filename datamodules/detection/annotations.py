@@ -73,6 +73,10 @@ class Annotations:
             **({} if self._crowd is None else {"gt_crowd": self._crowd[own]}),
         }
 
+    def fits(self, row: int, size: stoker.Size) -> bool:
+        stated = tuple(self._sizes[row].tolist())
+        return (not all(stated) or stated == size) and not far_outside(self._extents[row].tolist(), size)
+
     def _error(self, row: int, reason: str) -> stoker.DataError:
         return stoker.DataError(
             str(self._paths[row]), f"its entry in {self._shared} {reason}" if self._shared else reason

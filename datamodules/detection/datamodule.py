@@ -15,6 +15,7 @@ import stoker
 from ..labelled import ClassData
 from ..lists import read_classes
 from ..paths import identity_of, required
+from ..pictures import Orientation, Pictures, upright_size
 from .annotations import Annotations, no_annotation
 from .coco import Coco
 from .coco_files import find_coco_files
@@ -45,9 +46,12 @@ class Detection(ClassData):
         proposals: str | Path | Sequence[str | Path] | None = None,
         subsets: Mapping[Split, str | None] | None = None,
         classes: str | Path | Sequence[str] | None = None,
+        orientation: Orientation = "auto",
+        bit_depth: int | None = None,
         **options: Unpack[stoker.DataOptions],
     ) -> None:
         super().__init__(root, **options)
+        self.pictures = Pictures(orientation, bit_depth)
         if unknown := set(subsets or ()) - set(SUBSETS):
             raise stoker.ConfigError(f"dataset.subsets has train, val and test; got {', '.join(sorted(unknown))}.")
         self.proposals = [str(proposals)] if isinstance(proposals, str | Path) else list(map(str, proposals or ()))
@@ -108,7 +112,7 @@ class Detection(ClassData):
         listing, classes = self._listing(split), self.class_names
         annotations = listing.annotations(classes) if self.check_labels(split) else None
         proposals = open_proposals(self._layout, listing, self.proposals, self.cache) if listing.ids else Grid()
-        return Photographs(listing, annotations, proposals, len(classes), self.cache)
+        return Photographs(listing, annotations, proposals, len(classes), self.cache, self.pictures)
 
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)
@@ -131,11 +135,13 @@ class Photographs(stoker.Source):
         proposals: Grid | Index,
         class_count: int,
         cache: stoker.Cache,
+        pictures: Pictures,
     ) -> None:
+        self._pictures = pictures
         self.subset, self.coco_ids = listing.subset, listing.coco_ids
         self._ids = np.array(listing.ids)
         self._files = np.array([str(path) for path in listing.images])
-        self._upright_sizes = listing.upright_sizes
+        self._stated_sizes = listing.stated_sizes
         self._annotations = annotations
         self._unannotated = no_annotation(class_count)
         self._proposals = proposals
@@ -145,10 +151,9 @@ class Photographs(stoker.Source):
         return len(self._ids)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        image = stoker.Image.open(self.file(index), self._cache)
-        if self._upright_sizes is not None and _is_turned(image.size, self._upright_sizes[index]):
-            # Labelling tools show a photograph as its EXIF orientation says.
-            image = stoker.Image.open(self.file(index), self._cache, upright=True)
+        image = self._pictures.open(self.file(index), self._cache, upright=False)
+        if image.orientation > 1 and self._is_upright(index, image):
+            image = self._pictures.open(self.file(index), self._cache, upright=True)
         size = image.size
         truth = self._annotations.read(index, size) if self._annotations else self._unannotated
         boxes, scores = self._proposals.read(index, size)
@@ -161,6 +166,19 @@ class Photographs(stoker.Source):
             "roi_scores": scores,
             **truth,
         }
+
+    def _is_upright(self, index: int, image: stoker.Image) -> bool:
+        """By the stated size, or else by where the boxes lie. A picture that nothing refers to is upright."""
+        if not self._annotations and self._stated_sizes is None and isinstance(self._proposals, Grid):
+            return self._pictures.orientation != "stored"
+        sizes = image.size, upright_size(image.size, image.orientation)
+        if self._annotations:
+            fits = [self._annotations.fits(index, size) for size in sizes]
+        elif self._stated_sizes is not None and all(stated := tuple(self._stated_sizes[index])):
+            fits = [size == stated for size in sizes]
+        else:
+            fits = [self._proposals.fits(index, size) for size in sizes]
+        return self._pictures.is_upright(self.file(index), image.orientation, fits[0], fits[1], "boxes were")
 
     def name(self, index: int) -> str:
         return str(self._ids[index])
@@ -175,7 +193,3 @@ class Photographs(stoker.Source):
 
     def preview(self, sample: stoker.Sample, info: stoker.Info, panel: object) -> None:
         add_objects(sample, info.classes)
-
-
-def _is_turned(stored: stoker.Size, stated: NDArray[np.int64]) -> bool:
-    return stored[0] != stored[1] and stated.tolist() == [stored[1], stored[0]]

@@ -40,8 +40,8 @@ class Listing:
     missing: stoker.DataError | None
     """Set if most annotations are missing, as those of a challenge's test set are."""
     coco_ids: CocoIds | None = None
-    upright_sizes: NDArray[np.int64] | None = None
-    """Heights and widths [N,2] that show which photographs were annotated upright, not as stored."""
+    stated_sizes: NDArray[np.int64] | None = None
+    """Heights and widths [N,2] or 0, where a file states them even without annotations."""
 
 
 class Layout(Protocol):

@@ -44,6 +44,9 @@ class Grid:
         boxes = np.rint(self._unit * np.array(size[::-1] * 2, np.float32))
         return boxes, np.zeros(len(boxes), np.float32)
 
+    def fits(self, row: int, size: stoker.Size) -> bool:
+        return True
+
     def fingerprint(self) -> object:
         return self._unit.tobytes()
 
@@ -88,6 +91,9 @@ class Index:
                 )
             boxes = np.clip(boxes, 0, np.array(size[::-1] * 2, np.float32))
         return boxes, scores
+
+    def fits(self, row: int, size: stoker.Size) -> bool:
+        return not far_outside(self._extents[row].tolist(), size)
 
     def _error(self, row: int, reason: str) -> stoker.DataError:
         return stoker.DataError(self.origin(row), f"for image {self._ids[row]}, {reason}")

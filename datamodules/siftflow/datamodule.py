@@ -13,6 +13,7 @@ import stoker
 
 from ..labelled import ClassData
 from ..paths import required
+from ..pictures import Orientation, Pictures
 from .demo import write_demo
 from .labels import Numbering
 from .layout import Folders, find_layout, images_alone
@@ -32,13 +33,17 @@ class SiftFlow(ClassData):
         root: str | Path | None = None,
         labels: Literal["semantic", "geometric"] = "semantic",
         lists: str | Path | None = None,
+        orientation: Orientation = "auto",
+        bit_depth: int | None = None,
         **options: Unpack[stoker.DataOptions],
     ) -> None:
         super().__init__(root, **options)
+        self.pictures = Pictures(orientation, bit_depth)
         if labels not in ("semantic", "geometric"):
             raise stoker.ConfigError(f"dataset.labels: got {labels!r}; expected 'semantic' or 'geometric'.")
         self.labels = labels
         self.lists = lists
+        self._palettes = stoker.Palettes()
         self._pairs_by_split: dict[str, Pairs] = {}
 
     @cached_property
@@ -66,7 +71,7 @@ class SiftFlow(ClassData):
 
     def open(self, split: str) -> stoker.Source:
         if not self.check_labels(split):
-            return Images(self._pairs(split), self.cache)
+            return Images(self._pairs(split), self.cache, self.pictures)
         scenes = self._scenes(split)
         if (file := self._layout.legend.assumed_in) and scenes.is_one_class_and_void():
             self._doubt_void(split, file)
@@ -81,7 +86,8 @@ class SiftFlow(ClassData):
         return self._pairs_by_split[split]
 
     def _scenes(self, split: str) -> Scenes:
-        return Scenes(self._pairs(split), Numbering(self._layout.legend, self.class_names, self.root), self.cache)
+        numbering = Numbering(self._layout.legend, self.class_names, self.root)
+        return Scenes(self._pairs(split), numbering, self.cache, self.pictures, self._palettes)
 
     def _doubt_void(self, split: str, file: Path) -> None:
         """Masks of 0 and 255 would lose their foreground, and any model would then score perfectly."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import stoker
 
 from ..matlab import read_mat
+from ..pictures import Pictures
 from .labels import Numbering
 from .t7 import Tensor, mapped
 
@@ -19,6 +20,7 @@ _PLACE = np.dtype([("dtype", "U3"), ("offset", np.int64), ("shape", np.int64, 3)
 class Files:
     def __init__(self, paths: Sequence[str | Path]) -> None:
         self._paths = np.array([str(path) for path in paths])
+        self.are_images = not (paths and str(paths[0]).casefold().endswith(".mat"))
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -29,8 +31,8 @@ class Files:
     def files(self) -> list[str]:
         return list(self._paths.tolist())
 
-    def image(self, index: int, cache: stoker.Cache) -> stoker.Image:
-        return stoker.Image.open(self.file(index), cache)
+    def image(self, index: int, cache: stoker.Cache, pictures: Pictures, upright: bool) -> stoker.Image:
+        return pictures.open(self.file(index), cache, upright)
 
     def mask(self, index: int, cache: stoker.Cache, numbering: Numbering) -> stoker.Mask:
         return stoker.Mask.open(self.file(index), cache, lambda path: numbering(_stored(path), path), numbering.key)
@@ -49,6 +51,8 @@ def _stored(path: Path) -> NDArray[Any]:
 
 class Tensors:
     """Planes [C,H,W] that are viewed where they lie in the file."""
+
+    are_images = False
 
     def __init__(self, file: Path, tensors: Tensor | Sequence[Tensor]) -> None:
         """`tensors` is one [N,C,H,W] or [N,H,W], or several [C,H,W] or [H,W]."""
@@ -69,7 +73,7 @@ class Tensors:
     def files(self) -> list[str]:
         return [self._identity[0]]
 
-    def image(self, index: int, cache: stoker.Cache) -> stoker.Image:
+    def image(self, index: int, cache: stoker.Cache, pictures: Pictures, upright: bool) -> stoker.Image:
         planes = self._view(index, "an image", (1, 3, 4))[:3]
         if planes.dtype != np.uint8:
             low, high = planes.min(), planes.max()

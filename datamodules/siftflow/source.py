@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 import stoker
 
 from ..paths import identity_of
+from ..pictures import Pictures, upright_size
 from .labels import VOID, Numbering
 from .pixels import Files, Tensors
 
@@ -32,7 +33,8 @@ class Pairs(NamedTuple):
 class Images(stoker.Source):
     draws = False
 
-    def __init__(self, pairs: Pairs, cache: stoker.Cache) -> None:
+    def __init__(self, pairs: Pairs, cache: stoker.Cache, pictures: Pictures) -> None:
+        self._pictures = pictures
         self._names = np.array(pairs.names)
         self._images = pairs.images
         self._cache = cache
@@ -41,7 +43,10 @@ class Images(stoker.Source):
         return len(self._names)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"image": self._images.image(index, self._cache)}
+        return {"image": self._image(index, upright=self._pictures.orientation != "stored")}
+
+    def _image(self, index: int, upright: bool) -> stoker.Image:
+        return self._images.image(index, self._cache, self._pictures, upright)
 
     def name(self, index: int) -> str:
         return str(self._names[index])
@@ -54,20 +59,49 @@ class Images(stoker.Source):
 
 
 class Scenes(Images):
-    def __init__(self, pairs: Pairs, numbering: Numbering, cache: stoker.Cache) -> None:
-        super().__init__(pairs, cache)
+    def __init__(
+        self, pairs: Pairs, numbering: Numbering, cache: stoker.Cache, pictures: Pictures, palettes: stoker.Palettes
+    ) -> None:
+        super().__init__(pairs, cache, pictures)
         self._masks = pairs.masks
         self._numbering = numbering
+        self._palettes = palettes
+        if len(self) and self._masks.are_images:  # before workers part, so that all of them compare with one mask
+            with suppress(stoker.DataError):
+                self._compare_palette(0, stoker.Mask.open(self._masks.file(0)))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        image, mask = self._images.image(index, self._cache), self._masks.mask(index, self._cache, self._numbering)
+        image, mask = self._image(index, upright=False), self._masks.mask(index, self._cache, self._numbering)
+        mask_tag = 1
+        if self._masks.are_images:
+            mask_tag = mask.orientation
+            self._compare_palette(index, mask)
+        if max(image.orientation, mask_tag) > 1 and self._is_upright(index, image, mask, mask_tag):
+            image, mask = self._image(index, upright=True), _upright(mask, mask_tag)
         if (size := image.size) != mask.size:
             height, width = mask.size
             reason = f"the mask is {width}x{height} pixels, but its image {self.name(index)} is {size[1]}x{size[0]}"
             if size == (width, height):
-                reason += ". EXIF orientation is ignored, so save both the same way up"
+                reason += (
+                    f". Their EXIF orientations are {mask_tag} and {image.orientation}, and dataset.orientation is "
+                )
+                reason += f"{self._pictures.orientation}. Save both the same way up"
             raise stoker.DataError(self._masks.file(index), reason)
         return {"image": image, "label": mask}
+
+    def _compare_palette(self, index: int, mask: stoker.Mask) -> None:
+        if palette := mask.palette:
+            file = self._masks.file(index)
+            self._palettes.compare(file, palette, lambda: stoker.Mask.open(file).read().numpy())
+
+    def _is_upright(self, index: int, image: stoker.Image, mask: stoker.Mask, mask_tag: int) -> bool:
+        """Whether both are turned as a viewer turns them. With one tag on both, they agree either way."""
+        tag = image.orientation
+        fits_upright = tag != mask_tag and upright_size(image.size, tag) == upright_size(mask.size, mask_tag)
+        file, tag, marks = (
+            (self.file(index), tag, "mask was") if tag > 1 else (self._masks.file(index), mask_tag, "labels were")
+        )
+        return self._pictures.is_upright(file, tag, image.size == mask.size, fits_upright, marks)
 
     def fingerprint(self) -> object:
         """Masks count by content, since relabelling need not change a file's size."""
@@ -82,7 +116,7 @@ class Scenes(Images):
         def count() -> dict[str, NDArray[np.int64]]:
             return {"counts": sum(self._counts_by_mask(indices.tolist()), np.zeros(256, np.int64))}
 
-        key = 2, [identity_of(file) for file in self._masks.files()], indices.tobytes(), self._numbering.key
+        key = 3, [identity_of(file) for file in self._masks.files()], indices.tobytes(), self._numbering.key
         return self._cache.arrays("pixel-counts", key, count)["counts"]
 
     def is_one_class_and_void(self) -> bool:
@@ -99,6 +133,14 @@ class Scenes(Images):
             with suppress(stoker.DataError):  # it is reported, or skipped, when its sample is read
                 labels = self._masks.mask(index, self._cache, self._numbering).read()
                 yield labels.flatten().bincount(minlength=256).numpy()
+
+
+def _upright(mask: stoker.Mask, tag: int) -> stoker.Mask:
+    if tag == 1:
+        return mask
+    labels = mask.read().numpy()
+    labels = labels.T if tag > 4 else labels
+    return stoker.Mask(labels[:: -1 if tag in (3, 4, 7, 8) else 1, :: -1 if tag in (2, 3, 6, 7) else 1].copy())
 
 
 def _digest(file: str) -> bytes:

@@ -1,6 +1,7 @@
 """The public names that need neither Lightning nor Hydra."""
 
 from stoker.base.buffers import empty as empty
+from stoker.base.doubts import doubt as doubt
 from stoker.base.errors import ConfigError as ConfigError
 from stoker.base.errors import DataError as DataError
 from stoker.base.errors import StokerError as StokerError
@@ -12,6 +13,7 @@ from stoker.media.image import Image as Image
 from stoker.media.image import Mask as Mask
 from stoker.media.image_file import MAX_PIXELS as MAX_PIXELS
 from stoker.media.kernel import take as take
+from stoker.media.labels import Palettes as Palettes
 from stoker.media.lazy import Lazy as Lazy
 from stoker.media.raster import Picture as Picture
 from stoker.media.video import Video as Video

@@ -176,7 +176,7 @@ def test_damage_before_the_end_marker_is_refused(tmp_path, fault, restarts):
 @needs_decoder
 def test_the_decoder_refuses_a_rectangle_outside_the_picture():
     content = jpeg_cases.encoded(np.random.default_rng(0))
-    size, _, scan = jpeg.layout(content)
+    size, *_, scan = jpeg.layout(content)
     for reduction, corner in [(1, (1, 0)), (1, (0, 1)), (1, (-1, 0)), (2, (0, 0)), (0, (0, 0))]:
         with pytest.raises(ValueError, match="within"):
             kernel.compiled.decode_jpeg(content, size, *scan, reduction, corner, np.empty((3, *size), np.uint8))

@@ -133,10 +133,10 @@ class _Worker:
             body, loans, records = self.link.recv()
         except (EOFError, OSError):
             raise self._obituary() from None
-        for name, level, message in records:
+        for name, level, message, once in records:
             if message not in self._logged:
                 self._logged.add(message)
-                logging.getLogger(name).log(level, "%s", message)
+                logging.getLogger(name).log(level, "%s", message, extra={"once": once})
         future, views = self.orders.popleft().future, list(map(self.arena.view, loans)) if self.arena else []
         reply: Fetched | Exception = pickle.loads(body, buffers=views)
         if isinstance(reply, Exception):

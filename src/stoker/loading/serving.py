@@ -29,6 +29,7 @@ Start = Callable[[Fetcher], None]
 """What a worker runs before its first job."""
 
 Payload = tuple[Fetcher, Start | None]
+_Record = tuple[str, int, str, str]
 
 
 def serve(link: Connection, record: activity.Activity, modules: list[str], payload: Payload | bytes) -> None:
@@ -72,14 +73,14 @@ class _LogRelay(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._records: list[tuple[str, int, str]] = []
+        self._records: list[_Record] = []
         logger = logging.getLogger("stoker")
         logger.handlers, logger.propagate = [self], False
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._records.append((record.name, record.levelno, record.getMessage()))
+        self._records.append((record.name, record.levelno, record.getMessage(), getattr(record, "once", "")))
 
-    def take(self) -> list[tuple[str, int, str]]:
+    def take(self) -> list[_Record]:
         records, self._records = self._records, []
         return records
 

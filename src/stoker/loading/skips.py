@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from stoker.base import ranks
+from stoker.base import doubts, ranks
 from stoker.base.errors import StokerError
 from stoker.loading.fetch import Skip, title
 
@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 class SkipLog:
     def __init__(self, max_bad_fraction: float) -> None:
+        doubts.forget()  # there is one of these for each data set
         self.max_bad_fraction = max_bad_fraction
         self._warned: set[str] = set()
         self._sizes: dict[str, int] = {}

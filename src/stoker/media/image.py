@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.base import buffers
-from stoker.media.image_file import decode_labels
+from stoker.base.errors import ConfigError
+from stoker.media.labels import decode_labels
 from stoker.media.raster import MediaFile, Picture, Raster
 from stoker.media.still import ImageFile, MaskFile
 from stoker.media.window import Window
@@ -23,12 +24,26 @@ class Image(Picture):
     channel_axis = -3
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], cache: Cache | None = None, upright: bool = False) -> Self:
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        cache: Cache | None = None,
+        upright: bool = False,
+        bit_depth: int | None = None,
+    ) -> Self:
         """Any image file, as RGB.
 
         `upright` turns it by its EXIF orientation. Leave that off where masks or boxes refer to the stored pixels.
+        `bit_depth` is how many bits a 16-bit file uses, such as 12. It changes no other file.
         """
-        return cls(ImageFile(os.fspath(path), cache, upright))
+        if bit_depth is not None and bit_depth not in range(8, 17):
+            raise ConfigError(f"bit_depth: got {bit_depth!r}; expected 8 to 16.")
+        return cls(ImageFile(os.fspath(path), cache, upright, bit_depth))
+
+    @property
+    def orientation(self) -> int:
+        """The EXIF orientation of its file, whether or not it is applied: 1 is upright, and 5 to 8 lie sideways."""
+        return self._pixels.orientation if isinstance(self._pixels, ImageFile) else 1
 
     def _render(self, window: Window, out: NDArray[Any]) -> None:
         if isinstance(self._pixels, ImageFile):
@@ -60,6 +75,16 @@ class Mask(Raster):
         `variant` keys the cache: it must change whenever `decode` would give other labels for the same file.
         """
         return cls(MaskFile(os.fspath(path), cache, decode, variant), void)
+
+    @property
+    def orientation(self) -> int:
+        """The EXIF orientation of its image file, which is not applied."""
+        return self._pixels.header.orientation if isinstance(self._pixels, MaskFile) else 1
+
+    @property
+    def palette(self) -> bytes:
+        """Red, green and blue for each value, if its image file has a palette."""
+        return self._pixels.header.palette if isinstance(self._pixels, MaskFile) else b""
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stoker.base import buffers
 from stoker.base.errors import DataError
-from stoker.media import kernel
+from stoker.media import exif, kernel
 from stoker.media.window import Size
 
 START = b"\xff\xd8\xff"
@@ -19,6 +19,8 @@ END = b"\xff\xd9"
 
 _BASELINE, _EXTENDED, _PROGRESSIVE, _HUFFMAN = 0xC0, 0xC1, 0xC2, 0xC4
 _SCAN, _QUANTISATION, _RESTARTS, _METADATA, _ADOBE, _COMMENT = 0xDA, 0xDB, 0xDD, 0xE1, 0xEE, 0xFE
+_JFIF = 0xE0
+_DENSITY = struct.Struct(">8x2H")
 _MARKER = struct.Struct(">BBH")
 _FRAME = struct.Struct(">BHHB")
 _USUAL_SAMPLING = (0x11, 0x21, 0x12, 0x22)
@@ -37,8 +39,9 @@ class Scan(NamedTuple):
 
 class Layout(NamedTuple):
     size: Size
-    has_metadata: bool
-    """EXIF or XMP, which may hold an orientation."""
+    orientation: int
+    density: tuple[int, int]
+    """The pixels in some length, across and down."""
     scan: Scan | None
     """None where the picture is progressive, truncated or otherwise unusual."""
 
@@ -55,6 +58,7 @@ def _layout(content: bytes) -> Layout | None:
     at, kind = 2, 0
     segments: dict[int, bytes] = {}
     tables: dict[tuple[int, int], bytes] = {}
+    metadata: list[bytes] = []
     while kind != _SCAN:
         lead, kind, length = _MARKER.unpack_from(content, at)
         if lead != 0xFF or length < 2:
@@ -68,6 +72,8 @@ def _layout(content: bytes) -> Layout | None:
             if _BASELINE in segments:
                 return None
             segments[_BASELINE] = segments[kind] = body
+        elif kind == _METADATA:
+            metadata.append(body)
         elif kind in (_SCAN, _RESTARTS, _COMMENT) or kind >> 4 == 0xE:
             segments[kind] = body
         else:
@@ -76,7 +82,10 @@ def _layout(content: bytes) -> Layout | None:
     if depth != 8 or channels not in (1, 3) or not height or not width:
         return None
     is_whole = content.rfind(END, at) >= 0  # coded data cannot hold this marker
-    return Layout((height, width), _METADATA in segments, _scan(segments, tables, at) if is_whole else None)
+    jfif = segments.get(_JFIF, b"")
+    density = _DENSITY.unpack_from(jfif) if jfif[8:10] != jfif[10:12] and jfif.startswith(b"JFIF") else (1, 1)
+    orientation = exif.orientation(*metadata) if metadata else 1
+    return Layout((height, width), orientation, density, _scan(segments, tables, at) if is_whole else None)
 
 
 def _scan(segments: dict[int, bytes], tables: dict[tuple[int, int], bytes], start: int) -> Scan | None:

@@ -15,9 +15,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.base import activity, buffers
+from stoker.base import activity, buffers, doubts
 from stoker.base.errors import DataError
 from stoker.media import image_file, jpeg, kernel
+from stoker.media.colours import doubt_stretch
 from stoker.media.grid import PIXEL, Grid
 from stoker.media.image_file import Header
 from stoker.media.render import render, sample, visible_part
@@ -40,8 +41,8 @@ _FIRST_SIDEWAYS, _MIRRORS_Y, _MIRRORS_X = 5, (3, 4, 7, 8), (2, 3, 6, 7)  # EXIF'
 class _Content:
     """The bytes of an image file. A small file is read once, and a large one's header ahead of the rest."""
 
-    def __init__(self, identity: Identity, oriented: bool) -> None:
-        self.identity, self._oriented = identity, oriented
+    def __init__(self, identity: Identity) -> None:
+        self.identity = identity
         self._is_small = identity[1] <= _MOST_BYTES_KEPT
         self._kept: tuple[bytes, jpeg.Layout | None] | None = None
 
@@ -58,19 +59,18 @@ class _Content:
         if self._is_small:
             content, layout = self.load()
         elif not (layout := jpeg.layout(content := image_file.read_content(path, _USUAL_HEADER))):
-            header = image_file.read_header(path, None, self._oriented)
+            header = image_file.read_header(path, None)
             return header._replace(is_reducible=content.startswith(jpeg.START) and self.load()[1] is not None)
         if layout is None:
-            return image_file.read_header(path, content, self._oriented)
+            return image_file.read_header(path, content)
         image_file.check_pixels(path, *layout.size)
-        is_tagged = self._oriented and layout.has_metadata
-        return Header(layout.size, image_file.read_header(path, content, True).orientation if is_tagged else 1, True)
+        return Header(layout.size, layout.orientation, True)
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _remembered_header(identity: Identity, oriented: bool) -> Header:
+def _remembered_header(identity: Identity) -> Header:
     """For files whose pixels come from the cache, and which therefore need not be read again."""
-    return _Content(identity, oriented).header()
+    return _Content(identity).header()
 
 
 def _through(cache: Cache | None, identity: Identity, variant: Hashable, make: Callable[[], Pixels]) -> Pixels:
@@ -78,8 +78,10 @@ def _through(cache: Cache | None, identity: Identity, variant: Hashable, make: C
         return make()
     entry = decoded.Entry(cache, identity, variant)
     if (pixels := entry.mapped()) is None:
-        pixels = make()
-        entry.write((1, *pixels.shape), [pixels])
+        with doubts.watched() as found:
+            pixels = make()
+        if not found:  # or the next run would not hear of them
+            entry.write((1, *pixels.shape), [pixels])
     return pixels
 
 
@@ -113,16 +115,19 @@ class _Scaled(ABC):
 
 
 class _Decoded(_Scaled):
-    def __init__(self, content: _Content, stored: Size, reduction: int) -> None:
-        super().__init__(content.identity, ("rgb", reduction), (-(-stored[0] // reduction), -(-stored[1] // reduction)))
-        self._content, self._stored, self._reduction = content, stored, reduction
+    def __init__(self, content: _Content, stored: Size, reduction: int, bit_depth: int | None) -> None:
+        size = -(-stored[0] // reduction), -(-stored[1] // reduction)
+        super().__init__(content.identity, ("rgb", reduction, bit_depth), size)
+        self._content, self._stored, self._reduction, self.bit_depth = content, stored, reduction, bit_depth
 
     def _make(self, rows: slice, columns: slice) -> Pixels:
         with activity.within("decode"):
             path, (content, layout) = self._identity[0], self._content.load()
+            if layout:
+                doubt_stretch(path, *layout.density)
             if layout and layout.scan and layout.size == self._stored and kernel.decodes_jpeg():
                 return jpeg.decode(path, content, layout.size, layout.scan, self._reduction, rows, columns)
-            whole = image_file.decode_rgb(path, content, layout is not None, self._reduction)
+            whole = image_file.decode_rgb(path, content, layout is not None, self._reduction, self.bit_depth)
         if whole.shape[1:] != self.size:
             raise DataError(path, "changed its size while it was being read")
         self._whole = whole if self._is_small else None
@@ -131,7 +136,7 @@ class _Decoded(_Scaled):
 
 class _Resized(_Scaled):
     def __init__(self, identity: Identity, source: _Decoded, y: Grid, x: Grid) -> None:
-        super().__init__(identity, ("rgb", (y.length, x.length)), (y.length, x.length))
+        super().__init__(identity, ("rgb", (y.length, x.length), source.bit_depth), (y.length, x.length))
         self._source, self._y, self._x = source, y, x
 
     def _make(self, rows: slice, columns: slice) -> Pixels:
@@ -142,10 +147,11 @@ class _Resized(_Scaled):
 
 
 class ImageFile:
-    def __init__(self, path: str, cache: Cache | None, upright: bool = False) -> None:
-        self._content = _Content(file_identity(path), upright)
+    def __init__(self, path: str, cache: Cache | None, upright: bool = False, bit_depth: int | None = None) -> None:
+        self._content = _Content(file_identity(path))
         self._cache = cache if cache and cache.keeps_media else None
-        self._upright = upright
+        self._upright, self._bit_depth = upright, bit_depth
+        self._tag = 1
         self._known_header: Header | None = None
         self._scales: dict[int, _Decoded] = {}  # shared with resized copies
         self._resized: _Resized | None = None
@@ -153,11 +159,15 @@ class ImageFile:
     @property
     def _header(self) -> Header:
         if self._known_header is None:
-            content = self._content
-            self._known_header = (
-                _remembered_header(content.identity, self._upright) if self._cache else content.header()
-            )
+            header = _remembered_header(self._content.identity) if self._cache else self._content.header()
+            self._tag = header.orientation
+            self._known_header = header if self._upright or self._tag == 1 else header._replace(orientation=1)
         return self._known_header
+
+    @property
+    def orientation(self) -> int:
+        """As the file states it, whether or not it is applied."""
+        return max(self._header.orientation, self._tag)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -168,7 +178,7 @@ class ImageFile:
     def resized(self, size: Size) -> Self | None:
         if self._resized:
             return None
-        stored, orientation, _ = self._header
+        stored, orientation, _, _ = self._header
         y, x = map(Grid.resizing, stored, size[::-1] if orientation >= _FIRST_SIDEWAYS else size)
         other = copy.copy(self)
         other._resized = _Resized(self._content.identity, *self._traced(y, x))
@@ -176,7 +186,7 @@ class ImageFile:
 
     def _traced(self, y: Grid, x: Grid) -> tuple[_Decoded, Grid, Grid]:
         """The scale to decode for two grids over the stored pixels, and the same grids over that scale."""
-        (size, _, is_reducible), reduction = self._header, 1
+        (size, _, is_reducible, _), reduction = self._header, 1
         most = min(abs(y.step) // PIXEL, abs(x.step) // PIXEL, *size) // _LEAST_SHRINK_LEFT
         if is_reducible and most > 1:
             reduction = min(1 << most.bit_length() - 1, 8)
@@ -185,7 +195,7 @@ class ImageFile:
 
     def _scale(self, reduction: int) -> _Decoded:
         if reduction not in self._scales:
-            self._scales[reduction] = _Decoded(self._content, self._header.size, reduction)
+            self._scales[reduction] = _Decoded(self._content, self._header.size, reduction, self._bit_depth)
         return self._scales[reduction]
 
     def read(self) -> Pixels:
@@ -229,6 +239,10 @@ class MaskFile:
         self._resize: Size | None = None
         self._pixels: Pixels | None = None
         self._unresized: Pixels | None = None
+
+    @property
+    def header(self) -> Header:
+        return _remembered_header(self._identity)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -15,10 +15,8 @@ import PIL.Image
 import torch
 
 from stoker.base import tensors
-from stoker.base.errors import DataError
-from stoker.media.image import Image, Mask
-from stoker.media.image_file import as_rgb
 from stoker.media.lazy import Lazy, Spatial
+from stoker.media.pillow import from_pillow
 from stoker.media.raster import Picture
 from stoker.media.video import Video
 from stoker.steps.column import Column, PerRow
@@ -117,15 +115,9 @@ class _Door:
 
     def _from_pillow(self, key: str, image: PIL.Image.Image) -> Spatial:
         """One channel is a mask if its key says so, or if it follows a picture and its key does not say otherwise."""
-        file, name = getattr(image, "filename", "") or "A Pillow image", str(key)
+        name = str(key)
         is_mask = _MASK_KEY.search(name) or (self._has_picture and not _PICTURE_KEY.search(name))
-        try:
-            if is_mask and len(image.getbands()) == 1:
-                labels = np.asarray(image.convert("I") if image.mode.startswith("I;") else image)
-                return Mask(labels.astype(np.uint8) if image.mode == "1" else labels)
-            return Image(as_rgb(image, file).transpose(2, 0, 1))
-        except (OSError, SyntaxError) as error:  # Pillow decodes on first use
-            raise DataError(file, f"cannot be decoded: {error}") from error
+        return from_pillow(image, bool(is_mask) and len(image.getbands()) == 1)
 
 
 def _is_tv(value: Any) -> bool:

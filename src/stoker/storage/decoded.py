@@ -21,7 +21,7 @@ from stoker.storage import budget
 from stoker.storage.cache import Cache, digest
 from stoker.storage.files import replacing
 
-VERSION = 4  # raise it when decoding or resizing gives other pixels
+VERSION = 5  # raise it when decoding or resizing gives other pixels
 _HEADER = struct.Struct("<Q4I")  # the stamp, then the shape with zeros for unused axes
 _MOST_MAPPED = 1 << 14  # a quarter of the mappings that Linux allows a process
 

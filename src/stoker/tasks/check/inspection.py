@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import xxhash
 
-from stoker.base import activity
+from stoker.base import activity, doubts
 from stoker.base.errors import DataError
 from stoker.loading.fetch import Fetched, Fetcher
 from stoker.loading.sampler import Job
@@ -30,6 +30,7 @@ class Findings:
 
     index: int
     fault: tuple[str, str] | None = None
+    in_doubt: list[doubts.Doubt] = field(default_factory=list)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     labels: Counter[int] = field(default_factory=Counter)
     content: bytes = b""
@@ -48,6 +49,12 @@ class Inspector(Fetcher):
         return Fetched(job, Sample({"findings": [self._inspect(index) for index in job.indices]}))
 
     def _inspect(self, index: int) -> Findings:
+        with doubts.watched() as in_doubt:
+            found = self._read_whole(index)
+        found.in_doubt = list(dict.fromkeys(in_doubt))
+        return found
+
+    def _read_whole(self, index: int) -> Findings:
         found = Findings(index)
         try:
             self.batch(Job(0, (index,)))

@@ -57,10 +57,11 @@ class Check:
         ]
         for number, fault in enumerate(faults):
             log.info("Fault: %s", fault, extra={"file_only": number >= _FAULTS_SHOWN})
+        in_doubt = _in_doubt(found)
         run.result |= {
             "samples": {split: len(findings) for split, findings in found.items()},
             "skipped": [{"file": file, "reason": reason} for file, reason in sorted(bad)],
-            "check": {"splits": summaries, "leaks": leaks, "unrepeatable_steps": steps},
+            "check": {"splits": summaries, "leaks": leaks, "unrepeatable_steps": steps, "doubts": in_doubt},
         }
         if faults:
             run.fault = f"The check found {len(faults)} fault(s), all listed in {run.folder / 'run.log'}."
@@ -69,8 +70,11 @@ class Check:
                     "\nMend or remove the bad files, or go on without them with loader.on_error=skip, which allows "
                     f"loader.max_bad_fraction={data.settings.max_bad_fraction:g} of a split."
                 )
-        else:
+        elif not in_doubt:
             log.info("The check found no fault.")
+        if in_doubt:
+            count = len({doubt["file"] for doubt in in_doubt})
+            log.info("%d file(s) may not be read as they were meant, all listed in %s.", count, run.folder / "run.log")
         return {"bad_files": len({file for file, _ in bad}), "leaks": len(leaks), "unrepeatable_steps": len(steps)}
 
     def _read(self, data: DataModule, split: str) -> list[Findings]:
@@ -108,6 +112,15 @@ class Check:
             jobs = [Job(epoch, tuple(map(int, indices))) for epoch, indices in enumerate(chosen)]
             names += unrepeatable_steps(data.fetcher(split), jobs)
         return list(dict.fromkeys(names))
+
+
+def _in_doubt(found: dict[str, list[Findings]]) -> list[dict[str, str]]:
+    """The terminal has had the first file of each kind. The log gets them all."""
+    each = (doubt for findings in found.values() for sample in findings for doubt in sample.in_doubt)
+    doubts = sorted({(doubt.file, doubt.kind): doubt for doubt in each}.values())
+    for doubt in doubts:
+        log.info("In doubt: %s: %s.", doubt.file, doubt.reason, extra={"file_only": True})
+    return [{"file": doubt.file, "reason": doubt.reason} for doubt in doubts]
 
 
 def _summary(data: DataModule, split: str, findings: list[Findings]) -> dict[str, Any]:
