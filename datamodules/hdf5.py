@@ -30,7 +30,7 @@ MAX_ROW_BYTES = 1 << 30
 MAX_EXPANSION = 4096  # declared bytes for each byte on disk; gzip reaches 1,032
 _ALWAYS_PLAUSIBLE_BYTES = 1 << 26
 _BLOCK_BYTES = 1 << 23
-_READING_PER_CHECKING = 200
+_READING_PER_CHECKING = 2000
 _H5PY_FAULTS = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 
 _maps: WeakValueDictionary[tuple[object, ...], mmap.mmap] = WeakValueDictionary()

@@ -1,18 +1,23 @@
 """torchvision's augmentations for classifiers, with draws that follow each sample's key."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torchvision import tv_tensors
-from torchvision.transforms import v2
 
 import stoker
 
 from ._arguments import Probability, check_range
 from ._keys import require
+
+
+def _v2() -> Any:
+    """Slow to import, so only for those who use these steps."""
+    from torchvision.transforms import v2
+
+    return v2
 
 
 def _only_pictures(sample: stoker.Sample) -> list[tuple[stoker.Sample, str, stoker.Picture]]:
@@ -26,12 +31,12 @@ class _OnEachSample(stoker.Transform):
 
     per_row = True
     uses_global_rng = True
-    transform: v2.Transform
+    transform: Any
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         for holder, key, picture in _only_pictures(sample):
             frames = holder[key].transpose(picture.channel_axis, -3)
-            if frames.is_floating_point() and not isinstance(self.transform, v2.RandomErasing):
+            if frames.is_floating_point() and not isinstance(self, RandomErasing):
                 raise stoker.ConfigError("This step cannot work on normalised values. Put it before normalize.")
             changed = self.transform(frames.reshape(-1, *frames.shape[-3:]))
             holder[key] = changed.reshape(frames.shape).transpose(picture.channel_axis, -3).contiguous()
@@ -48,8 +53,8 @@ class RandAugment(_OnEachSample):
     fill: Annotated[int, Field(ge=0, le=255)] = 128
 
     def __post_init__(self) -> None:
-        bilinear = v2.InterpolationMode.BILINEAR
-        self.transform = v2.RandAugment(self.count, self.magnitude, interpolation=bilinear, fill=self.fill)
+        bilinear = _v2().InterpolationMode.BILINEAR
+        self.transform = _v2().RandAugment(self.count, self.magnitude, interpolation=bilinear, fill=self.fill)
 
 
 @stoker.register("trivial_augment")
@@ -60,7 +65,7 @@ class TrivialAugment(_OnEachSample):
     fill: Annotated[int, Field(ge=0, le=255)] = 128
 
     def __post_init__(self) -> None:
-        self.transform = v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR, fill=self.fill)
+        self.transform = _v2().TrivialAugmentWide(interpolation=_v2().InterpolationMode.BILINEAR, fill=self.fill)
 
 
 @stoker.register("random_erasing")
@@ -77,7 +82,7 @@ class RandomErasing(_OnEachSample):
     def __post_init__(self) -> None:
         check_range("scale", self.scale)
         check_range("ratio", self.ratio)
-        self.transform = v2.RandomErasing(self.p, self.scale, self.ratio, self.value)
+        self.transform = _v2().RandomErasing(self.p, self.scale, self.ratio, self.value)
 
 
 @stoker.register("mixup_cutmix")
@@ -92,7 +97,7 @@ class MixUpCutMix(stoker.Transform):
     uses_global_rng = True
 
     def __post_init__(self) -> None:
-        alphas = {v2.MixUp: self.mixup, v2.CutMix: self.cutmix}
+        alphas = {_v2().MixUp: self.mixup, _v2().CutMix: self.cutmix}
         self._mixers = [kind(alpha=float(alpha)) for kind, alpha in alphas.items() if alpha]
         self._classes = 0
 
@@ -109,7 +114,7 @@ class MixUpCutMix(stoker.Transform):
         label = sample["label"]
         label = label if label.ndim == 2 else torch.nn.functional.one_hot(label, self._classes).float()
         if self._mixers and rng.random() < self.p:
-            planes = [tv_tensors.Image(holder[key].flatten(1, -3)) for holder, key, _ in pictures]
+            planes = [_v2().functional.to_image(holder[key].flatten(1, -3)) for holder, key, _ in pictures]
             planes, label = self._mixers[rng.integers(len(self._mixers))](planes, label)
             for (holder, key, picture), mixed in zip(pictures, planes, strict=True):
                 holder[key] = mixed.as_subclass(torch.Tensor).view(picture.shape)

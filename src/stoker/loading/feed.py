@@ -62,9 +62,11 @@ class Feed:
                     self.skips.add(fetcher.split, len(fetcher.source), sent.fetched.skipped)
                 yield Delivered(sent.fetched.job, delivery.receive(sent))
         finally:
-            self._passes -= Counter([workers])
-            if workers is not self._workers and not self._passes[workers]:
-                workers.close()
+            self._passes[workers] -= 1
+            if not self._passes[workers]:
+                del self._passes[workers]
+                if workers is not self._workers:
+                    workers.close()
 
     def expect(self, jobs: Iterable[Job], device: torch.device | str) -> None:
         """Begin the first of `jobs` now."""

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+import PIL.Image
 import torch
 from numpy.typing import NDArray
 
@@ -32,6 +33,11 @@ class Raster(Spatial):
     nearest: ClassVar[bool] = False
 
     def __init__(self, pixels: MediaFile | NDArray[Any] | torch.Tensor) -> None:
+        if isinstance(pixels, PIL.Image.Image):
+            name = type(self).__name__
+            raise ConfigError(
+                f"stoker.{name} takes no Pillow image. Give it numpy.asarray(image)."
+            )
         self._pixels = pixels
         self._window: Window | None = None
         self.tensor = pixels if isinstance(pixels, torch.Tensor) else None
