@@ -13,6 +13,16 @@ log = logging.getLogger(__name__)
 Row = TypeVar("Row")
 
 _NUMBERED_ROW = re.compile(r'(-?\d{1,9}(?:\.\d*)?(?:[eE][+-]?\d\d?)?)"?[\s,;:]+"?(.+)')
+_COMMENT = re.compile(r"#.|//|%\s")
+_REMARK = re.compile(r"(?<=[^\d\s,;:])[\s,;]+(#|//)\s.*|(?<=[^\d\s,;:])\s+#[^\W\d].*")
+_RULE = re.compile(r"[-=_*]{3,}")
+_HEADER_WORD = (
+    r"(class(es)?|labels?|categor(y|ies)|names?|ids?|idx|index|values?|numbers?|list|of|pixel|mask|object|display"
+    r"|colou?r|description|r|g|b)"
+)
+# It names the classes, and is no class such as "mask" or "number".
+_HEADER = re.compile(rf"(?=.*(class|label|categor|name))[\W_]*({_HEADER_WORD}[\W_]*){{1,10}}", re.IGNORECASE)
+_HEADERS_OR_CLASSES = ("name", "label", "class", "category")
 
 
 def first_few(names: Sequence[str], count: int = 3) -> str:
@@ -52,9 +62,29 @@ class ClassRow(NamedTuple):
     numbered: bool
 
 
+def class_rows(file: Path) -> list[tuple[int, str]]:
+    """The rows of a class list, without its comments, its header and what else is no class."""
+    rows = [(line, _REMARK.sub("", row)) for line, row in list_rows(file)]
+    has_comments = any(_COMMENT.match(row) for _, row in rows)  # a lone # may be a class of characters
+    rows = [(line, row) for line, row in rows if not (_COMMENT.match(row) or (has_comments and row == "#"))]
+    rows = [(line, row) for line, row in rows if not _RULE.fullmatch(row)]
+    if len(rows) < 2:
+        return rows
+    line, first = rows[0]
+    if first[0] == "{" or (first[0] == "[" and rows[-1][1][-1] == "]" != first[-1]):
+        raise stoker.DataError(file, "looks like JSON. Write one class on each row, without brackets")
+    if first.casefold() in _HEADERS_OR_CLASSES and not _NUMBERED_ROW.fullmatch(rows[1][1]):
+        reason = f"line {line}, {first!r}, is taken for a header. Remove it, or if it is a class, number all the rows"
+        stoker.doubt(file, reason)
+    # labelme's lists start with __ignore__, which has the value -1.
+    is_header = _HEADER.fullmatch(first) or (first.endswith(":") and len(first) > 1) or first == "__ignore__"
+    rows = rows[1:] if is_header else rows
+    return [(line, row[2:].strip()) for line, row in rows] if all(row[:2] == "- " for _, row in rows) else rows
+
+
 def read_classes(file: Path, may_repeat: Collection[str] = ()) -> list[ClassRow]:
     """A name on each row, or a number and a name on each row; in order of value. `may_repeat` is in lower case."""
-    rows = list_rows(file)
+    rows = class_rows(file)
     if not rows:
         raise stoker.DataError(file, "names no class")
     matches = [_NUMBERED_ROW.fullmatch(row) for _, row in rows]

@@ -3,8 +3,8 @@
 import logging
 import os
 import re
-from collections import deque
-from collections.abc import Iterable
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +63,17 @@ def files_below(root: Path) -> list[str]:
             else:
                 folders.appendleft(f"{folder}{entry.name}/")
     return sorted(files, key=lambda name: name.replace("/", "\0"))
+
+
+def distinct_stems(names: Sequence[str]) -> list[str]:
+    """Paths of images without their suffixes, but for those that only the suffix tells apart."""
+    stems = [name.rpartition(".")[0] if IMAGES.fits(name) else name for name in names]
+    while True:
+        counts = Counter(dict(zip(names, stems, strict=True)).values())
+        longer = [stem if counts[stem] == 1 else name for name, stem in zip(names, stems, strict=True)]
+        if longer == stems:
+            return stems
+        stems = longer
 
 
 def warn_of_unused(root: Path, names: Iterable[str], wanted: str, remedy: str = "") -> None:

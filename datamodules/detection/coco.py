@@ -13,10 +13,11 @@ import stoker
 
 from ..listed_files import find_files
 from ..lists import first_few, warn_of_overlap
+from ..media_files import distinct_stems
 from .annotations import Annotations, Index
 from .coco_files import home_of, image_folders, subset_of
 from .coco_json import read_index
-from .listing import CocoIds, Listing, image_id, mostly_missing
+from .listing import CocoIds, Listing, image_path, mostly_missing
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +130,7 @@ def _find_images(file: Path, listed: list[str], root: Path) -> tuple[list[str], 
         for folder in folders:
             if not mostly_missing(found := find_files(folder, names)):
                 spelt = [there or name for there, name in zip(found, names, strict=True)]
-                return list(map(image_id, spelt)), [folder / name for name in spelt]
+                return distinct_stems(list(map(image_path, spelt))), [folder / name for name in spelt]
     raise stoker.DataError(
         file,
         f"lists images such as {listed[0][:200]!r}, but most are not in {first_few(list(map(str, folders)), 5)}. "

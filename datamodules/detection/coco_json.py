@@ -1,10 +1,11 @@
 """A COCO JSON file, parsed once into flat arrays."""
 
+import functools
 import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 import numpy as np
 import pydantic
@@ -18,7 +19,8 @@ from .annotations import Index
 
 log = logging.getLogger(__name__)
 
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
+_CORNERS = 0  # as Detectron2's bbox_mode
 
 
 def _id(value: object) -> int | str:
@@ -46,6 +48,8 @@ class _Object(TypedDict):
     bbox: NotRequired[list[float | None] | None]
     iscrowd: NotRequired[bool | None]
     ignore: NotRequired[bool | None]
+    difficult: NotRequired[bool | None]
+    bbox_mode: NotRequired[Literal[0, 1] | None]
 
 
 class _Category(TypedDict):
@@ -59,6 +63,12 @@ class _Document(TypedDict):
     categories: NotRequired[list[_Category] | None]
 
 
+_SPELLINGS = {
+    key.replace("_", ""): key for kind in (_Image, _Object, _Category, _Document) for key in kind.__annotations__
+}
+_USUAL = {*_SPELLINGS.values(), "segmentation", "keypoints", "num_keypoints", "area", "size", "counts"}
+
+
 def read_index(path: Path, cache: stoker.Cache) -> Index:
     """It also has the images' `files` and `image_ids`, and the `category_ids` of `names`. Ids are in JSON."""
     index = cache.arrays("coco", (_INDEX_VERSION, stoker.file_identity(path)), lambda: _index(path))
@@ -69,9 +79,21 @@ def read_index(path: Path, cache: stoker.Cache) -> Index:
 
 def _without_shapes(fields: dict[str, Any]) -> dict[str, Any]:
     """Outlines are nine tenths of a file, and would take gigabytes as Python's numbers."""
+    if not fields.keys() <= _USUAL:
+        fields = {_spelt(key): value for key, value in fields.items()} | fields
+        if isinstance(own := fields.get("attributes"), dict) and "bbox" in fields:  # CVAT's
+            fields.setdefault("difficult", own.get("difficult") in (1, "1", "true", "True"))
+            if own.get("rotation") and isinstance(fields["bbox"], list):
+                fields["bbox"] = [*fields["bbox"], own["rotation"]]  # refused, as any box with an angle is
     fields.pop("segmentation", None)
     fields.pop("keypoints", None)
     return fields
+
+
+@functools.lru_cache(maxsize=1024)
+def _spelt(key: str) -> str:
+    """COCO's own spelling of `isCrowd` or `Image_ID`."""
+    return _SPELLINGS.get(key.strip().lower().replace("_", ""), key)
 
 
 def _index(path: Path) -> Index:
@@ -93,12 +115,13 @@ def _index(path: Path) -> Index:
     boxes, is_sound = _boxes(path, objects)
     faults = {
         int(image_of[place]): f"has the bbox {json.dumps(objects[place].get('bbox'))[:80]} in annotations[{place}]; "
-        "expected x, y, width and height in pixels"
+        "expected x, y, width and height in pixels, with no rotation"
         for place in np.flatnonzero(~is_sound & (image_of >= 0))[::-1].tolist()
     }
     order = np.argsort(image_of, kind="stable")
     order = order[(is_sound & (image_of >= 0))[order]]
-    crowd, ignored = (np.array([bool(own.get(key)) for own in objects], bool)[order] for key in ("iscrowd", "ignore"))
+    crowd = np.array([bool(own.get("iscrowd")) for own in objects], bool)[order]
+    ignored = np.array([bool(own.get("ignore") or own.get("difficult")) for own in objects], bool)[order]
     names, category_ids, name_of = _names(categories, np.bincount(category_of, minlength=len(categories)).tolist())
     sizes = [(round(image.get("height") or 0), round(image.get("width") or 0)) for image in images]
     return {
@@ -135,6 +158,8 @@ def _boxes(path: Path, objects: Sequence[_Object]) -> tuple[Any, Any]:
     """Corners [G,4], and which are sound. COCO's boxes are on pixel edges already."""
     rows = [box if (box := own.get("bbox")) and len(box) == 4 else [None] * 4 for own in objects]
     boxes = np.array(rows, np.float64).reshape(-1, 4)
+    has_corners = np.array([own.get("bbox_mode") == _CORNERS for own in objects], bool)
+    boxes[has_corners, 2:] -= boxes[has_corners, :2]
     is_sound = (np.abs(boxes) <= stoker.MAX_PIXELS).all(1) & (boxes[:, 2:] >= 0).all(1)
     if objects and not is_sound.any():
         got = json.dumps(objects[0].get("bbox"))[:80]

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 import stoker
 
+from ..media_files import IMAGES
 from .annotations import Annotations
 
 SUBSETS: Mapping[str, str | None] = {"train": "trainval", "val": None, "test": "test"}
 """The defaults."""
 
-_AROUND_ID = re.compile(r"^(.*/)?JPEGImages/|\.(jpe?g|png)$", re.IGNORECASE)
+_BEFORE_ID = re.compile(r"^(.*/)?JPEGImages/", re.IGNORECASE)
 
 
 class CocoIds(NamedTuple):
@@ -60,7 +61,13 @@ class Layout(Protocol):
 
 def image_id(listed: str) -> str:
     """The id in what a list calls an image, which may be a file name or a path."""
-    return _AROUND_ID.sub("", listed.replace("\\", "/"))
+    path = image_path(listed)
+    return path.rpartition(".")[0] if IMAGES.fits(path) else path
+
+
+def image_path(listed: str) -> str:
+    """From the folder of images on."""
+    return _BEFORE_ID.sub("", listed.replace("\\", "/"))
 
 
 def mostly_missing(found: Sequence[object]) -> bool:

@@ -129,7 +129,8 @@ def read_collection(path: Path, listing: Listing, order: Sequence[str], root: Pa
     """A cell of matrices of 1-based y1, x1, y2, x2. They belong to the ids in `images`, or else to `order`."""
     stored = read_mat(path, ["images"]).get("images")
     ids = order if stored is None else _ids(path, stored)
-    row_of = {_fold(name): row for row, name in enumerate(ids)}
+    exact = {name: row for row, name in enumerate(ids)}
+    row_of = {_fold(name): row for name, row in exact.items()}
     if missing := [name for name in listing.ids if _fold(name) not in row_of]:
         raise uncovered(path, listing, missing)
     boxes, scores = _variables(path)
@@ -146,7 +147,7 @@ def read_collection(path: Path, listing: Listing, order: Sequence[str], root: Pa
         )
     if scores is not None and (not isinstance(scores, list) or len(scores) != len(boxes)):
         raise stoker.DataError(path, f"needs a cell of scores for each of its {len(boxes)} cells of boxes")
-    for row in (row_of[_fold(name)] for name in listing.ids):
+    for row in (exact.get(name, row_of[_fold(name)]) for name in listing.ids):
         yield _entry(boxes[row], scores[row] if scores else None, columns=[1, 0, 3, 2], base=1)
 
 

@@ -1,6 +1,9 @@
 """VOC's XML files, parsed once into flat arrays."""
 
+import difflib
+import functools
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +18,11 @@ from .annotations import Index
 
 MAX_XML_BYTES = 4 << 20  # VOC's largest have about 20 KB
 
-_INDEX_VERSION = 1
-_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+_INDEX_VERSION = 2
+_FLAGS = dict.fromkeys(("", "0", "0.0", "false", "no", "unspecified"), False) | dict.fromkeys(
+    ("1", "1.0", "true", "yes"), True
+)
+_SYNONYMS = {"isdifficult": "difficult"}
 
 
 class Instance(NamedTuple):
@@ -31,16 +37,32 @@ class _Builder(ElementTree.TreeBuilder):
         raise ValueError("has a DOCTYPE, whose entities could expand without limit. Remove it")
 
 
+@functools.lru_cache(maxsize=1024)
+def _plain(tag: str) -> str:
+    """Without its namespace, letter case and separators."""
+    name = re.sub(r"[-_.]", "", tag.rpartition("}")[2].lower())
+    return _SYNONYMS.get(name, name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _meant(tag: str) -> str | None:
+    """The tag that this one is a slip for, among those that may be absent and so would not be missed."""
+    close = difflib.get_close_matches(tag[:40], ("object", "difficult"), 1, 0.8)
+    return close[0] if close and tag not in ("object", "objects", "objectid", "subject", "difficult") else None
+
+
 def read_annotation(path: Path) -> tuple[stoker.Size, list[Instance]]:
     """The image size that a file states, or (0, 0), and its objects. Parts of objects are not objects."""
     if (size := stoker.file_identity(path)[1]) > MAX_XML_BYTES:
         raise stoker.DataError(path, f"has {size:,} bytes; the limit for an annotation is {MAX_XML_BYTES:,}")
     try:
         root = ElementTree.parse(path, ElementTree.XMLParser(target=_Builder())).getroot()
-        if (tag := root.tag.rpartition("}")[2]) != "annotation":
+        for node in root.iter():
+            node.tag = _plain(node.tag)
+        if (tag := root.tag) != "annotation":
             raise ValueError(f"is not a VOC annotation: it starts with <{tag[:40]}>, not <annotation>")
         height, width = (_stated_side(root, side) for side in ("height", "width"))
-        objects = root.findall("{*}object")
+        objects = _objects(root)
         return (height, width), [_instance(node, f"object {number}") for number, node in enumerate(objects, 1)]
     except (ElementTree.ParseError, LookupError) as error:
         raise stoker.DataError(path, f"is malformed XML: {error}") from None
@@ -51,7 +73,31 @@ def read_annotation(path: Path) -> tuple[stoker.Size, list[Instance]]:
 
 
 def _text(node: ElementTree.Element, *tags: str) -> str:
-    return node.findtext("/".join("{*}" + tag for tag in tags), "").strip()
+    """Of a child or an attribute, at the end of a path of `tags`. Repeats must agree."""
+    *above, tag = tags
+    texts = set()
+    for parent in node.findall(above[0]) if above else [node]:
+        texts |= {" ".join((child.text or "").split()) for child in parent.findall(tag)}
+        texts |= {value.strip() for name, value in parent.items() if _plain(name) == tag}
+    if len(texts := texts - {""}) > 1:
+        raise ValueError(f"has two <{tag}> in one <{node.tag}> that differ. Give each box an <object> of its own")
+    return texts.pop() if texts else ""
+
+
+def _objects(root: ElementTree.Element) -> list[ElementTree.Element]:
+    objects = [
+        node for child in root for node in (child if child.tag == "objects" else [child]) if node.tag == "object"
+    ]
+    for parent in (root, *objects):
+        for child in parent:
+            if (meant := _meant(child.tag)) and (meant == "object") == (parent is root):
+                raise ValueError(f"has a tag <{child.tag[:40]}>, which would be passed over. Is it <{meant}>?")
+    boxes = {box for node in objects for own in (node, *node.iter("part")) for box in own.findall("bndbox")}
+    if not boxes.issuperset(root.iter("bndbox")):
+        raise ValueError(
+            "has a <bndbox> that would be passed over. Put each in an <object> directly below <annotation>"
+        )
+    return objects
 
 
 def _number(text: str, what: str) -> float:
@@ -78,6 +124,8 @@ def _instance(node: ElementTree.Element, which: str) -> Instance:
     x1, y1, x2, y2 = (_number(_text(node, "bndbox", tag), f"<{tag}> of {which}") for tag in tags)
     if x2 < x1 or y2 < y1:
         raise ValueError(f"{which} ({name}) ends before it starts: x is {x1:g} to {x2:g}, y {y1:g} to {y2:g}")
+    if max(x2, y2) <= 1 and (x2 % 1 or y2 % 1):
+        raise ValueError(f"{which} ({name}) has its box as shares of the image, from 0 to 1. VOC's are in pixels")
     return Instance(name, (x1 - 1, y1 - 1, x2, y2), _FLAGS[flag])  # the file counts whole pixels from 1
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import stoker
 
 from ..lists import first_few
-from ..media_files import IMAGES
+from ..media_files import IMAGES, distinct_stems, warn_of_unused
 from ..paths import SPLIT_FOLDERS
 from .labels import GEOMETRIC, SEMANTIC, VOID, Legend
 from .pixels import Files
@@ -28,6 +29,7 @@ _OFFICIAL = {
 }
 _MASK_FOLDERS = ("masks", "labels", "annotations")
 _DOWNLOAD, _TORCH_FILE, _CLASSES_FILE = "SiftFlowDataset", "siftflow.t7", "classes.txt"
+_LABELLED = re.compile(rf"/({'|'.join(_MASK_FOLDERS)}|SemanticLabels)/", re.IGNORECASE)
 
 
 def find_layout(root: Path, labels: str, lists: Path | None) -> "Folders | TorchFile":
@@ -52,8 +54,12 @@ def images_alone(root: Path, classes: Sequence[str]) -> "Folders | None":
     if not root.is_dir() or any(map(finder.find, signs)):
         return None
     images = finder.find("images")
-    if not images and not any(IMAGES.fits(path.name) for path in stoker.visible_entries(root)):
+    names = [name for name, _ in _walk(root, "", set())]
+    if not images and (not any(map(IMAGES.fits, names)) or any(map(_LABELLED.search, names))):
         return None
+    if images:
+        beside = (name for name in names if IMAGES.fits(name) and not name.startswith(f"{images.name}/"))
+        warn_of_unused(root, beside, f"in {images.name}/")
     return Folders(
         Legend(dict(enumerate(classes)), (VOID,)), {"test": Part(images or root, root / "masks", ".png")}, {}
     )
@@ -110,7 +116,7 @@ def _check_covered(root: Path, parts: dict[str, "Part"], folders: list[Path]) ->
     """A folder called `train` or `test` may be one category among others, and no split."""
     used = {part.images.resolve() for part in parts.values()}
     left = [path for folder in folders if folder.resolve() not in used for _, path in _walk(folder, "", used)]
-    if left:
+    if left := [path for path in left if IMAGES.fits(path.name)]:
         splits = ", ".join(str(part.images.relative_to(root)) for part in parts.values())
         first = first_few([str(path.relative_to(root)) for path in left])
         raise stoker.DataError(
@@ -142,7 +148,7 @@ class Folders:
     def __init__(self, legend: Legend, parts: dict[str, Part], lists: dict[str, Path]) -> None:
         self.legend = legend
         self._parts = parts
-        self._images = {split: _images_by_name(part.images) for split, part in parts.items()}
+        self._images = {split: _images_by_name(part) for split, part in parts.items()}
         self._listed = ListedSplits(list(self._images["train"]), lists, parts["train"].images) if lists else None
 
     def splits(self) -> list[str]:
@@ -166,14 +172,19 @@ class Folders:
         return Pairs(short, Files([images[name] for name in names]), Files(masks), missing)
 
 
-def _images_by_name(folder: Path) -> dict[str, Path]:
-    """Keyed by the path below `folder`, without its suffix."""
-    images: dict[str, Path] = {}
-    for name, path in _walk(folder, "", set()):
-        if name in images:
-            raise stoker.DataError(path, f"would share its mask with {images[name].name}. Rename or remove one")
-        images[name] = path
-    return images
+def _images_by_name(part: Part) -> dict[str, Path]:
+    """Keyed by the path below the folder, without its suffix unless there are no masks and two files need it."""
+    files = dict(_walk(part.images, "", set()))
+    names = list(filter(IMAGES.fits, files))
+    stems = distinct_stems(names)
+    if part.masks.is_dir() and (twin := next((name for name in stems if name in files), None)):
+        other = next(
+            (name for name in names if name != twin and Path(name).with_suffix("") == Path(twin).with_suffix("")), None
+        )
+        if other:
+            raise stoker.DataError(files[other], f"would share its mask with {files[twin].name}. Rename or remove one")
+    warn_of_unused(part.images, (name for name in files if not IMAGES.fits(name)), "images")
+    return {stem: files[name] for stem, name in zip(stems, names, strict=True)}
 
 
 def _walk(folder: Path, prefix: str, visited: set[Path]) -> Iterator[tuple[str, Path]]:
@@ -181,7 +192,7 @@ def _walk(folder: Path, prefix: str, visited: set[Path]) -> Iterator[tuple[str, 
         raise stoker.DataError(folder, f"is nested deeper than the limit of {MAX_FOLDER_DEPTH} folders")
     visited.add(folder.resolve())  # links are followed, but not round in circles
     for path in stoker.visible_entries(folder):
-        if IMAGES.fits(path.name):
-            yield prefix + path.stem, path
-        elif path.is_dir() and path.resolve() not in visited:
+        if IMAGES.fits(path.name) or not path.is_dir():
+            yield prefix + path.name, path
+        elif path.resolve() not in visited:
             yield from _walk(path, f"{prefix}{path.name}/", visited)

@@ -12,7 +12,7 @@ import stoker
 
 from ..classification.entries import Entries
 from ..classification.folders import ClassFolders
-from ..lists import list_rows, warn_of_overlap, without_repeats
+from ..lists import class_rows, list_rows, warn_of_overlap, without_repeats
 from ..media_files import VIDEOS
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class OfficialLists:
         if file is None:
             raise stoker.DataError(self._lists.root, "has lists but no classInd.txt. It comes with the lists")
         numbered = []
-        for line, row in list_rows(file):
+        for line, row in class_rows(file):
             if not (match := _CLASS_ROW.fullmatch(row)):
                 raise stoker.DataError(file, f"line {line} is {row[:80]!r}; expected a row like '1 Archery'")
             numbered.append((int(match[1]), match[2]))

@@ -1,14 +1,18 @@
 """Predictions in the formats that VOC's devkit and COCO's tools read."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import stoker
 
 from .metrics import Detections, best_of
+
+log = logging.getLogger(__name__)
 
 
 def write_voc(
@@ -17,7 +21,7 @@ def write_voc(
     """The devkit's two files for each class. Its boxes count whole pixels from 1."""
     results, subset = folder / "results", _file_safe(getattr(source, "subset", "val"))
     results.mkdir(exist_ok=True)
-    ids = [source.name(index) for index in rows["index"].tolist()]
+    ids = _one_field_each([source.name(index) for index in rows["index"].tolist()])
     classification, detection = ("comp2", "comp4") if uses_outside_data else ("comp1", "comp3")
     for number, name in enumerate(map(_file_safe, classes)):
         with (results / f"{classification}_cls_{subset}_{name}.txt").open("w", encoding="utf-8") as file:
@@ -54,15 +58,33 @@ def _coco_results(rows: stoker.Rows, source: stoker.Source, info: stoker.Info, l
     if ids and ids.categories:
         categories = [ids.categories.get(stoker.FileFinder.fold(name)) for name in info.classes]
     categories = categories or range(1, len(info.classes) + 1)
+    names = [] if ids else [source.name(index) for index in rows["index"].tolist()]
+    are_numbers = len({int(name) if name.isdecimal() else name for name in names}) == len(set(names))  # 7 and 007
     for index, *found in zip(rows["index"].tolist(), rows["boxes"], rows["scores"], rows["classes"], strict=True):
         name = source.name(index)
-        image = json.loads(ids.images[places[index]]) if ids else int(name) if name.isdecimal() else name
-        named = {} if ids else {"file_name": Path(source.file(index) or name).name}
+        image = (
+            json.loads(ids.images[places[index]]) if ids else int(name) if are_numbers and name.isdecimal() else name
+        )
+        named = {} if ids else {"file_name": "/".join(Path(source.file(index) or name).parts[-1 - name.count("/") :])}
         best = (part.tolist() for part in best_of(Detections(*found), limit))
         for (x1, y1, x2, y2), score, number in zip(*best, strict=True):
             if categories[number] is not None:
                 box, score = [round(side, 2) for side in (x1, y1, x2 - x1, y2 - y1)], float(f"{score:.9g}")
                 yield {"image_id": image, "category_id": categories[number], "bbox": box, "score": score, **named}
+
+
+def _one_field_each(ids: list[str]) -> list[str]:
+    """The devkit splits rows at white space, so that is written as in a URL. So then is %, to keep ids distinct."""
+    unfit = re.compile(r"[\s\udc80-\udcff]")  # the second are bytes of a name that is not UTF-8
+    if not (spaced := next(filter(unfit.search, ids), None)):
+        return ids
+    escaped = re.compile(f"%|{unfit.pattern}")
+
+    def written(name: str) -> str:
+        return escaped.sub(lambda match: quote(match[0], errors="surrogateescape"), name)
+
+    log.warning("A result's id cannot hold white space, so %r is written as %s.", spaced, written(spaced))
+    return list(map(written, ids))
 
 
 def _file_safe(name: str) -> str:

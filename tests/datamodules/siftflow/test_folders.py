@@ -194,7 +194,7 @@ def test_a_class_list_has_names_or_values_and_names(plain, text, classes, number
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("id,name\n0,sky\n1,road", "of lines 1 and 2, only one starts with a value"),
+        ("things\n0,sky\n1,road", "of lines 1 and 2, only one starts with a value"),
         ("sky\nroad\nSky", "line 3: 'Sky' repeats"),
         ("0 sky\n0 road", "line 2: '0 road' repeats"),
         ("0 sky\n256 road", "Values go from 0 to 255"),
