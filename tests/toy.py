@@ -170,6 +170,18 @@ class NormedModel(ToyModel):
         return super().loss(batch | {"x": self.backbone(batch["x"])})
 
 
+class OddModel(ToyModel):
+    """Sound, with tensors that have no finite norm, or none at all."""
+
+    def __init__(self, info=None, optimizer=None, scheduler=None):
+        super().__init__(info, optimizer, scheduler)
+        self.network.insert(0, torch.nn.LazyBatchNorm1d())
+        self.transitions = torch.nn.Parameter(torch.tensor([0, -torch.inf]))
+        self.register_buffer("mask", torch.full((2,), torch.finfo(torch.float32).min))
+        self.register_buffer("unset", torch.tensor(torch.nan))
+        self.register_buffer("graph", torch.eye(2).to_sparse(), persistent=False)
+
+
 class Spoils(pl.Callback):
     """Makes one step's input, or the weights after it, NaN."""
 

@@ -115,6 +115,11 @@ def test_damage_inside_the_weights_is_found(cli, tmp_path):
         assert "last.ckpt is damaged" in cli.error(f"resume={run.folder}", task, "ckpt=last")
     with pytest.raises(stoker.ConfigError, match="damaged"):
         stoker.read_weights(path)
+    path.with_name("best.ckpt").rename(path)
+    path.with_name("best.ckpt").write_bytes(path.read_bytes()[:-100])
+    assert "or delete it" in cli.error(f"resume={run.folder}", "trainer.max_epochs=2")
+    path.with_name("best.ckpt").unlink()
+    assert cli(f"resume={run.folder}", "trainer.max_epochs=2").result["steps"] == 8
 
 
 @pytest.mark.parametrize(("what", "step"), [("loss", 6), ("weights", 8)])
@@ -124,6 +129,10 @@ def test_a_run_that_goes_non_finite_stops_and_keeps_its_last_sound_checkpoint(cl
     assert f"The {what} became NaN or infinite at step {step}." in run.output
     assert last(run)["global_step"] == 4
     assert_same_training(cli(f"resume={run.folder}", "~trainer.callbacks"), cli(*ARGUMENTS))
+
+
+def test_masks_placeholders_and_lazy_or_sparse_tensors_are_no_fault(cli):
+    assert cli(*ARGUMENTS, "model._target_=tests.toy.OddModel").result["steps"] == 12
 
 
 def test_a_step_that_the_gradient_scaler_skips_is_no_fault():

@@ -39,11 +39,11 @@ def read_weights(path: Path) -> Any:
     """Any file that `torch.save` wrote, if it holds only tensors and plain values."""
     if not path.is_file():
         raise ConfigError(f"There is no checkpoint at {path}." + " For a run's folder, use resume=." * path.is_dir())
+    advice = " Restore it, or delete it and the run's other checkpoint is used." * (path.parent.name == "checkpoints")
     try:
         _verify(path, (status := path.stat()).st_mtime_ns, status.st_ino)
         return torch.load(path, map_location="cpu", weights_only=True)
     except zipfile.BadZipFile as error:
-        advice = " Restore it, or choose the run's other checkpoint with ckpt=." * (path.parent.name == "checkpoints")
         raise ConfigError(f"{path} is damaged: {error}.{advice}") from error
     except (
         pickle.UnpicklingError,
@@ -54,7 +54,7 @@ def read_weights(path: Path) -> Any:
         IndexError,
         ValueError,
     ) as error:
-        raise ConfigError(f"{path} is damaged, or holds more than tensors and plain values.") from error
+        raise ConfigError(f"{path} is damaged, or holds more than tensors and plain values.{advice}") from error
 
 
 @functools.cache

@@ -5,24 +5,27 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from torch.nn.parameter import is_lazy
 
 from stoker.base import ranks
 from stoker.base.errors import StokerError
 
 _MOST_SKIPPED_IN_A_ROW = 100  # by then the loss scale has been halved to nothing
 _NEVER = torch.iinfo(torch.int32).max
+_FLOATS = torch.float32, torch.float16, torch.bfloat16, torch.float64
 
 
 class Soundness:
     """It keeps its findings on the device, so that noting a step does not make the host wait."""
 
     def __init__(self) -> None:
-        self._may_be_infinite: set[str] = set()
+        self._exempt: set[str] = set()
         self._first_bad = torch.full((2,), _NEVER)
         self._bad_losses = torch.zeros((), dtype=torch.int64)
 
     def begin(self, model: pl.LightningModule) -> None:
-        self._may_be_infinite = {name for name, buffer in model.named_buffers() if buffer.isinf().any()}  # masks
+        # Masks and placeholders start out so. Any other such weight shows in the loss.
+        self._exempt = {name for name, tensor in _weights(model).items() if not tensor.norm().isfinite()}
         self._first_bad, self._bad_losses = self._first_bad.to(model.device), self._bad_losses.to(model.device)
 
     def note(self, trainer: pl.Trainer, outputs: Any, step: int) -> None:
@@ -32,10 +35,7 @@ class Soundness:
             self._bad_losses = (self._bad_losses + 1) * ~outputs["loss"].isfinite().all()
         # A gradient scaler skips a step that overflowed.
         tolerated = _MOST_SKIPPED_IN_A_ROW if getattr(trainer.precision_plugin, "scaler", None) else 0
-        trained = (parameter for parameter in model.parameters() if parameter.requires_grad)
-        buffers = (buffer for name, buffer in model.named_buffers() if name not in self._may_be_infinite)
-        weights = [tensor.detach() for tensor in itertools.chain(trained, buffers) if tensor.is_floating_point()]
-        weights = [tensor.float() if tensor.dtype == torch.float16 else tensor for tensor in weights]
+        weights = [tensor for name, tensor in _weights(model).items() if name not in self._exempt]
         is_spoilt = ~torch.nn.utils.get_total_norm(weights).isfinite().to(model.device)
         is_bad = torch.stack([self._bad_losses > tolerated, is_spoilt])
         self._first_bad = torch.where(is_bad, self._first_bad.clamp(max=step), self._first_bad)
@@ -51,3 +51,13 @@ class Soundness:
                 "Look for such values in the data with task=check, lower model.optimizer.lr, "
                 "or set trainer.gradient_clip_val."
             )
+
+
+def _weights(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Those that training can change, in a form of which torch can take the norm."""
+    trained = ((name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad)
+    return {
+        name: tensor.detach().float() if tensor.dtype == torch.float16 else tensor.detach()
+        for name, tensor in itertools.chain(trained, model.named_buffers())
+        if tensor.dtype in _FLOATS and tensor.layout == torch.strided and not is_lazy(tensor)
+    }
