@@ -29,7 +29,7 @@ def is_finished(path: Path, key: str) -> bool:
             if file.attrs.get(_KEY) == key:
                 return True
     raise stoker.ConfigError(
-        f"task.out: {path} exists, and was not made from these files, weights, steps and precision. "
+        f"task.out: {path} exists, and was not made from these files, options, weights and steps. "
         "Remove it, or choose another task.out."
     )
 

@@ -51,7 +51,7 @@ class Extract:
         if unlabelled and of_videos:
             log.warning("The features will have no labels, so they can only be predicted. %s", unlabelled)
         trainer = run.trainer(logger=False, enable_progress_bar=False, limit_predict_batches=None)
-        made_of = backbone.identity()[:2], run.eval_steps, self.maps, trainer.precision, data.seed
+        made_of = backbone.identity()[:2], _reading(run), run.eval_steps, self.maps, trainer.precision, data.seed
         key = xxhash.xxh3_128_hexdigest(repr((made_of, [each.fingerprint() for each in sources.values()])).encode())
 
         is_file = not of_videos and out.suffix.lower() in (".h5", ".hdf5")
@@ -100,6 +100,12 @@ def _backbone(run: stoker.Run) -> Backbone:
     if not isinstance(backbone := run.trained_model().backbone, Backbone):
         raise stoker.ConfigError("task=extract needs a checkpoint of a default model, trained with model.backbone.")
     return backbone
+
+
+def _reading(run: stoker.Run) -> list[tuple[str, Any]]:
+    """The data set's options that may change pixels, such as `bit_depth`. Where its files lie does not."""
+    options = run.config["dataset"] | {"cache": run.config["dataset"].get("cache") == "proxy"}
+    return sorted(item for item in options.items() if item[0] not in ("root", "manifest", "transforms"))
 
 
 def _config_of(run: str | None) -> Any:

@@ -82,6 +82,14 @@ def test_whole_videos_without_labels_keep_their_lengths(cli, extract, tmp_path):
     assert "labels" not in written and "will have no labels" in run.output
 
 
+def test_features_of_proxies_are_not_taken_for_exact_ones(cli, extract, tmp_path):
+    (tmp_path / "new").mkdir()
+    shutil.copy(stoker.load("ucf101").source("test").file(0), tmp_path / "new")
+    command = "dataset=ucf101", "dataset.root=new", SHORT_CLIPS[0], *extract, "task.out=features"
+    cli(*command, "dataset.cache=proxy")
+    assert "choose another task.out" in cli.error(*command)
+
+
 def test_a_plain_folder_of_images_becomes_features_for_visdial(cli, extract, network, tmp_path):
     demo = stoker.load("visdial")
     dialogs = demo.batch("val", range(3))["image_id"].tolist()
