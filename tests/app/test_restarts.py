@@ -78,3 +78,37 @@ def test_four_ranks_share_the_cpus_that_their_job_was_given(monkeypatch, variabl
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
     assert jobs.cpus_of_rank(usable, 4) == share
+
+
+JOB = {"SLURM_JOB_ID": "7", "SLURM_NNODES": "1", "SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_STEP_ID": "0"}
+
+
+def test_a_command_typed_in_the_shell_of_a_job_with_many_tasks_is_one(cli):
+    shell = {"SLURM_JOB_NAME": "bash", "SLURM_PTY_PORT": "1", "SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"}
+    assert cli(*ARGUMENTS, "trainer.max_epochs=1", environment=JOB | shell).result["steps"] == 4
+
+
+def test_a_job_that_cannot_record_its_folder_says_so_and_trains(cli, tmp_path):
+    (tmp_path / ".restarts").touch()
+    run = cli(*ARGUMENTS, "trainer.max_epochs=1", environment=JOB)
+    assert run.output.count("a restarted job needs resume=") == 1
+    assert run.result["steps"] == 4
+
+
+def test_a_warned_job_that_reaches_no_step_in_time_is_requeued_and_goes_on(cli, tmp_path):
+    (tmp_path / "impatient.py").write_text("from stoker.app import restarts\nrestarts._PATIENCE_S = 1\n")
+    (tmp_path / "scontrol").write_text('#!/bin/sh\necho "$@" > asked\n')
+    (tmp_path / "scontrol").chmod(0o755)
+    job = JOB | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    hang = "+dataset.transforms.eval.toy_trouble={how:hang,at:'${oc.decode:${oc.env:AT}}'}"
+    arguments = *ARGUMENTS, "plugins=[tests.toy,impatient.py]", hang, "loader.num_workers=0", "hydra.run.dir=run"
+    run = cli.start(*arguments, environment=job | {"AT": "10"})
+    run.wait_until(lambda: "hanging" in run.output and (run.folder / "checkpoints/last.ckpt").exists())
+    os.kill(run.process.pid, signal.SIGUSR1)
+    run.wait_until(lambda: "The job is requeued" in run.output)
+    assert (tmp_path / "asked").read_text() == "requeue 7\n"
+    run.kill_session()
+    run.wait()
+    again = cli(*arguments, environment=job | {"AT": "-1", "SLURM_RESTART_COUNT": "1"})
+    assert starts_of(again) == [0, 4]
+    assert_same_training(again, cli(*ARGUMENTS))

@@ -33,6 +33,7 @@ examples:
   stoker task=list                           list the data sets, models and transforms
 """
 _REPORTS = ("list", "cache")  # tasks that only print, and so need no data set and no folder
+_RESUMABLE = ("train", "extract")
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
@@ -133,7 +134,7 @@ def _dispatch(options: argparse.Namespace) -> None:
         os.environ.update(composed.hydra.job.env_set)
     from stoker.app import restarts
 
-    restarts.listen()  # before the slow imports
+    restarts.listen(can_go_on=composed.task.get("name") in _RESUMABLE)  # before the slow imports
     from stoker.app.runs import execute
 
     execute(composed)

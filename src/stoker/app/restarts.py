@@ -1,5 +1,6 @@
 """A command that SLURM or torchrun starts again finds the folder that it had, and one that SLURM warns is requeued."""
 
+import functools
 import hashlib
 import itertools
 import logging
@@ -11,11 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from stoker.base import jobs
-from stoker.storage.files import replacing, writing
+from stoker.storage.files import replacing
 
 log = logging.getLogger(__name__)
 
 WARNING_SIGNAL = signal.SIGUSR1
+_PATIENCE_S = 90  # of the 120 by which the warning usually precedes the time limit
 _warnings: list[int] = []
 
 
@@ -31,19 +33,25 @@ class Record:
             self._path = self._records / _name(os.environ["TORCHELASTIC_RUN_ID"], jobs.starter(), *command)
 
     def folder(self) -> Path | None:
-        with suppress(FileNotFoundError):
+        if not jobs.in_torchrun() and not int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+            return None  # a record can only be the one that the first rank has just made
+        with suppress(OSError):
             if (folder := self._path.readlink()).is_dir():
                 return folder
         return None
 
     def keep(self, folder: Path) -> None:
-        with writing(self._path), replacing(self._path) as temporary:
-            temporary.symlink_to(folder)
+        try:
+            with replacing(self._path) as temporary:
+                temporary.symlink_to(folder)
+        except OSError as error:
+            _warn_of_no_record(self._records, error.strerror)
 
     def _turn(self, job: str) -> int:
         """How often the job's script has run the same command before. All ranks of a step get the same answer."""
         starter = Path(_name(jobs.starter()))
-        with writing(self._records):
+        turn = 0
+        with suppress(OSError):  # `keep` meets the same fault, and says so
             self._records.mkdir(parents=True, exist_ok=True)
             for turn in itertools.count():
                 claim = self._records / f"{job}.{turn}.start{os.environ.get('SLURM_RESTART_COUNT', 0)}"
@@ -58,20 +66,41 @@ def record_of(parent: Path, command: Sequence[str]) -> Record | None:
     return Record(parent, command) if jobs.in_slurm() or jobs.in_torchrun() else None
 
 
+@functools.cache
+def _warn_of_no_record(records: Path, reason: str | None) -> None:
+    log.warning("Cannot make a link in %s (%s), so a restarted job needs resume= to find its folder.", records, reason)
+
+
 def _name(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def listen() -> None:
-    """Note SLURM's warning, which would otherwise end the process. Training answers it at its next step."""
+def listen(can_go_on: bool) -> None:
+    """Note SLURM's warning, which would otherwise end the process. Training answers it at its next step.
+
+    If no step comes in time, as in a long validation, a task that `can_go_on` is requeued with what it has saved.
+    """
+
+    def note(number: int, _: object) -> None:
+        if can_go_on and jobs.is_first_rank() and not _warnings:
+            signal.signal(signal.SIGALRM, lambda *_: requeue())
+            signal.alarm(_PATIENCE_S)
+        _warnings.append(number)
+
     if jobs.in_slurm():
-        signal.signal(WARNING_SIGNAL, lambda number, _: _warnings.append(number))
+        signal.signal(WARNING_SIGNAL, note)
+
+
+def answer() -> None:
+    """The caller will requeue the job, however long its saving takes."""
+    signal.alarm(0)
 
 
 def was_warned() -> bool:
     return bool(_warnings)
 
 
+@functools.cache
 def requeue() -> None:
     try:
         subprocess.run(["scontrol", "requeue", jobs.slurm_job()], check=True, capture_output=True, text=True)
@@ -79,4 +108,4 @@ def requeue() -> None:
         reason = str(getattr(error, "stderr", error)).strip()
         log.warning("SLURM did not requeue the job: %s. Submit it with sbatch --requeue.", reason)
     else:
-        log.info("The job is requeued, and will go on from here.")
+        log.info("The job is requeued, and will go on from what it has saved.")

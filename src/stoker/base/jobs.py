@@ -23,10 +23,11 @@ def is_first_rank() -> bool:
 def slurm_tasks() -> int:
     """How many copies of this command srun started. A batch script has its job's number, and is still only one."""
     is_script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
-    is_shell = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive") and "SLURM_STEP_NUM_TASKS" not in os.environ
-    return (
-        1 if is_script or is_shell else int(os.environ.get("SLURM_STEP_NUM_TASKS", os.environ.get("SLURM_NTASKS", 1)))
-    )
+    name, tasks = os.environ.get("SLURM_JOB_NAME"), os.environ.get("SLURM_STEP_NUM_TASKS")
+    is_shell = name in ("bash", "interactive") and tasks is None
+    # `srun --ntasks=4 --pty bash` names its job so, and only its first task has a terminal to type in.
+    is_typed = name in ("bash", "zsh") and "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_STEP_ID") == "0"
+    return 1 if is_script or is_shell or is_typed else int(tasks or os.environ.get("SLURM_NTASKS", 1))
 
 
 def slurm_job() -> str:

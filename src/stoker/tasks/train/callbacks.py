@@ -178,6 +178,8 @@ class Checkpoints(pl.callbacks.Checkpoint):
         self._terminated = True
 
     def _do_what_is_owed(self, trainer: pl.Trainer) -> None:
+        if self._owes_requeue:
+            restarts.answer()
         if self._owes_save or self._owes_stop:
             self._save(trainer, LAST)
             self._owes_save = False
