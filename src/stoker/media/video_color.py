@@ -14,7 +14,8 @@ from stoker.media import kernel
 from stoker.media.grid import Grid
 from stoker.media.plain import MIX_BITS, Mixing
 from stoker.media.render import visible_part
-from stoker.media.video_index import Orientation, plane_bytes
+from stoker.media.video_index import plane_bytes
+from stoker.media.video_view import Orientation
 from stoker.media.window import Size, Window
 
 _PLANAR_YUV = {f"yuv{full}{sampling}p" for full in ("", "j") for sampling in (420, 422, 444)}

@@ -16,6 +16,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from stoker.base.errors import DataError
+from stoker.media.video_damage import LOST, in_their_places, not_as_announced
 from stoker.media.video_index import Packet, VideoIndex, checksum, data_packets, in_runs, load, opened, plain_decode
 from stoker.storage.cache import Cache
 
@@ -33,14 +34,21 @@ def decode(path: str, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.
     if done == len(numbers):
         return
     wanted = set(numbers[done:])
-    for number, frame in enumerate(itertools.islice(plain_decode(path), numbers[-1] + 1)):
-        if index.pictures and frame.pts != index.frames["packet"][number]:
-            raise _not_as_announced(path, number)
+    for number, frame in enumerate(itertools.islice(_from_start(path, index), numbers[-1] + 1)):
         if number in wanted:
             done += 1
             yield frame
     if done < len(numbers):
         raise DataError(path, f"has no frame {numbers[done]}. It is damaged, or it changed while it was read")
+
+
+def _from_start(path: str, index: VideoIndex) -> Iterator[av.VideoFrame]:
+    """A plain decode, in which frames that are lost keep their places."""
+    refused = index.frames["packet"][index.frames["checksum"] == LOST].tolist() if not index.pictures else []
+    frames = plain_decode(path, refused)
+    if not (index.pictures or refused):
+        return frames
+    return in_their_places(path, frames, index.frames["packet"].tolist(), refused)
 
 
 def decode_by_seeking(path: str, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
@@ -52,6 +60,8 @@ def decode_by_seeking(path: str, index: VideoIndex, numbers: Sequence[int]) -> I
     with opened(path, index.container) as (container, stream):
         for turn, (first_packet, run) in enumerate(_runs(index, numbers)):
             expected = index.frames[run].tolist()
+            if any(known == LOST for _, known, _ in expected):
+                return
             packets = _packets_from(container, stream, index, first_packet, rewind=turn > 0)
             for frame in _frames(stream, packets, {packet for packet, _, _ in expected}):
                 packet, known, _ = expected[0]
@@ -73,23 +83,18 @@ def verify(identity: tuple[str, int, int, int], cache: Cache | None) -> None:
     path, index = identity[0], load(identity, cache)
     if not index.pictures:
         return
-    expected = index.frames["packet"].tolist()
-    sought = decode_by_seeking(path, index, range(len(expected)))
-    for number, (packet, plain) in enumerate(itertools.zip_longest(expected, plain_decode(path))):
+    sought = decode_by_seeking(path, index, range(len(index.frames)))
+    for number, plain in enumerate(_from_start(path, index)):
         own = next(sought, None)  # None once it has met damage, from where on clips come from a plain decode
-        if plain is None or plain.pts != packet or (own is not None and checksum(own) != checksum(plain)):
-            raise _not_as_announced(path, number)
-
-
-def _not_as_announced(path: str, number: int) -> DataError:
-    return DataError(path, f"is damaged: frame {number} is not what its packets announce. Encode it again")
+        if own is not None and checksum(own) != checksum(plain):
+            raise not_as_announced(path, number)
 
 
 def seeks_exactly(path: str, index: VideoIndex, spots: int = 5) -> bool:
     """Whether seeking to a few frames gives what a fresh plain decode gives, in every plane."""
     numbers = set(np.linspace(0, len(index.frames) - 1, spots).astype(int).tolist())
-    for number, plain in enumerate(plain_decode(path)):
-        if number in numbers:
+    for number, plain in enumerate(_from_start(path, index)):
+        if number in numbers and not plain.is_corrupt and plain.pts == index.frames["packet"][number]:
             sought = [frame.to_ndarray(format="rgb24") for frame in decode_by_seeking(path, index, [number])]
             if not np.array_equal(sought, [plain.to_ndarray(format="rgb24")]):
                 return False

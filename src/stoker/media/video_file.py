@@ -2,21 +2,25 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.base import activity, buffers
-from stoker.media import video_index
+from stoker.base import activity, buffers, doubts
+from stoker.media import video_damage, video_index
 from stoker.media.render import render
 from stoker.media.video_color import rgb_blocks, write_rgb
 from stoker.media.video_decode import decode
 from stoker.media.video_proxy import USUAL_SHARE, Proxy
+from stoker.media.video_view import Orientation
 from stoker.media.window import Size, Window
 from stoker.storage import decoded
 from stoker.storage.cache import Cache, file_identity
+
+_SUSPICIOUSLY_SHORT = 0.75  # only a doubt, because the headers of sound files overstate their length too
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,13 @@ class VideoFile:
     def open(cls, path: str, cache: Cache | None) -> Self:
         identity = file_identity(path)
         index = video_index.load(identity, cache)
+        for reason in index.doubts:
+            video_damage.tell(path, reason)
+        if (share := index.share_of_declared) < _SUSPICIOUSLY_SHORT:
+            reason = (
+                f"has only {share:.0%} of the length that its header declares. It may have been cut off. Copy it again"
+            )
+            doubts.doubt(path, reason, f"end of {path}")
         return cls(identity, cache, index, np.arange(len(index.frames)))
 
     @property
@@ -84,7 +95,8 @@ class VideoFile:
         cache = self.cache
         if cache and cache.keeps_proxies:
             proxy = Proxy(cache, self.identity, self.size, len(self.index.frames), self._originals)
-            write_rgb(proxy.decode(numbers), video_index.Orientation(), self.size, crop, out)
+            with self._keeping_doubts(cache):
+                write_rgb(proxy.decode(numbers), Orientation(), self.size, crop, out)
         else:
             write_rgb(decode(self.identity[0], self.index, numbers), self.index.orientation, self.size, crop, out)
 
@@ -94,10 +106,20 @@ class VideoFile:
         if not cache or not cache.keeps_media or cache.keeps_proxies:
             return None
         entry, count = decoded.Entry(cache, self.identity, self.resize), len(self.index.frames)
-        frames = entry.read(numbers)
-        if frames is None and entry.write((count, 3, *self.size), self._originals(range(count))):
-            frames = entry.read(numbers)
-        return frames
+        if (frames := entry.read(numbers)) is not None:
+            return frames
+        with self._keeping_doubts(cache):
+            is_kept = entry.write((count, 3, *self.size), self._originals(range(count)))
+        return entry.read(numbers) if is_kept else None
+
+    @contextmanager
+    def _keeping_doubts(self, cache: Cache) -> Iterator[None]:
+        """Later runs read cached frames, and so must learn from the index what decoding has found."""
+        with doubts.watched() as found:
+            yield
+        if found and found[0].reason not in self.index.doubts:
+            amended = dataclasses.replace(self.index, doubts=(*self.index.doubts, found[0].reason))
+            video_index.keep(self.identity, cache, amended)
 
     def _originals(self, numbers: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
         """The frames from the file itself, in blocks [T,3,H,W]."""

@@ -7,13 +7,12 @@ as they are read, and the decoder hands that number on to the frame that each on
 import functools
 import itertools
 import logging
-import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import av
 import numpy as np
@@ -26,10 +25,12 @@ from numpy.typing import NDArray
 
 from stoker.base import activity
 from stoker.base.errors import DataError
+from stoker.media import video_damage, video_view
 from stoker.media.bitstreams.syntax import UnsureError, require
 from stoker.media.image_file import check_pixels
 from stoker.media.video_listing import list_pictures
 from stoker.media.video_pictures import Pictures
+from stoker.media.video_view import Orientation
 from stoker.media.window import Size
 from stoker.storage.cache import Cache, digest
 from stoker.storage.files import replacing
@@ -40,9 +41,8 @@ MAX_FRAMES = 5_000_000
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
-_VERSION = 7
-_HEADER = struct.Struct("<6q3d16s")
-_SUSPICIOUSLY_SHORT = 0.75
+_VERSION = 8
+_HEADER = struct.Struct("<7q3d16s")
 _PACKETS_AT_ONCE = 32
 _MOST_REORDERED = 32  # frames
 PACKET = np.dtype([("position", "<i8"), ("size", "<i8"), ("time", "<i8")])
@@ -53,26 +53,10 @@ _CONTAINERS = "avi,mov,matroska,mpeg,mpegts,mpegvideo,m4v,h264,hevc,flv,asf,ogg,
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
-class Orientation(NamedTuple):
-    """How to show a frame: mirror it, then turn it anticlockwise."""
-
-    mirrored: bool = False
-    quarter_turns: int = 0
-
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Orientation":
-        matrix: Any = frame.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls()
-        a, b, _, c, d = struct.unpack_from("=5i", matrix)
-        sign = -1 if a * d < b * c else 1
-        return cls(sign < 0, round(math.atan2(-sign * b, sign * a) / (math.pi / 2)) % 4)
-
-
 @dataclass(frozen=True)
 class VideoIndex:
     size: Size
-    """As shown, after turning."""
+    """As shown: turned, and with square pixels."""
     orientation: Orientation
     share_of_declared: float
     """How much of the length that its header declares the file has."""
@@ -86,6 +70,7 @@ class VideoIndex:
     frames: NDArray[Any]
     pictures: Pictures | None = None
     """Where the packets told the frames. These then need no checksums, and have none."""
+    doubts: tuple[str, ...] = ()
 
     def times(self) -> NDArray[np.float64]:
         """Seconds from the first frame to each: by the timestamps in ascending order, or else by the rate."""
@@ -98,13 +83,15 @@ class VideoIndex:
         return np.asarray((stamps - stamps[0]) * self.tick)
 
     def to_bytes(self) -> bytes:
-        counts = len(self.packets), len(self.frames)
+        doubts = "\n".join(self.doubts).encode()
+        counts = len(self.packets), len(self.frames), len(doubts)
         timing = self.share_of_declared, self.tick, self.rate
         header = _HEADER.pack(*self.size, *self.orientation, *counts, *timing, self.container.encode())
         body = (
             header
             + self.packets.tobytes()
             + self.frames.tobytes()
+            + doubts
             + (self.pictures.to_bytes() if self.pictures else b"")
         )
         return xxhash.xxh3_64_digest(body) + body
@@ -114,14 +101,15 @@ class VideoIndex:
         body = content[8:]
         if xxhash.xxh3_64_digest(body) != content[:8]:
             return None
-        height, width, mirrored, turns, packet_count, frame_count, *timing, container = _HEADER.unpack_from(body)
+        height, width, mirrored, turns, packet_count, frame_count, text, *timing, container = _HEADER.unpack_from(body)
         share, tick, rate = timing
         packets = np.frombuffer(body, PACKET, packet_count, _HEADER.size)
         frames = np.frombuffer(body, FRAME, frame_count, _HEADER.size + packets.nbytes)
         orientation = Orientation(bool(mirrored), turns)
         end, name = _HEADER.size + packets.nbytes + frames.nbytes, container.rstrip(b"\0").decode()
-        pictures = Pictures.from_bytes(body, end) if end < len(body) else None
-        return cls((height, width), orientation, share, tick, rate, name, packets, frames, pictures)
+        pictures = Pictures.from_bytes(body, end + text) if end + text < len(body) else None
+        doubts = tuple(body[end : end + text].decode().splitlines())
+        return cls((height, width), orientation, share, tick, rate, name, packets, frames, pictures, doubts)
 
 
 @contextmanager
@@ -161,10 +149,10 @@ def checksum(frame: av.VideoFrame) -> int:
     return xxhash.xxh3_64_intdigest(plane_bytes(VideoPlane(frame, 0))[::4].tobytes(), tags)
 
 
-def plain_decode(path: str) -> Iterator[av.VideoFrame]:
-    """Every frame from the start, with its packet's number as `pts`."""
+def plain_decode(path: str, refused: list[int] | None = None) -> Iterator[av.VideoFrame]:
+    """Every frame from the start, with its packet's number as `pts`. `refused` gets the numbers of bad packets."""
     with opened(path) as (container, stream):
-        yield from _decoded(stream, _noted(path, container, stream, []))
+        yield from _decoded(stream, _noted(path, container, stream, []), [] if refused is None else refused)
 
 
 def _noted(path: str, container: InputContainer, stream: VideoStream, notes: list[Any]) -> Iterator[Packet]:
@@ -182,10 +170,15 @@ def _noted(path: str, container: InputContainer, stream: VideoStream, notes: lis
         activity.begin(activity.current().step, activity.current().index)  # a long video is progress, not a hang
 
 
-def _decoded(stream: VideoStream, packets: Iterator[Packet]) -> Iterator[av.VideoFrame]:
+def _decoded(stream: VideoStream, packets: Iterator[Packet], refused: list[int]) -> Iterator[av.VideoFrame]:
     for number, packet in enumerate(packets):
         packet.pts = number
-        yield from stream.codec_context.decode(packet)
+        try:
+            yield from stream.codec_context.decode(packet)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            refused.append(number)
     yield from stream.codec_context.decode(None)
 
 
@@ -216,7 +209,7 @@ def _first_picture(stream: VideoStream, packet: Packet) -> av.VideoFrame:
     """Only a frame tells how it is turned. The copy is one that no edit list discards."""
     copy: Any = av.Packet(packet.size)
     copy.update(packet)
-    frames = list(_decoded(stream, iter([copy])))
+    frames = list(_decoded(stream, iter([copy]), []))
     require(frames and not frames[0].is_corrupt, "its first picture is damaged")
     return frames[0]
 
@@ -224,21 +217,33 @@ def _first_picture(stream: VideoStream, packet: Packet) -> av.VideoFrame:
 def scan(path: str) -> VideoIndex:
     """The index from a plain decode."""
     notes: list[Any] = []
-    frames: list[tuple[int, int, bool]] = []
+    rows: list[tuple[int, int, bool]] = []
+    refused: list[int] = []
+    spoilt: list[int] = []
+    reshaped = None
     with opened(path) as (container, stream):
-        for frame in _decoded(stream, _noted(path, container, stream, notes)):
-            if not frames:
-                view = _view(frame)
+        for frame in _decoded(stream, _noted(path, container, stream, notes), refused):
+            if not rows:
+                first, view = frame, _view(frame)
+            if frame.is_corrupt:
+                spoilt.append(len(rows))
+            reshaped = reshaped or video_view.change_of_view(first, frame)
             is_start = frame.key_frame and frame.pict_type == PictureType.I and frame.pts is not None
-            frames.append((-1 if frame.pts is None else frame.pts, checksum(frame), is_start))
-        if not frames:
+            rows.append((-1 if frame.pts is None else frame.pts, checksum(frame), is_start))
+        if not rows:
             raise DataError(path, "has no frame that can be decoded")
-        return _index(container, stream, view, np.array(notes, PACKET), np.array(frames, FRAME))
+        packets, frames = np.array(notes, PACKET), np.array(rows, FRAME)
+        if refused:
+            frames = video_damage.with_lost_frames(frames, packets["time"], refused, _name(container) != "avi")
+            video_damage.check_loss(path, len(frames) - len(rows), len(frames))
+            spoilt += np.flatnonzero(frames["checksum"] == video_damage.LOST).tolist() or refused
+        index = _index(container, stream, view, packets, frames)
+    doubts = reshaped, video_damage.damage_at(min(spoilt)) if spoilt else None
+    return replace(index, doubts=(*index.doubts, *filter(None, doubts)))
 
 
 def _view(frame: av.VideoFrame) -> tuple[Size, Orientation]:
-    orientation = Orientation.of(frame)
-    return (frame.width, frame.height) if orientation.quarter_turns % 2 else (frame.height, frame.width), orientation
+    return (frame.height, frame.width), Orientation.of(frame)
 
 
 def _index(
@@ -254,7 +259,8 @@ def _index(
         float(stream.time_base or 0),
         float(stream.guessed_rate or 25),
     )
-    return VideoIndex(*view, *timing, _name(container), packets, frames, pictures)
+    size, doubts = video_view.shown_size(stream, *view), tuple(video_view.left_out(container, stream))
+    return VideoIndex(size, view[1], *timing, _name(container), packets, frames, pictures, doubts)
 
 
 def _name(container: InputContainer) -> str:
@@ -274,25 +280,20 @@ def _share_of_declared(container: InputContainer, stream: VideoStream, packets: 
 def load(identity: tuple[str, int, int, int], cache: Cache | None) -> VideoIndex:
     """The index of a file: from the cache, or built on first touch."""
     with activity.within("index"):
-        index = _kept(identity, cache) if cache else build(identity[0])
-    if index.share_of_declared < _SUSPICIOUSLY_SHORT:
-        _warn_once(identity[0], round(100 * index.share_of_declared))
-    return index
+        if not cache:
+            return build(identity[0])
+        with suppress(OSError):
+            if index := VideoIndex.from_bytes(_place(identity, cache).read_bytes()):
+                return index
+        keep(identity, cache, index := build(identity[0]))
+        return index
 
 
-def _kept(identity: tuple[str, int, int, int], cache: Cache) -> VideoIndex:
-    name = digest((_VERSION, identity, av.library_versions["libavcodec"]))
-    file = Path(f"{cache.root}/videos/{name[:2]}/{name}")
-    with suppress(OSError):
-        if index := VideoIndex.from_bytes(file.read_bytes()):
-            return index
-    index = build(identity[0])
-    with cache.writing(), replacing(file) as temporary:
+def keep(identity: tuple[str, int, int, int], cache: Cache, index: VideoIndex) -> None:
+    with cache.writing(), replacing(_place(identity, cache)) as temporary:
         temporary.write_bytes(index.to_bytes())
-    return index
 
 
-@functools.cache
-def _warn_once(path: str, percent: int) -> None:
-    # Only a warning, because the headers of sound files overstate their length too.
-    log.warning("%s has only %d%% of the length that its header declares. It may have been cut off.", path, percent)
+def _place(identity: tuple[str, int, int, int], cache: Cache) -> Path:
+    name = digest((_VERSION, identity, av.library_versions["libavcodec"]))
+    return Path(f"{cache.root}/videos/{name[:2]}/{name}")
