@@ -268,6 +268,8 @@ def _name(container: InputContainer) -> str:
 
 
 def _share_of_declared(container: InputContainer, stream: VideoStream, packets: NDArray[Any]) -> float:
+    if stream.frames and _name(container) == "avi" and len(packets) > 1:  # it counts ticks without a frame too
+        return max(float(np.ptp(packets["time"])) / (len(packets) - 1), 1) * len(packets) / stream.frames
     if stream.frames:
         return len(packets) / stream.frames
     if not (container.duration and stream.time_base) or len(packets) < 2:
