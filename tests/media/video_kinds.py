@@ -18,10 +18,10 @@ UNEVEN_TIMES = np.cumsum(np.random.default_rng(0).integers(1, 6, COUNT)).tolist(
 
 
 def not_coded(packet):
-    """A frame with the time of `packet` and no picture."""
+    """A frame with the kind and time of `packet` and no picture."""
     header = f"{int.from_bytes(packet.partition(START)[2][:4]):032b}"
     time = header[2:].partition("01")[2][:5]
-    return START + int(f"0101{time}10".ljust(12, "0").ljust(16, "1"), 2).to_bytes(2)
+    return START + int(f"{header[:2]}01{time}10".ljust(12, "0").ljust(16, "1"), 2).to_bytes(2)
 
 
 def pack_b_frames(path):
@@ -41,7 +41,7 @@ def pack_b_frames(path):
         position = end
     # Each keyframe says that the stream is packed.
     mark = b"\0\0\1\xb2DivX503b1393p"
-    is_key = [content[content.index(START) + 4] >> 6 == 0 for content in packed]
+    is_key = [content[content.index(START) + 4] >> 6 == 0 and len(content) > 6 for content in packed]
     packed = [content.replace(START, mark + START, key) for content, key in zip(packed, is_key, strict=True)]
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate=25)

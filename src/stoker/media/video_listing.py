@@ -43,7 +43,7 @@ def list_pictures(path: str, container: str, stream: VideoStream, packets: Itera
     table["start"] = _starts(order, np.array(is_start))
     shown = np.argsort(order, kind="stable")[np.count_nonzero(order == _NO_FRAME) :]
     # Such as H.264's open GOPs. Only pixels show whether one can begin there, and without them seeking is slow.
-    require((is_key <= is_start)[shown].all(), "its keyframes promise too little")
+    require((is_key & table["is_reference"] <= is_start)[shown].all(), "its keyframes promise too little")
     if codec.name == "mpeg4":
         require(not is_cut.any(), "it has an edit list")
     else:
