@@ -1,5 +1,6 @@
 """What the classifiers of images and of videos share."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -49,6 +50,21 @@ class Classifier(ChannelsLast, stoker.Model):
         probability, prediction = self.logits(batch).softmax(-1).mean(1).max(-1)
         label = batch["label"] if "label" in batch else torch.full_like(prediction, -1)
         return {"label": label, "prediction": prediction, "probability": probability}
+
+    def answer(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        number = int(row["prediction"])
+        return {"class": self.info.classes[number], "number": number, "confidence": float(row["probability"])}
+
+    def review(self, batch: dict[str, Any]) -> stoker.Rows:
+        rows, classes = self.predict(batch), self.info.classes
+        truth, prediction, probability = rows["label"], rows["prediction"], rows["probability"]
+        told = zip(truth.tolist(), prediction.tolist(), probability.tolist(), strict=True)
+        return {
+            "truth": truth,
+            "prediction": prediction,
+            "badness": probability * (truth != prediction),
+            "caption": [f"{classes[true]}, taken for {classes[said]} ({share:.0%})" for true, said, share in told],
+        }
 
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
         classes, path = self.info.classes, folder / "predictions.csv"

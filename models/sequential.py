@@ -81,6 +81,24 @@ class LSTM(stoker.Model):
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
         return {**self._by_sequence(batch), "end": batch["first_row"] + batch["length"]}
 
+    def answer(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self.head.predictions(row["outputs"], None)
+
+    def review(self, batch: dict[str, Any]) -> stoker.Rows:
+        rows = self._by_sequence(batch)
+        pairs = list(zip(rows["outputs"], rows["labels"], strict=True))
+        said = [self.head.predictions(outputs, None)["predictions"] for outputs, _ in pairs]
+        captions = [
+            f"ends as {true[-1].tolist()}, taken for {own[-1].tolist()}"
+            for own, (_, true) in zip(said, pairs, strict=True)
+        ]
+        if isinstance(self.head, _Values):
+            return {"badness": [self.head.loss(*pair) for pair in pairs], "caption": captions}
+        truth, prediction = [self.head.numbers(labels) for _, labels in pairs], [own.argmax(-1) for own, _ in pairs]
+        sureness = [outputs.softmax(-1).amax(-1) for outputs, _ in pairs]
+        badness = [(sure * (own != true)).mean() for sure, own, true in zip(sureness, prediction, truth, strict=True)]
+        return {"truth": truth, "prediction": prediction, "badness": badness, "caption": captions}
+
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
         counts = torch.tensor([len(outputs) for outputs in rows["outputs"]])
         labels, owner = torch.cat(rows["labels"]) if "labels" in rows else None, torch.repeat_interleave(counts)

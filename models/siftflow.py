@@ -3,10 +3,11 @@
 import io
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import PIL.Image
 import torch
 import torchvision.models
@@ -86,6 +87,23 @@ class Segmenter(ChannelsLast, stoker.Model):
         # Encoded at once, since the whole split is held until the end.
         encoded = {row: _palette_png(logits.max(0).indices) for row, logits in self._unpadded_logits(batch)}
         return {"png": [encoded[row] for row in sorted(encoded)]}
+
+    def answer(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"labels": torch.from_numpy(np.array(PIL.Image.open(io.BytesIO(row["png"]))))}
+
+    def review(self, batch: dict[str, Any]) -> stoker.Rows:
+        truth = batch["label"]
+        prediction = torch.full_like(truth, VOID)
+        for row, logits in self._unpadded_logits(batch):
+            prediction[row, : logits.shape[1], : logits.shape[2]] = logits.max(0).indices
+        wrong = ((prediction != truth) & (truth != VOID)).sum((1, 2)) / (truth != VOID).sum((1, 2)).clamp(min=1)
+        return {
+            "truth": truth,
+            "prediction": prediction,
+            "badness": wrong,
+            "caption": [f"{share:.0%} of the labelled pixels are wrong" for share in wrong.tolist()],
+            "found": [{"prediction": stoker.Mask(labels.byte().cpu(), VOID)} for labels in prediction],
+        }
 
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
         folder = folder / "predictions"

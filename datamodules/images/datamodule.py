@@ -8,6 +8,7 @@ import stoker
 
 from ..classification.datamodule import ClassificationData, Files
 from ..classification.folders import ClassFolders
+from ..given import picture
 from ..media_files import IMAGES
 from ..pictures import Pictures
 from .demo import write_demo
@@ -47,6 +48,9 @@ class Images(ClassificationData):
 
     def find_layout(self, known: Sequence[str] | None) -> ClassFolders:
         return ClassFolders(self.root, IMAGES, known, "A table of paths and labels is read with dataset.manifest=FILE.")
+
+    def sample_of(self, given: Any) -> dict[str, Any]:
+        return {"image": picture(given, stoker.Image, lambda file: self.pictures.open(file, self.cache, upright=True))}
 
     def default_val_fraction(self) -> float:
         return 0.2 if "train" in self.splits() and "val" not in self.splits() else 0.0

@@ -99,6 +99,16 @@ class Sequential(LabelledData):
         moments = self.cache.arrays("frame-moments", key, compute)
         return {f"frame_{moment}": values.tolist() for moment, values in moments.items()}
 
+    def sample_of(self, given: Any) -> dict[str, Any]:
+        shape = tuple(self.info.frame_shape)
+        if not hasattr(given, "shape") or given.shape[1:] != shape or not len(given):
+            got = list(given.shape) if hasattr(given, "shape") else type(given).__name__
+            raise stoker.ConfigError(f"Expected an array of frames, of shape {['T', *shape]}; got {got}.")
+        frames = np.asarray(given, np.float32)
+        if not self.allow_nan and not np.isfinite(frames).all():
+            raise stoker.ConfigError("The frames have NaN or infinite values.")
+        return {"data": frames, "length": len(frames), "first_row": 0}
+
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)
 

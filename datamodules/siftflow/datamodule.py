@@ -4,13 +4,14 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 import stoker
 
+from ..given import picture
 from ..labelled import ClassData
 from ..paths import required
 from ..pictures import Orientation, Pictures
@@ -76,6 +77,10 @@ class SiftFlow(ClassData):
         if (file := self._layout.legend.assumed_in) and scenes.is_one_class_and_void():
             self._doubt_void(split, file)
         return scenes
+
+    def sample_of(self, given: Any) -> dict[str, Any]:
+        upright = self.pictures.orientation != "stored"
+        return {"image": picture(given, stoker.Image, lambda file: self.pictures.open(file, self.cache, upright))}
 
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)

@@ -14,6 +14,7 @@ import stoker
 
 from ..classification.datamodule import ClassificationData, Files
 from ..classification.folders import ClassFolders
+from ..given import picture
 from ..media_files import VIDEOS
 from .demo import write_demo
 from .layout import OfficialLists, find_layout
@@ -78,6 +79,9 @@ class UCF101(ClassificationData):
 
     def default_val_fraction(self) -> float:
         return 0.2 if not isinstance(self.layout, OfficialLists) and self.splits() == ["train"] else 0.0
+
+    def sample_of(self, given: Any) -> dict[str, Any]:
+        return {"video": picture(given, stoker.Video, lambda file: stoker.Video.open(file, self.cache))}
 
     def write_demo(self, folder: Path) -> None:
         write_demo(folder)

@@ -99,6 +99,19 @@ class Detector(ChannelsLast, stoker.Model):
         boxes, box_scores, classes = zip(*found, strict=True)
         return {"image_scores": scores.sum(1), "boxes": boxes, "scores": box_scores, "classes": classes}
 
+    def review(self, batch: dict[str, Any]) -> stoker.Rows:
+        """The best box of each class that is present, as CorLoc judges it."""
+        scores, found = self(batch), []
+        for own, labels, size in zip(
+            self._detections(batch, scores), batch["labels"].cpu(), batch["size"].tolist(), strict=True
+        ):
+            present = own.classes.unique()
+            best = [int((own.classes == number).nonzero()[0]) for number in present[labels[present] > 0]]
+            names = [f"{self.info.classes[own.classes[row]]} {own.scores[row]:.2f}" for row in best]
+            found.append({"boxes": stoker.Boxes(own.boxes[best].float(), tuple(size)), "boxes_names": names})
+        losses = self._losses(scores, batch["labels"])
+        return {"badness": losses, "caption": [f"loss {loss:.3g}" for loss in losses.tolist()], "found": found}
+
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
         if "category_ids" in self.info or coco_ids(source):
             return write_coco(rows, source, self.info, self.max_detections, folder)

@@ -101,6 +101,23 @@ class DialogModel(stoker.Model):
         ranks = metrics.option_ranks(self(batch, rounds)).to(torch.uint8)
         return {"image_id": batch["image_id"], "ranks": _by_dialog(ranks, rounds)}
 
+    def review(self, batch: dict[str, Any]) -> stoker.Rows:
+        rounds, vocabulary = _real_rounds(batch), self.info.vocabulary
+        scores = _by_dialog(self(batch, rounds), rounds)
+        ranks = _by_dialog(metrics.answer_ranks(scores[rounds], batch["answer_ind"][rounds]), rounds)
+        options = batch["options"] if "options" in batch else batch["option_out"]
+
+        def line(dialog: int, turn: int) -> str:
+            best = options[dialog, turn, scores[dialog, turn].topk(3).indices].tolist()
+            texts = (" ".join(vocabulary[token] for token in tokens if token) for tokens in best)
+            return f"{turn + 1}. The true answer has rank {ranks[dialog, turn]:g}. First came: {' | '.join(texts)}"
+
+        counts = rounds.sum(1)
+        captions = [
+            "\n".join(line(dialog, turn) for turn in range(count)) for dialog, count in enumerate(counts.tolist())
+        ]
+        return {"badness": ranks.sum(1) / counts - 1, "caption": captions}
+
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
         image_ids, ranks, path = rows["image_id"].tolist(), rows["ranks"].numpy(), folder / "ranks.json"
         entries = (

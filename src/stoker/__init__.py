@@ -44,6 +44,7 @@ __all__ = [
     "empty",
     "file_identity",
     "load",
+    "load_run",
     "read_lines",
     "read_text",
     "read_weights",

@@ -2,6 +2,7 @@
 
 from stoker.app.factory import load as load
 from stoker.app.runs import Run as Run
+from stoker.app.trained import load_run as load_run
 from stoker.config.assembly import DataOptions as DataOptions
 from stoker.lightning.checkpoints import read_weights as read_weights
 from stoker.lightning.csv_logger import CsvLogger as CsvLogger

@@ -26,9 +26,11 @@ def shortened(arguments):
     return [*SHORT, *one_epoch, *arguments]
 
 
-@pytest.mark.parametrize("page", ["configuration.md", "plugins.md", "sweeps.md"])
+@pytest.mark.parametrize("page", ["configuration.md", "plugins.md", "results.md", "sweeps.md"])
 def test_a_page_s_commands_and_samples_run(page, cli, sweep, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    PIL.Image.new("RGB", (64, 48)).save("photo.jpg")
     registry.registered()  # the samples register steps, which other tests must not see
     monkeypatch.setattr(registry, "_transforms", registry._transforms.copy())
     for language, text in samples(page):

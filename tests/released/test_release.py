@@ -69,6 +69,16 @@ def test_a_run_folder_tests_and_resumes_as_it_did(name, cli, tmp_path):
     assert cli(f"resume={run}", "task=test").result["samples"] == then["samples"]
 
 
+def test_run_folders_are_reported_with_their_scores_and_curves(cli, tmp_path):
+    for name in cases.RUNS:
+        shutil.copytree(RECORDED / name, tmp_path / "runs" / name)
+    report = cli("task=report", "task.runs=runs", "task.mistakes=1", "task.max_samples=4")
+    page = (report.folder / "report.html").read_text()
+    assert report.metrics["runs"] == page.count('<td class="done">') == len(cases.RUNS)
+    assert "Its best checkpoint, on 4 of" in page
+    assert "<b>val/loss</b>" in page
+
+
 def test_public_names_and_their_members_exist():
     assert set(NAMES["public"]) <= set(stoker.__all__)
     owners = {name: getattr(stoker, name) for name in NAMES["members"]} | {"DataModule": stoker.load("siftflow")}

@@ -127,7 +127,8 @@ def _dispatch(options: argparse.Namespace) -> None:
         task = instantiate({key: value for key, value in settings["task"].items() if key != "name"}, "task")
         _print(task.report(settings, overrides, options.config_dir) + "\n")
         return
-    if not composed.get("dataset") and str(composed.task.get("_target_")).startswith("stoker."):
+    needs_data = str(composed.task.get("_target_")).startswith("stoker.") and composed.task.get("name") != "report"
+    if needs_data and not composed.get("dataset"):
         known = discovery.config_choices("dataset", composition.folders(overrides, options.config_dir))
         raise ConfigError(f"Choose a data set with dataset=NAME. {suggest('', known)}")
     with composition.explained([]):

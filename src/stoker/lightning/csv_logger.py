@@ -59,7 +59,7 @@ class CsvLogger(Logger):
 
     def _rows(self) -> list[dict[str, Any]]:
         try:
-            return _parsed(read_text(self._path)) if self._path.exists() else []
+            return parsed_rows(read_text(self._path)) if self._path.exists() else []
         except (DataError, ValueError, csv.Error) as error:
             names = (self._path.with_name(f"metrics_{number}.csv") for number in itertools.count(1))
             kept = self._path.rename(next(name for name in names if not name.exists()))
@@ -67,7 +67,7 @@ class CsvLogger(Logger):
             return []
 
 
-def _parsed(text: str) -> list[dict[str, Any]]:
+def parsed_rows(text: str) -> list[dict[str, Any]]:
     """The rows in order of their steps, also as a spreadsheet saves them."""
     lines = [line for line in text.splitlines(keepends=True) if line.strip(' ,;"\t\n')]
     separator = max(",;\t", key=lines[0].count) if lines else ","

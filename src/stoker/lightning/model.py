@@ -86,6 +86,20 @@ class Model(pl.LightningModule, ABC):
         """Write `predict`'s rows, which are in order and have `index`, and return the file or folder."""
         raise ConfigError(f"task=predict needs {type(self).__name__} to define write_predictions.")
 
+    def answer(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        """One sample's results from `predict`, as `load_run(...).predict` gives them."""
+        return row
+
+    def review(self, batch: dict[str, Any]) -> Rows:
+        """What `task=report` shows of each sample. Every entry is optional.
+
+        `truth` and `prediction` are class numbers of any shape, for the confusion matrix. The samples with the most
+        `badness` above 0 are drawn, with their `caption`, and with what is `found`: a dict with a `Mask`, or with
+        `boxes` and `boxes_names`.
+        """
+        losses = self.evaluate(batch).get("loss")
+        return {} if losses is None else {"badness": losses, "caption": [f"loss {float(loss):.3g}" for loss in losses]}
+
     @classmethod
     def backbone_input(cls, backbone: str) -> Mapping[str, Any]:
         """What `model.backbone` expects, such as `mean`. A data set's steps take it as `${backbone:mean,DEFAULT}`."""

@@ -35,9 +35,7 @@ class Raster(Spatial):
     def __init__(self, pixels: MediaFile | NDArray[Any] | torch.Tensor) -> None:
         if isinstance(pixels, PIL.Image.Image):
             name = type(self).__name__
-            raise ConfigError(
-                f"stoker.{name} takes no Pillow image. Give it numpy.asarray(image)."
-            )
+            raise ConfigError(f"stoker.{name} takes no Pillow image. Give it numpy.asarray(image).")
         self._pixels = pixels
         self._window: Window | None = None
         self.tensor = pixels if isinstance(pixels, torch.Tensor) else None

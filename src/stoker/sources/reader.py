@@ -50,6 +50,12 @@ class Reader(ABC):
         """The constructor's arguments that the default steps refer to, as `${dataset.NAME}`."""
         return {}
 
+    def sample_of(self, given: Any) -> Mapping[str, Any]:
+        """The sample for a file or an array that a trained model is asked about. It must not need `root`."""
+        raise ConfigError(
+            f"{type(self).__name__} makes no sample of a {type(given).__name__}. Give a dict of its keys."
+        )
+
     def write_demo(self, folder: Path) -> None:
         """Generate learnable data in the real layout."""
         raise ConfigError(f"{type(self).__name__} has no demo data. Set dataset.root=PATH.")

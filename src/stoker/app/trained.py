@@ -1,0 +1,98 @@
+"""A run's trained model, ready to be asked about files and arrays."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+
+from stoker.app import run_folder
+from stoker.app.runs import Run
+from stoker.config import composition
+from stoker.config.overrides import quote, quoted
+from stoker.lightning import checkpoints
+from stoker.lightning.precision import fastest_precision
+from stoker.loading.loader import Loader
+from stoker.sources.source import Source
+
+
+def load_run(folder: str | os.PathLike[str], *overrides: str, device: torch.device | str = "cpu") -> "Trained":
+    """The best model of a run, or with `"ckpt=last"` its last. The data that it was trained on is not needed."""
+    composed = composition.compose([f"resume={quote(os.fspath(folder))}", "task=predict", *map(quoted, overrides)])
+    run_folder.anchor_paths(composed)
+    return Trained(Run(composed, Path(composed.resume)), torch.device(device))
+
+
+class Trained:
+    """`model` is in evaluation mode, `steps` are those of evaluation, and `info` has such facts as its `classes`."""
+
+    def __init__(self, run: Run, device: torch.device) -> None:
+        self.data, self.device = run.data, device
+        self.checkpoint = run.checkpoint_path("best")
+        assert self.checkpoint is not None
+        self.data.use_info(checkpoints.read(self.checkpoint)["stoker"]["info"])
+        self.info, self.steps = self.data.info, self.data.pipeline("test")
+        self.classes: Sequence[Any] = self.info.get("classes") or ()
+        with torch.random.fork_rng(devices=[]):  # building a model seeds torch
+            self.model = run.model(self.checkpoint)
+        precision = run.config["trainer"].get("precision")
+        # The run's precision and memory layout, so that the results are those of `task=predict`.
+        self.model.trainer = trainer = pl.Trainer(
+            accelerator=device.type,
+            devices=[device.index or 0] if device.type == "cuda" else 1,
+            precision=fastest_precision(device) if precision == "auto" else precision,
+            plugins=LightningEnvironment(),
+            barebones=True,
+        )
+        self.model.setup("predict")
+        self._precision = trainer.precision_plugin
+        self._precision.convert_module(self.model).to(device).eval()
+
+    def predict(self, given: Any) -> Any:
+        """A dict of results for a file, an array, or a dict that is a whole sample. For a list of those, a list."""
+        samples = [one if isinstance(one, Mapping) else self.data.sample_of(one) for one in _listed(given)]
+        answers: list[Mapping[str, Any]] = []
+        options = {"seed": self.data.seed, "device": self.device, "num_workers": 0, "rank": 0, "world_size": 1}
+        with Loader(_Given(samples), self.steps, self.data.batch_size, **options) as loader:  # type: ignore[arg-type]
+            for batch in loader:
+                with self.running(batch) as ready:
+                    rows = self.model.predict(ready)
+                answers += (self.model.answer(row) for row in each_row(rows))
+        return answers if isinstance(given, list | tuple) else answers[0]
+
+    __call__ = predict
+
+    @contextmanager
+    def running(self, batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """Within it, the model takes the batch that it yields as it would under the run's trainer."""
+        with torch.no_grad(), self._precision.predict_step_context():
+            yield self._precision.convert_input(batch)
+
+
+def each_row(rows: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    for values in zip(*rows.values(), strict=True):
+        yield {
+            name: value.cpu() if isinstance(value, torch.Tensor) else value
+            for name, value in zip(rows, values, strict=True)
+        }
+
+
+def _listed(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+class _Given(Source):
+    draws = False
+
+    def __init__(self, samples: list[Mapping[str, Any]]) -> None:
+        self._samples = samples
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: int) -> Mapping[str, Any]:
+        return self._samples[index]

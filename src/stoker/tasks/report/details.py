@@ -1,0 +1,140 @@
+"""A run's best model on its validation samples: the score of each class, and the worst mistakes as pictures."""
+
+import base64
+import heapq
+import io
+import tempfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL.Image
+import torch
+
+from stoker.app.trained import Trained, each_row
+from stoker.base.errors import ConfigError
+from stoker.lightning import checkpoints
+from stoker.loading.fetch import Fetcher
+from stoker.loading.sampler import Job
+from stoker.media.boxes import Boxes
+from stoker.media.raster import Picture
+from stoker.steps.sample import Sample
+from stoker.tasks.preview.media import draw_media
+from stoker.tasks.preview.sheet import Sheet, plain_style
+from stoker.tasks.preview.tracing import trace
+
+
+class Mistake(NamedTuple):
+    name: str
+    caption: str
+    jpeg: str
+    """In base 64. Empty if the sample has nothing to draw."""
+
+
+class ClassScore(NamedTuple):
+    name: Any
+    size: int
+    recall: float | None
+    precision: float | None
+
+
+@dataclass
+class Details:
+    split: str
+    size: int
+    classes: Sequence[Any]
+    counted: int = 0
+    confusion: Counter[tuple[int, int]] = field(default_factory=Counter)
+    """By true and predicted class."""
+    mistakes: list[Mistake] = field(default_factory=list)
+
+    def count(self, truth: torch.Tensor, prediction: torch.Tensor) -> None:
+        width = len(self.classes)
+        known = (truth >= 0) & (truth < width) & (prediction >= 0) & (prediction < width)
+        pairs, counts = (truth.long() * width + prediction)[known].unique(return_counts=True)
+        self.confusion.update(
+            {divmod(pair, width): count for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True)}
+        )
+
+    def scores(self) -> list[ClassScore]:
+        true, said = Counter[int](), Counter[int]()
+        for (truth, prediction), count in self.confusion.items():
+            true[truth] += count
+            said[prediction] += count
+        return [
+            ClassScore(
+                name,
+                true[own],
+                *(self.confusion[own, own] / total[own] if total[own] else None for total in (true, said)),
+            )
+            for own, name in enumerate(self.classes)
+        ]
+
+    def commonest_mistakes(self, count: int) -> list[tuple[Any, Any, int]]:
+        wrong = [(pair, times) for pair, times in self.confusion.most_common() if pair[0] != pair[1]][:count]
+        return [(self.classes[truth], self.classes[prediction], times) for (truth, prediction), times in wrong]
+
+
+def examine(trained: Trained, most_mistakes: int, most_samples: int) -> Details:
+    data = trained.data
+    assert trained.checkpoint is not None
+    data.load_state_dict(checkpoints.read(trained.checkpoint)["stoker"])
+    if (split := next(filter(data.can_score, ("val", "test")), None)) is None:
+        raise ConfigError("Its data has no split with labels to score.")
+    fetcher = data.fetcher(split)
+    details, width = Details(split, len(fetcher.source), trained.classes), data.batch_size
+    chosen = np.linspace(0, details.size - 1, min(details.size, most_samples)).round().astype(int).tolist()
+    jobs = (Job(0, tuple(chosen[start : start + width])) for start in range(0, len(chosen), width))
+    worst: list[tuple[float, int, dict[str, Any]]] = []
+    for job, batch in data.loader(split).passes.feed.deliver(jobs, trained.device):
+        details.counted += len(job.indices)
+        with trained.running(batch) as ready:
+            rows = trained.model.review(ready) if job.indices else {}
+        for index, row in zip(job.indices, each_row(rows), strict=False):
+            if "truth" in row and "prediction" in row:
+                details.count(torch.as_tensor(row["truth"]), torch.as_tensor(row["prediction"]))
+            if (badness := float(row.get("badness", 0))) > 0:
+                worst = heapq.nlargest(most_mistakes, [*worst, (badness, -index, row)], key=lambda entry: entry[:2])
+    for _, negated, row in worst:
+        drawn = _drawn(trained, fetcher, -negated, row.get("found", {}))
+        details.mistakes.append(Mistake(fetcher.source.name(-negated), str(row.get("caption", "")), drawn))
+    return details
+
+
+def _drawn(trained: Trained, fetcher: Fetcher, index: int, found: Mapping[str, Any]) -> str:
+    """The sample as the model saw it, or as it was read if boxes were `found`, which lie on that."""
+    boxes = {key: value for key, value in found.items() if isinstance(value, Boxes)}
+    snapshots = trace(fetcher, Job(0, (index,)), [0], bool(boxes), torch.device("cpu")).rows[0]
+    _, sample, colors = snapshots[0 if boxes else -1]
+    panels: list[str] = []
+    with plain_style(), tempfile.TemporaryDirectory() as folder:
+        sheet = Sheet("", [])
+        with sheet.card("", []) as add_panel:
+
+            def panel(title: str, width: float, height: float) -> Any:
+                panels.append(title)
+                return add_panel(title, width, height)
+
+            fetcher.source.preview(sample, trained.info, panel)
+            if boxes:
+                _, key, picture = sample.find(Picture)[0]
+                named = [own for own in sample if f"{own}_names" in sample or own.endswith("_names")]
+                views = [
+                    {"truth": picture, **{own: sample.raw(own) for own in named}},
+                    {"prediction": picture, **found},
+                ]
+                colors = dict.fromkeys(("truth", "prediction"), colors[key])
+            else:
+                views = [{**dict(sample.raw_items()), **found}]
+            for view in views:
+                draw_media(Sample(view), colors, trained.info, panel)
+        if not panels:
+            return ""
+        sheet.save(file := Path(folder, "drawn.png"))
+        with PIL.Image.open(file) as image:
+            left, top, right, bottom = image.convert("L").point(lambda value: 255 - value).getbbox() or (0, 0, 1, 1)
+            image.convert("RGB").crop((left, top, right, bottom)).save(content := io.BytesIO(), "JPEG", quality=85)
+    return base64.b64encode(content.getvalue()).decode()

@@ -1,0 +1,113 @@
+"""What runs' folders hold, read without changing them. A file that is missing or damaged only leaves a gap."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from stoker.app import run_folder
+from stoker.base.errors import ConfigError, DataError
+from stoker.config.composition import SAVED_CONFIG
+from stoker.lightning.csv_logger import parsed_rows
+from stoker.storage.files import read_text, visible_entries
+
+_DEEPEST = 3
+_LOG_TAIL = 1 << 16
+_UNREADABLE = (DataError, ValueError, TypeError, AttributeError, csv.Error, yaml.YAMLError)
+_NO_SETTINGS = ("resume",)
+
+
+@dataclass
+class Record:
+    folder: Path
+    name: str
+    status: str = "unfinished"
+    error: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    result: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
+    curves: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+
+    @property
+    def merit(self) -> float:
+        """Its best score, signed so that more is better."""
+        monitor = self.result.get("monitor") or {}
+        if monitor.get("best") is None:
+            return -float("inf")
+        return float(monitor["best"]) * (1 if monitor.get("mode") == "max" else -1)
+
+
+def read_records(given: Iterable[Path]) -> list[Record]:
+    folders: dict[Path, None] = {}
+    for place in given:
+        if not (found := list(_runs_in(place, _DEEPEST)) if place.is_dir() else []):
+            raise ConfigError(f"task.runs: there is no run in {place}. Give the folder of a run or of a sweep.")
+        folders |= dict.fromkeys(folder.resolve() for folder in found)
+    common = os.path.commonpath([folder.parent for folder in folders])
+    records = [_read(Record(folder, str(folder.relative_to(common)))) for folder in folders]
+    return [record for record in records if record.settings.get("task.name") != "report"]
+
+
+def _runs_in(folder: Path, depth: int) -> Iterator[Path]:
+    if any((folder / name).exists() for name in (SAVED_CONFIG, run_folder.LOG, "job.json")):
+        yield folder
+    elif depth:
+        inner = sorted(
+            filter(Path.is_dir, visible_entries(folder)),
+            key=lambda path: (len(path.name) * path.name.isdecimal(), path),
+        )
+        for child in inner:
+            yield from _runs_in(child, depth - 1)
+
+
+def _read(record: Record) -> Record:
+    folder = record.folder
+    with suppress(*_UNREADABLE):
+        config = yaml.load(read_text(folder / "config.yaml"), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        record.settings = {key: value for key, value in _flat(config, "") if key not in _NO_SETTINGS}
+    with suppress(*_UNREADABLE):
+        for row in parsed_rows(read_text(folder / "logs/metrics.csv")):
+            for name, value in row.items():
+                if name not in ("step", "epoch") and isinstance(value, int | float):
+                    record.curves.setdefault(name, []).append((row["step"], value))
+    record.scores = {name: curve[-1][1] for name, curve in record.curves.items() if name.startswith("val/")}
+    with suppress(*_UNREADABLE):
+        result = json.loads(read_text(folder / run_folder.RESULT))
+        record.scores = {name: float(value) for name, value in result.get("metrics").items() if value is not None}
+        record.result, record.status = result, "done"
+    ending = _ending(folder)
+    if errors := re.findall(r"^[\d-]+ [\d:,]+ ERROR (.*)", ending, re.MULTILINE):
+        is_bug = errors[-1] == "The run failed."
+        record.status, record.error = "failed", ending.strip().splitlines()[-1] if is_bug else errors[-1]
+    elif "INFO Training from step" in ending:
+        record.status = "unfinished"
+    with suppress(*_UNREADABLE):  # a sweep's job may have failed before it had a log
+        if (state := json.loads(read_text(folder / "status.json"))).get("status") == "failed":
+            record.status, record.error = "failed", state.get("error", "")
+    return record
+
+
+def _ending(folder: Path) -> str:
+    """The log since the run last finished, or since it last began to train."""
+    try:
+        with (folder / run_folder.LOG).open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _LOG_TAIL, 0))
+            text = file.read().decode(errors="replace").rpartition("INFO Results are in")[2]
+    except OSError:
+        return ""
+    return text[max(text.rfind("INFO Training from step"), 0) :]
+
+
+def _flat(node: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in node.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

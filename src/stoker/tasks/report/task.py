@@ -1,0 +1,90 @@
+"""One page for one run, several, or a sweep."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from pydantic import NonNegativeInt, PositiveInt
+
+from stoker.app import run_folder
+from stoker.app.runs import Run
+from stoker.app.trained import load_run
+from stoker.base.errors import ConfigError, StokerError
+from stoker.lightning.trainer import choose_device
+from stoker.storage.files import replacing, write_csv, writing
+from stoker.tasks.report import curves
+from stoker.tasks.report.details import Details, examine
+from stoker.tasks.report.records import Record, read_records
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Report:
+    """Write `report.html`: the runs' scores, settings and curves, and the mistakes of the best."""
+
+    runs: str | list[str] | None = None
+    details: NonNegativeInt = 3
+    mistakes: NonNegativeInt = 12
+    max_samples: PositiveInt = 5000
+
+    def __call__(self, run: Run) -> dict[str, float]:
+        given = [self.runs] if isinstance(self.runs, str) else self.runs or [run.config["resume"] or "outputs"]
+        if not (records := read_records(Path(folder).expanduser() for folder in given)):
+            raise ConfigError(f"task.runs: {', '.join(given)} holds only reports.")
+        keys = list(dict.fromkeys(key for record in records for key in record.settings))
+        known = [record.settings for record in records if record.settings]
+        differing = [key for key in keys if len({repr(own.get(key)) for own in known}) > 1]
+        scores = list(dict.fromkeys(name for record in records for name in record.scores))
+        details = [(record, self._details(run, record)) for record in _best_first(records)[: self.details]]
+        environment = jinja2.Environment(
+            autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        )
+        template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+        page = template.render(
+            records=records,
+            settings=differing,
+            scores=scores,
+            charts=curves.charts(records),
+            color=curves.color,
+            details=details,
+        )
+        path = run.folder / "report.html"
+        with writing(path), replacing(path) as temporary:
+            temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+            rows = (
+                [own.name, own.status, *map(own.scores.get, scores), *map(own.settings.get, differing)]
+                for own in records
+            )
+            write_csv(run.folder / "runs.csv", ["run", "status", *scores, *differing], rows)
+        log.info("Open %s", path.as_uri())
+        return {"runs": len(records)}
+
+    def _details(self, run: Run, record: Record) -> Details | str:
+        """Or why there are none: a run's data or plugin may be gone."""
+        log.info("Looking at the mistakes of %s", record.name)
+        try:
+            trained = load_run(record.folder, device=choose_device(run.config["trainer"]))
+            try:
+                return examine(trained, self.mistakes, self.max_samples)
+            finally:
+                trained.data.close()
+        except StokerError as error:
+            log.warning("The report has no mistakes of %s: %s", record.name, error)
+            return str(error)
+
+
+def _best_first(records: Sequence[Record]) -> list[Record]:
+    """The best of each data set, then the second best of each, and so on."""
+    groups: dict[Any, list[Record]] = {}
+    for record in sorted(records, key=lambda own: -own.merit):
+        if run_folder.latest_checkpoint(record.folder):
+            groups.setdefault((record.settings.get("dataset.name"), record.settings.get("dataset.root")), []).append(
+                record
+            )
+    ranked = [(place, record) for group in groups.values() for place, record in enumerate(group)]
+    return [record for _, record in sorted(ranked, key=lambda entry: entry[0])]
