@@ -111,6 +111,30 @@ def test_sound_pictures_get_no_warning(tmp_path, caplog):
     assert not caplog.text
 
 
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0, "restart_marker_blocks": 4}])
+def test_verifying_finds_damage_that_libjpeg_paints_over(tmp_path, caplog, options):
+    noise = np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype=np.uint8)
+    picture(noise).save(path := tmp_path / "a.jpg", progressive=True, **options)
+    stoker.Image.open(path).verify()
+    assert not caplog.text
+    content = path.read_bytes()
+    path.write_bytes(content[:-900] + content[-300:])
+    stoker.Image.open(path).verify()
+    assert "a.jpg: has damage" in caplog.text
+
+
+def test_real_files_get_no_warning(real, tmp_path, caplog):
+    photographs, videos = list(real.rglob("*.jpg")), [*real.rglob("*.avi"), *real.glob("video/*/*.m*")]
+    assert photographs and len(videos) == 29
+    for number, path in enumerate(photographs):
+        stoker.Image.open(path, upright=True).verify()
+        if number % 10 == 0:
+            with PIL.Image.open(path) as image:
+                image.save(copy := tmp_path / f"{number}.jpg", progressive=True)
+            stoker.Image.open(copy).verify()
+    assert all(stoker.Video.open(path).length for path in videos) and not caplog.text
+
+
 def test_an_orientation_is_found_in_xmp_and_behind_a_pngs_pixels(tmp_path):
     picture(PIXELS).save(tmp_path / "xmp.jpg", xmp=b'<x tiff:Orientation="6"/>')
     picture(PIXELS).save(tmp_path / "both.jpg", xmp=b'<x tiff:Orientation="3"/>', exif=exif(6))

@@ -45,6 +45,11 @@ class Image(Picture):
         """The EXIF orientation of its file, whether or not it is applied: 1 is upright, and 5 to 8 lie sideways."""
         return self._pixels.orientation if isinstance(self._pixels, ImageFile) else 1
 
+    def verify(self) -> None:
+        """Decode the whole file, since a crop meets only the damage that it covers."""
+        if isinstance(self._pixels, ImageFile):
+            self._pixels.verify()
+
     def _render(self, window: Window, out: NDArray[Any]) -> None:
         if isinstance(self._pixels, ImageFile):
             self._pixels.render(window, out)

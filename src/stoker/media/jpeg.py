@@ -4,12 +4,15 @@ Pillow and OpenCV offer no way to decode a part, and libjpeg-turbo's own interfa
 """
 
 import struct
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.base import buffers
+from stoker.base.doubts import doubt
 from stoker.base.errors import DataError
 from stoker.media import exif, kernel
 from stoker.media.window import Size
@@ -19,6 +22,7 @@ END = b"\xff\xd9"
 
 _BASELINE, _EXTENDED, _PROGRESSIVE, _HUFFMAN = 0xC0, 0xC1, 0xC2, 0xC4
 _SCAN, _QUANTISATION, _RESTARTS, _METADATA, _ADOBE, _COMMENT = 0xDA, 0xDB, 0xDD, 0xE1, 0xEE, 0xFE
+_MOST_DC_BITS = 11
 _JFIF = 0xE0
 _DENSITY = struct.Struct(">8x2H")
 _MARKER = struct.Struct(">BBH")
@@ -108,8 +112,23 @@ def _scan(segments: dict[int, bytes], tables: dict[tuple[int, int], bytes], star
     )
     if len(chosen) != len(names) or not all(len(steps) == 64 and dc and ac for steps, dc, ac in chosen):
         return None
+    if max(b"".join([dc[16:] for _, dc, _ in chosen]), default=0) > _MOST_DC_BITS:
+        return None
     sampling = (samplings[0] & 15, samplings[0] >> 4) if len(names) == 3 else (1, 1)
     return Scan(start, sampling, int.from_bytes(segments.get(_RESTARTS, b"")[:2]), chosen)
+
+
+def verify(path: str, content: bytes) -> None:
+    """For files that the kernel leaves to libjpeg, which paints over damage and tells no caller. FFmpeg tells."""
+    decoder: Any = av.CodecContext.create("mjpeg", "r")
+    decoder.thread_count, decoder.options = 1, {"err_detect": "explode"}
+    packet: Any = av.Packet(len(content))
+    packet.update(content)
+    with suppress(av.FFmpegError):  # a kind that it does not know
+        try:
+            decoder.decode(packet)
+        except av.InvalidDataError:
+            doubt(path, "has damage in its coded data, so a part of its picture may be made up. Copy it again")
 
 
 def decode(

@@ -207,6 +207,12 @@ class ImageFile:
         self.render(Window.resize((height, width), (height, width)), turned)
         return turned
 
+    def verify(self) -> None:
+        self.read()
+        content, layout = self._content.load()
+        if layout and not (layout.scan and kernel.decodes_jpeg()):
+            jpeg.verify(self._content.identity[0], content)
+
     def render(self, window: Window, out: NDArray[Any]) -> None:
         """Show the picture through `window` in `out` [3,H,W]. Padding is left as it is."""
         y, x, out = visible_part(window, out)

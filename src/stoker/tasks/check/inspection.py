@@ -63,10 +63,9 @@ class Inspector(Fetcher):
             for key in sample:
                 if isinstance(value := sample.raw(key), Lazy | np.ndarray) and value.shape:
                     found.shapes[key] = tuple(value.shape)
-                if isinstance(value, Image) and value.file:
-                    value.file.read()  # another epoch's crop may meet damage that this one's did not
-                if isinstance(value, Video):
+                if isinstance(value, Image | Video):
                     value.verify()
+                if isinstance(value, Video):
                     found.seeks = value.seeks_exactly() if index % self.seek_every == 0 else None
             found.labels = _labels(sample)
             is_whole_file = self.has_own_files and "frames" not in sample
