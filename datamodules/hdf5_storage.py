@@ -10,6 +10,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Storage:
         self._seen.add((holder, dataset.name))
 
     def _visit_sources(self, dataset: h5py.Dataset, holder: Path, level: int) -> None:
-        mapped = 0
+        mapped, boxes = 0, []
         for source in dataset.virtual_sources():
             path = holder if source.file_name == "." else _find(source.file_name, holder, "HDF5_VDS_PREFIX")
             with open_file(path) as file:
@@ -77,7 +78,13 @@ class Storage:
                 if wanted is not None and not _lies_within(source.src_space, wanted, inner.shape):
                     raise StorageError(f"takes more of {source.dset_name!r} in {path} than its shape {inner.shape} has")
                 mapped += dataset.size if wanted is None else wanted
+                if wanted != 0:
+                    is_whole = wanted in (None, dataset.size)
+                    boxes.append(([0] * dataset.ndim, dataset.shape) if is_whole else source.vspace.get_select_bounds())
                 self._visit(inner, level + 1)
+        # HDF5 only adds up the sources' sizes, and then leaves the gap as its memory happened to be.
+        if boxes and _reached(np.array(boxes), dataset.shape) < min(mapped, dataset.size):
+            raise StorageError("is virtual, and its sources overlap while a part of it has none. Mend their offsets")
         if mapped < dataset.size:
             cause = f"it is virtual, and {1 - mapped / dataset.size:.0%} of it has no source"
             _warn_of_filler(holder, dataset.name, cause, str(dataset.fillvalue))
@@ -129,6 +136,15 @@ def _count(space: h5py.h5s.SpaceID, whole: int) -> int | None:
         if h5py.h5s.UNLIMITED in (*counts, *blocks):
             return None
     return int(space.get_select_npoints())
+
+
+def _reached(boxes: NDArray[np.int64], shape: tuple[int, ...]) -> int:
+    """At most how many values lie in the `boxes` [N,2,axes], which give their first and last positions."""
+    extents = []
+    for axis, side in enumerate(shape):
+        starts, stops = np.sort(boxes[:, 0, axis]), np.sort(boxes[:, 1, axis] + 1).clip(max=side)
+        extents.append(int((stops - np.maximum(starts, [0, *stops[:-1]])).sum()))
+    return math.prod(extents)
 
 
 def _lies_within(space: h5py.h5s.SpaceID, count: int, shape: tuple[int, ...]) -> bool:

@@ -217,6 +217,21 @@ def test_a_virtual_field_with_a_gap_is_reported(tmp_path, caplog):
     assert "20% of it has no source" in caplog.text
 
 
+@pytest.mark.parametrize(("starts", "length"), [([0, 0], 100), ([0, 49], 100), ([0, 0], 150), ([50, 0, 25], 100)])
+def test_sources_that_overlap_and_leave_a_gap_are_an_error(tmp_path, starts, length):
+    written(tmp_path / "part.h5")
+    layout = h5py.VirtualLayout((length, 2, 3), VALUES.dtype)
+    for start in starts:
+        layout[start : start + 50] = h5py.VirtualSource("part.h5", "x", VALUES.shape)
+    with h5py.File(tmp_path / "joined.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    if max(starts) + 50 == length:
+        assert np.array_equal(hdf5.File(tmp_path / "joined.h5").field("x").read(75), VALUES[25:])
+    else:
+        with pytest.raises(stoker.DataError, match="sources overlap"):
+            hdf5.File(tmp_path / "joined.h5").field("x")
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("name", ["sequential", "visdial"])
 def test_a_file_that_is_rewritten_between_epochs_is_an_error(tmp_path, name, workers):
