@@ -173,6 +173,8 @@ STOCK = {
     "averaging with statistics": [SWA, NORMED],
     "moving average": [callback("EMAWeightAveraging", "decay:0.9")],
     "finetuning": [callback("BackboneFinetuning", "unfreeze_backbone_at_epoch:1"), NORMED, "~model.scheduler"],
+    "spike detection": [callback("SpikeDetection", "warmup:1,atol:100")],
+    "batch size finder": [callback("BatchSizeFinder", "max_trials:2,steps_per_trial:1")],
     "early stopping": [
         callback("EarlyStopping", "monitor:val/loss,patience:2"),
         "model._target_=tests.toy.HookedModel",
@@ -204,6 +206,10 @@ def test_the_last_checkpoint_has_the_average_that_a_callback_leaves_in_the_model
 def test_a_callback_that_cannot_resume_is_refused(cli):
     run = cli(*ARGUMENTS, callback("ModelPruning", "pruning_fn:l1_unstructured,amount:0.5"), "trainer.max_epochs=1")
     assert "Cannot resume with ModelPruning" in cli.error(f"resume={run.folder}", "trainer.max_epochs=2")
+
+
+def test_a_last_batch_too_small_for_a_batch_norm_gets_the_remedy(cli):
+    assert "Set loader.last_batch=drop" in cli.error(*ARGUMENTS, NORMED, "dataset.size=7")
 
 
 def test_a_run_that_ends_before_the_steps_that_were_asked_for_says_so(cli):

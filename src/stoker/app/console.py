@@ -11,6 +11,7 @@ _NOISE = (
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
     r"Found \d+ module\(s\) in eval mode",
     r"The `srun` command is available",
+    r"Total length of `list` across ranks is zero",  # there is no validation split
     r".*Experiment logs directory .* exists",
 )
 

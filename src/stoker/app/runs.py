@@ -197,6 +197,11 @@ def _in_plain_words() -> Iterator[None]:
                     f"Another rank has not answered for {ranks.timeout.total_seconds():g} s: it hangs, or its node is "
                     "lost. If it is only slow, raise trainer.rank_timeout."
                 ) from error
+        if isinstance(error, ValueError) and "more than 1 value per channel" in str(error):
+            raise ConfigError(
+                "A batch norm cannot train on a batch of one sample, such as an epoch's last may be. "
+                "Set loader.last_batch=drop, or another loader.batch_size."
+            ) from error
         if isinstance(error, MisconfigurationException) or "`val_check_interval`" in str(error):
             raise ConfigError(f"trainer: {str(error).strip()}") from error
         raise

@@ -45,6 +45,11 @@ def restore(data: Assembly, state: dict[str, Any]) -> None:
     data.skips.add("train", len(data.source("train")), skips, warn=False)
 
 
+def global_batch_size(state: dict[str, Any]) -> int | None:
+    size: int | None = (state["order"] or {}).get(_GLOBAL_BATCH)
+    return size
+
+
 def check_format(version: int) -> None:
     if version > FORMAT:
         raise ConfigError(f"The checkpoint has format {version}; this Stoker reads up to {FORMAT}. Upgrade Stoker.")

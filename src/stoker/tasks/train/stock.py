@@ -1,5 +1,6 @@
 """What Lightning's own callbacks lose when a run is resumed."""
 
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
@@ -7,15 +8,22 @@ from pytorch_lightning import callbacks
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from stoker.base.errors import ConfigError
+from stoker.lightning import checkpoints, resume
+from stoker.lightning.datamodule import DataModule
 
 
-def prepare_to_go_on(trainer: pl.Trainer) -> None:
+def prepare_to_go_on(trainer: pl.Trainer, data: DataModule, checkpoint: Path) -> None:
     own: list[pl.Callback] = trainer.callbacks  # type: ignore[attr-defined]
     if any(isinstance(callback, callbacks.ModelPruning) for callback in own):
         raise ConfigError(
             "Cannot resume with ModelPruning: Lightning saves no masks, so the pruned weights would grow back.\n"
             "Start a new run from these weights with ckpt=PATH and no resume=."
         )
+    for detection in _all(trainer, callbacks.SpikeDetection):
+        detection.running = detection.running_mean.to(trainer.strategy.root_device)  # it loads into this other name
+    if _all(trainer, callbacks.BatchSizeFinder):
+        found = resume.global_batch_size(checkpoints.read(checkpoint)["stoker"])
+        data.batch_size = found // trainer.world_size if found else data.batch_size
     # They would search again, and replace what the run has trained with.
     own[:] = [one for one in own if not isinstance(one, callbacks.LearningRateFinder | callbacks.BatchSizeFinder)]
 

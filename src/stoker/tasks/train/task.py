@@ -39,8 +39,8 @@ class Train:
         report = EpochReport(data, model)
         trainer = run.trainer([stock.Restorer(), report, saver])
         trainer.callbacks.insert(0, BeforeEpochEnd(saver))  # type: ignore[attr-defined]
-        if goes_on:
-            stock.prepare_to_go_on(trainer)
+        if resumed:
+            stock.prepare_to_go_on(trainer, data, resumed)
         trainer.fit(model, datamodule=data, ckpt_path=resumed, weights_only=True)
         saver.accept()
         if trainer.global_step < trainer.max_steps and not trainer.should_stop:
