@@ -18,4 +18,5 @@ objective: null # the metric that a sweep's job returns; by default the best val
 
 cache:
   dir: null # $STOKER_CACHE, or else the user's cache folder
-  max_gb: 50 # for decoded media
+  max_gb: 50 # for decoded media and remote files
+  remote: false # keep what is fetched from an object store; dataset.cache does that too

@@ -40,7 +40,7 @@ class File:
     """`names` lists the fields, with those inside groups as `group/name`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = stoker.local_file(path)
         with _explained(self.path, "cannot be read as HDF5"), open_file(self.path) as file:
             self.names = tuple(_field_names(file, "", set()))
 

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 class LabelledData(stoker.DataModule):
     """The test split may lack labels. Once a checkpoint supplies `info`, any split may, and can be predicted."""
 
+    reads_archives = True
+
     @abstractmethod
     def missing_labels(self, split: str) -> stoker.DataError | None:
         """What one of `splits()` lacks, if it has no labels. A few that are missing are faults of their samples."""

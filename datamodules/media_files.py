@@ -6,7 +6,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import stoker
 
@@ -33,11 +33,10 @@ VIDEOS = _kind("videos", "3gp asf avi flv gif h264 hevc m2ts m4v mkv mov mp4 mpe
 _HARMLESS = re.compile(r"(^|/)((readme|licen[cs]e)[^/]*|thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 
 
-def scan(folder: str) -> list[os.DirEntry[str]]:
+def scan(folder: str) -> list[Any]:
     """What `stoker.visible_entries` lists, without a `Path` and a system call for each of a million files."""
     try:
-        with os.scandir(folder) as entries:
-            visible = [entry for entry in entries if entry.name[0] != "." and entry.name != "__MACOSX"]
+        visible = [entry for entry in stoker.scan_folder(folder) if entry.name[0] != "." and entry.name != "__MACOSX"]
     except OSError as error:
         raise stoker.DataError(folder, f"cannot be listed: {error.strerror}") from None
     return sorted(visible, key=lambda entry: entry.name)

@@ -1,6 +1,7 @@
 """Paths that options name, and files that may be missing."""
 
 from collections.abc import Callable
+from operator import methodcaller
 from pathlib import Path
 from typing import Literal
 
@@ -14,22 +15,22 @@ SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "valida
 SPLIT_OF = {name: split for split, names in SPLIT_FOLDERS.items() for name in names}
 
 
-def locate(name: str | Path, root: Path, fits: Callable[[Path], bool] = Path.exists) -> Path | None:
+def locate(name: str | Path, root: Path, fits: Callable[[Path], bool] = methodcaller("exists")) -> Path | None:
     """What an option names. A relative path starts at the root, or else at the working folder."""
     if name == "":
         return None
-    path = Path(name).expanduser()
-    if fits(root / path):
-        return (root / path).absolute()
+    path = stoker.as_path(name).expanduser()
+    if fits(inside := stoker.as_path(name if stoker.is_url(name) else Path(name).expanduser(), root)):
+        return inside.absolute()
     respelled = None if path.is_absolute() else stoker.FileFinder(root).find(str(name))
     return next((place.absolute() for place in (respelled, path) if place and fits(place)), None)
 
 
 def required(option: str, name: str | Path, root: Path, kind: Literal["file", "folder"], remedy: str = "") -> Path:
     """What `option` names, which must exist. Without a `remedy`, the error lists what the root holds."""
-    if found := locate(name, root, Path.is_file if kind == "file" else Path.is_dir):
+    if found := locate(name, root, methodcaller("is_file" if kind == "file" else "is_dir")):
         return found
-    places = "" if Path(name).expanduser().is_absolute() else f", in {root} or here"
+    places = "" if stoker.as_path(name).expanduser().is_absolute() else f", in {root} or here"
     raise stoker.ConfigError(f"{option}: there is no {kind} {name}{places}. {remedy or contents(root)}".rstrip())
 
 
@@ -47,3 +48,11 @@ def identity_of(file: str | Path) -> tuple[str, int, int, int]:
         return stoker.file_identity(file)
     except stoker.DataError:
         return str(file), 0, 0, 0
+
+
+def is_file(path: Path) -> bool:
+    """`Path.is_file` fails on a name that is too long."""
+    try:
+        return path.is_file()
+    except OSError:
+        return False

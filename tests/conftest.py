@@ -5,6 +5,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 
+from benchmarks.s3 import running_store
 from tests.commands import REPOSITORY, Cli
 from tests.slurm import running_cluster
 
@@ -23,6 +24,12 @@ def pytest_collection_modifyitems(config, items):
 def slurm():
     with running_cluster() as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with running_store() as store:
+        yield store
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ import stoker
 
 from ..labelled import ClassData, class_numbers
 from ..media_files import Kind
-from ..paths import identity_of
+from ..paths import identity_of, is_file
 from .entries import Entries, Layout, OtherFiles
 
 log = logging.getLogger(__name__)
@@ -47,7 +46,7 @@ class Files(stoker.Source):
 
     def file(self, index: int) -> str:
         name = self._entries.names[index]
-        return name if name[0] == "/" else f"{self._entries.folder}/{name}"
+        return name if name[0] == "/" or "://" in name else f"{self._entries.folder}/{name}"
 
     def groups(self) -> NDArray[Any] | None:
         return self._entries.groups
@@ -82,7 +81,7 @@ class ClassificationData(ClassData):
         manifest: str | Path | None = None,
         **options: Unpack[stoker.DataOptions],
     ) -> None:
-        self.manifest = None if manifest is None else Path(manifest).expanduser()
+        self.manifest = None if manifest is None else stoker.as_path(manifest).expanduser()
         super().__init__(self.manifest.absolute().parent if self.manifest and root is None else root, **options)
         self._given_root = root
         self._is_table_left_over = False
@@ -93,7 +92,17 @@ class ClassificationData(ClassData):
         if self.manifest is None:
             return None
         is_here = self._given_root is None or self.manifest.exists()
-        return self.manifest.absolute() if is_here else self.root / self.manifest
+        if is_here:
+            return self.manifest.absolute()
+        # It may lie beside the shards, or outside an archive's top folder.
+        places = [folder / self.manifest for folder in (self.root, *self._outer)]
+        return next(filter(is_file, places), places[0])
+
+    @cached_property
+    def _outer(self) -> list[Path]:
+        """The folders from the root up to what was given: an archive's wrapping, and the folder of shards."""
+        given = self._given_root and stoker.as_path(self._given_root).expanduser().absolute()
+        return [folder for folder in self.root.parents if given and folder.is_relative_to(given)]
 
     @abstractmethod
     def find_layout(self, known: Sequence[str] | None) -> Layout:
@@ -106,9 +115,11 @@ class ClassificationData(ClassData):
             return self.find_layout(known)
         from .manifest import Manifest  # pandas is slow to import
 
-        if os.path.isfile(self.table):  # noqa: PTH113 (that of Path fails on a name that is too long)
+        if is_file(self.table):
             with suppress(OtherFiles):
-                return Manifest(self.table, self.root, known, type(self).scene_of, self._is_table_left_over)
+                return Manifest(
+                    self.table, self.root, known, type(self).scene_of, self._is_table_left_over, self._outer
+                )
         elif not self._is_table_left_over:
             raise stoker.ConfigError(f"dataset.manifest: there is no file {self.table}. Give a CSV file, or null.")
         log.warning("%s lists none of the files in %s, so all of that folder is read.", self.table, self.root)

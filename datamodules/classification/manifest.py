@@ -37,7 +37,8 @@ class Manifest:
     """Paths start at `base`. `known` are the classes of a trained model, which needs only one split's files.
 
     `scene_of` is for videos, whose rows may have a `start` and an `end`. It gives the group of a file without one.
-    A table that `must_fit` raises `OtherFiles` if none of its files lies in `base`.
+    A table that `must_fit` raises `OtherFiles` if none of its files lies in `base`. Paths that do not start there
+    may start at an `outer` folder.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Manifest:
         known: Sequence[str] | None,
         scene_of: Callable[[str], str] | None,
         must_fit: bool = False,
+        outer: Sequence[Path] = (),
     ) -> None:
         self._base, self._known, self._scene_of = base, known, scene_of
         self._table = table = Table(file, ["path", "label", "split", "group", *(["start", "end"] if scene_of else [])])
@@ -57,7 +59,7 @@ class Manifest:
         self._stretches = read_stretches(table)
         self._read_splits()
         self._read_labels()
-        self._find_files(must_fit)
+        self._find_files(must_fit, outer)
         self._check_sides()
         self._drop_repeats()
         self._groups = self._find_groups()
@@ -131,17 +133,20 @@ class Manifest:
         if "group" in columns:
             columns["group"] = columns["group"].mapped(lambda text: stoker.FileFinder.fold(_plain(text)))
 
-    def _find_files(self, must_fit: bool) -> None:
+    def _find_files(self, must_fit: bool, outer: Sequence[Path]) -> None:
         """Spell each path as it is on disk. One that is missing stays as it was listed."""
         columns = self._table.columns
         listed = columns["path"]
-        found = find_files(self._base, listed.texts)
-        if must_fit and not any(name and name[0] != "/" for name in found):
+        found = find_files(self._base, listed.texts, urls=True)
+        for folder in outer:
+            if not any(found) and any(found := find_files(folder, listed.texts, urls=True)):
+                self._base = folder
+        if must_fit and not any(name and name[0] != "/" and "://" not in name for name in found):
             raise OtherFiles
         if not (beside := self._table.file.parent).samefile(self._base):
             if any(found):
                 self._warn_of_namesake(beside, listed(0), found[0])
-            elif any(there := find_files(beside, listed.texts)):
+            elif any(there := find_files(beside, listed.texts, urls=True)):
                 log.info("The paths of %s start at its own folder: %s has none of them.", self._table.file, self._base)
                 self._base, found = beside, there
         self._is_missing = (np.array(found, object) == "")[listed.codes]
@@ -152,17 +157,21 @@ class Manifest:
             self._refuse_missing(np.ones(len(listed.codes), bool), listed.__call__)
 
     def _warn_of_namesake(self, beside: Path, path: str, name: str) -> None:
-        if name and (other := beside / path).is_file() and not other.samefile(self._base / name):
+        read = stoker.as_path(name, self._base)
+        if name and (other := stoker.as_path(path, beside)).is_file() and not other.samefile(read):
             message = "The paths of %s start at dataset.root, so %s is read, not %s. If that is wrong, change the root."
-            log.warning(message, self._table.file, self._base / name, other)
+            log.warning(message, self._table.file, read, other)
 
     def _refuse_missing(self, rows: NDArray[np.bool_], paths: Callable[[int], str]) -> None:
+        def place(row: int) -> Path:
+            return stoker.as_path(paths(row)[:200], self._base)
+
         remedy = "Restore it, or remove the row"
         if self._is_missing[rows].all():
             remedy = "Set dataset.root to the folder where the paths start, or dataset.manifest=null for no table"
         self._table.refuse(
             rows & self._is_missing,
-            lambda row: f"names {paths(row)[:200]!r}, but there is no file {self._base / paths(row)[:200]}. {remedy}",
+            lambda row: f"names {paths(row)[:200]!r}, but there is no file {place(row)}. {remedy}",
         )
 
     @cached_property

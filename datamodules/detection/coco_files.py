@@ -11,7 +11,7 @@ import stoker
 
 from ..lists import first_few
 from ..media_files import scan
-from ..paths import SPLIT_FOLDERS, SPLIT_OF, locate
+from ..paths import SPLIT_FOLDERS, SPLIT_OF, is_file, locate
 from .listing import SUBSETS
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def find_coco_files(root: Path, subsets: Mapping[str, str], is_trained: bool) ->
     found = [root] if root.is_file() else _candidates(root)
     files = {}
     for split, name in subsets.items():
-        if _is_json(name) and (file := locate(name, home_of(root), Path.is_file)):
+        if _is_json(name) and (file := locate(name, home_of(root), is_file)):
             files[split] = file
         elif _is_json(name) and is_trained and not found:
             continue  # new images
@@ -82,10 +82,10 @@ def _is_json(name: str) -> bool:
 
 def _candidates(root: Path) -> list[Path]:
     wanted = {"annotations", *SPLIT_OF}
-    folders = [root, *(Path(entry) for entry in scan(str(root)) if entry.name.casefold() in wanted and entry.is_dir())]
+    folders = [root / entry.name for entry in scan(str(root)) if entry.name.casefold() in wanted and entry.is_dir()]
     found = []
-    for folder in folders:
-        files = [Path(entry) for entry in scan(str(folder)) if _is_json(entry.name) and entry.is_file()]
+    for folder in (root, *folders):
+        files = [folder / entry.name for entry in scan(str(folder)) if _is_json(entry.name) and entry.is_file()]
         if len(files) > _MOST_FILES_IN_A_FOLDER:
             files = [file for file in files if _PREFIX.match(file.name)]
         found += [file for file in files if not file.name.casefold().startswith(_OTHER_TASKS) and _is_coco(file)]
@@ -96,7 +96,7 @@ def _is_coco(file: Path) -> bool:
     """Without parsing it, which takes long for a large file that may not be needed."""
     if _PREFIX.match(file.name):
         return True
-    with suppress(OSError, ValueError), file.open("rb") as opened:
+    with suppress(OSError, ValueError), stoker.local_file(file).open("rb") as opened:
         content = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
         return b"{" in content[:100].partition(b"[")[0] and content.find(b'"images"') >= 0
     return False
@@ -121,7 +121,7 @@ def _for_training(found: list[Path], subsets: Mapping[str, str], root: Path) -> 
 
 def _answers_to(file: Path, name: str, root: Path) -> bool:
     names = {subset_of(file).casefold(), file.stem.casefold(), file.name.casefold(), _split_of(file, root)}
-    return name.casefold() in names or locate(name, home_of(root), Path.is_file) == file
+    return name.casefold() in names or locate(name, home_of(root), is_file) == file
 
 
 def _named(name: str, split: str, found: list[Path], chosen: Mapping[str, Path], root: Path) -> Path:

@@ -61,21 +61,24 @@ def chosen(layout: Layout, subset: str, choices: Sequence[str]) -> list[Path]:
     """The same, of the files, folders and patterns that the user gave. Relative ones may start at the root."""
     files: list[Path] = []
     for choice in choices:
-        path = Path(choice).expanduser()
         exact = [place] if (place := locate(choice, layout.root)) else []
-        matches = exact or [
-            (start / match).absolute()
-            for start in (layout.root, Path())
-            for match in sorted(glob.glob(str(path), root_dir=start) if choice else [])  # noqa: PTH207 (may be absolute)
-        ]
+        matches = exact or [match for start in (layout.root, Path()) if choice for match in _matching(choice, start)]
         if not matches:
             raise stoker.ConfigError(f"dataset.proposals: found no {choice!r}, here or in {layout.root}.")
         files += dict.fromkeys(matches)
-    for folder in filter(Path.is_dir, files):
+    for folder in (path for path in files if path.is_dir()):
         if _has_single_images(folder, layout.ids(subset)):
             return [folder]
     inside = [entry for path in files if path.is_dir() for entry in stoker.visible_entries(path)]
     return _named_for(subset, files + inside) or files
+
+
+def _matching(pattern: str, start: Path) -> list[Path]:
+    path = pattern if stoker.is_url(pattern) else str(Path(pattern).expanduser())
+    if on_disk := sorted(glob.glob(path, root_dir=start)):  # noqa: PTH207 (may be absolute)
+        return [(start / match).absolute() for match in on_disk]
+    whole = stoker.as_path(path, start)
+    return sorted(match for match in whole.parent.glob(whole.name or ".*") if not match.name.startswith("."))
 
 
 def _has_single_images(folder: Path, ids: Sequence[str]) -> bool:

@@ -139,7 +139,7 @@ def open_proposals(layout: Layout, listing: Listing, choices: Sequence[str], cac
         return Grid()
     candidates = files.chosen(layout, subset, choices) if choices else files.nearby(layout, subset)
     collections = [path for path in candidates if not path.is_dir()]
-    folder = next(filter(Path.is_dir, candidates), None)
+    folder = next((path for path in candidates if path.is_dir()), None)
     if candidates and candidates[0] != folder:
         try:
             index = _index_collection(collections, layout, listing, cache)
@@ -168,7 +168,7 @@ def _index_folder(folder: Path, listing: Listing, cache: stoker.Cache) -> Index:
     paths = list(filter(None, found))
 
     def fill(into: Path) -> None:
-        _write_index(into, listing.ids, paths, map(files.read_single_image, paths))
+        _write_index(into, listing.ids, paths, map(files.read_single_image, stoker.read_ahead(paths)))
 
     return Index(cache.folder("proposals", (_INDEX_VERSION, [stoker.file_identity(path) for path in paths]), fill))
 

@@ -56,7 +56,8 @@ def read_annotation(path: Path) -> tuple[stoker.Size, list[Instance]]:
     if (size := stoker.file_identity(path)[1]) > MAX_XML_BYTES:
         raise stoker.DataError(path, f"has {size:,} bytes; the limit for an annotation is {MAX_XML_BYTES:,}")
     try:
-        root = ElementTree.parse(path, ElementTree.XMLParser(target=_Builder())).getroot()
+        with path.open("rb") as file:
+            root = ElementTree.parse(file, ElementTree.XMLParser(target=_Builder())).getroot()
         for node in root.iter():
             node.tag = _plain(node.tag)
         if (tag := root.tag) != "annotation":
@@ -138,7 +139,7 @@ def _index(paths: Sequence[Path]) -> Index:
     sizes, ends = np.zeros((len(paths), 2), np.int64), np.zeros(len(paths) + 1, np.int64)
     objects: list[Instance] = []
     faults: dict[int, str] = {}
-    for row, path in enumerate(paths):
+    for row, path in enumerate(stoker.read_ahead(paths)):
         try:
             sizes[row], found = read_annotation(path)
             objects += found

@@ -106,7 +106,9 @@ def _plain(finder: stoker.FileFinder, lists: Path | None) -> "Folders":
         return Folders(Legend.read(classes), {"train": whole}, listed)
     if lists:
         raise stoker.ConfigError(f"dataset.lists does not apply to {root}, which has a folder for each split.")
-    beside = [part(above=entry.name) for entry in stoker.visible_entries(root) if os.access(entry, os.R_OK)]
+    is_on_disk = os.path.isdir(root)  # noqa: PTH112
+    readable = [entry for entry in stoker.visible_entries(root) if not is_on_disk or os.access(entry, os.R_OK)]
+    beside = [part(above=entry.name) for entry in readable]
     others = [other.images for other in beside if other and other.masks.is_dir()]
     _check_covered(root, parts, [whole.images, *others] if whole else others)
     return Folders(Legend.read(classes), parts, {})

@@ -56,7 +56,7 @@ class Tensors:
 
     def __init__(self, file: Path, tensors: Tensor | Sequence[Tensor]) -> None:
         """`tensors` is one [N,C,H,W] or [N,H,W], or several [C,H,W] or [H,W]."""
-        self._identity = stoker.file_identity(file)
+        self._identity = stoker.file_identity(stoker.local_file(file))
         if isinstance(tensors, Tensor):
             first = tensors._replace(shape=tensors.shape[1:], strides=tensors.strides[1:])
             self._places = np.repeat(np.array([_with_channels(first)], _PLACE), tensors.shape[0])

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,6 +88,9 @@ class Scenes(Images):
             raise stoker.DataError(self._masks.file(index), reason)
         return {"image": image, "label": mask}
 
+    def files_to_fetch(self, index: int) -> list[str]:
+        return [self.file(index), self._masks.file(index)]
+
     def _compare_palette(self, index: int, mask: stoker.Mask) -> None:
         if palette := mask.palette:
             file = self._masks.file(index)
@@ -107,7 +109,8 @@ class Scenes(Images):
         """Masks count by content, since relabelling need not change a file's size."""
         masks = self._masks.files()
         key = 1, [identity_of(file) for file in masks]
-        digests = self._cache.arrays("mask-digests", key, lambda: {"all": np.array(list(map(_digest, masks)))})
+        each = map(_digest, stoker.read_ahead(masks))
+        digests = self._cache.arrays("mask-digests", key, lambda: {"all": np.array(list(each))})
         return super().fingerprint(), digests["all"].tobytes(), self._numbering.key
 
     def pixel_counts(self, indices: NDArray[np.intp]) -> NDArray[np.int64]:
@@ -129,7 +132,8 @@ class Scenes(Images):
         return bool(seen[VOID] and seen[:VOID].any())
 
     def _counts_by_mask(self, indices: Sequence[int]) -> Iterator[NDArray[np.int64]]:
-        for index in indices[:: math.ceil(len(indices) / _COUNTED_MASKS) or 1]:
+        counted = indices[:: math.ceil(len(indices) / _COUNTED_MASKS) or 1]
+        for _, index in zip(stoker.read_ahead(map(self._masks.file, counted)), counted, strict=True):
             with suppress(stoker.DataError):  # it is reported, or skipped, when its sample is read
                 labels = self._masks.mask(index, self._cache, self._numbering).read()
                 yield labels.flatten().bincount(minlength=256).numpy()
@@ -145,7 +149,7 @@ def _upright(mask: stoker.Mask, tag: int) -> stoker.Mask:
 
 def _digest(file: str) -> bytes:
     try:
-        with Path(file).open("rb") as content:
+        with stoker.as_path(file).open("rb") as content:
             return hashlib.file_digest(content, xxhash.xxh3_64).digest()
     except OSError:
         return b"unread"

@@ -57,7 +57,7 @@ def read_t7(path: Path) -> Any:
 @functools.lru_cache(maxsize=8)
 def mapped(identity: tuple[str, int, int, int]) -> mmap.mmap:
     """A file's bytes, mapped once for each process and each `stoker.file_identity`."""
-    path = Path(identity[0])
+    path = stoker.local_file(identity[0])
     try:
         with path.open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

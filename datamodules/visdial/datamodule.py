@@ -34,6 +34,7 @@ class VisDial(stoker.DataModule):
     """
 
     name = "visdial"
+    reads_archives = True
 
     def __init__(
         self,

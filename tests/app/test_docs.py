@@ -89,6 +89,7 @@ def test_links_lead_somewhere(page):
         "detection",
         "coco",
         "cache",
+        "storage",
     ],
 )
 def test_commands_that_need_a_download_or_a_run_at_least_compose(name):

@@ -29,6 +29,7 @@ def build_datamodule(settings: Mapping[str, Any]) -> DataModule:
     dataset = {key: value for key, value in settings["dataset"].items() if key != "name"}
     common = {name: (f"dataset.{name}", dataset.pop(name, None)) for name in ("transforms", "val_fraction", "cache")}
     common |= {f"cache_{name}": (f"cache.{name}", settings["cache"][name]) for name in ("dir", "max_gb")}
+    common["cache_remote"] = "cache.remote", settings["cache"].get("remote", False)
     common["seed"] = "seed", settings["seed"]
     types = DataOptions.__annotations__ | {
         "transforms": dict[str, dict[str, Any] | None] | None,

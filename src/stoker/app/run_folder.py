@@ -22,6 +22,7 @@ from stoker.base import jobs
 from stoker.base.errors import ConfigError
 from stoker.config import composition
 from stoker.config.overrides import as_typed, key_of
+from stoker.storage.addresses import anchored, is_url
 from stoker.storage.files import replacing, writing
 
 LAST = composition.LAST
@@ -142,10 +143,11 @@ def anchor_paths(composed: DictConfig) -> None:
     for key in ("dataset.root", "cache.dir", "resume", "ckpt"):
         path = OmegaConf.select(composed, key)
         if path and not (key == "ckpt" and path in ("best", "last")):
-            OmegaConf.update(composed, key, _absolute(path))
+            OmegaConf.update(composed, key, anchored(str(path)) if key == "dataset.root" else _absolute(path))
     table = OmegaConf.select(composed, "dataset.manifest")
-    if isinstance(table, str) and os.path.isfile(table):  # noqa: PTH113 (a data set may look for any other in its root)
-        composed.dataset.manifest = _absolute(table)
+    # A data set may look for any other in its root.
+    if isinstance(table, str) and (is_url(table) or os.path.isfile(table)):  # noqa: PTH113
+        composed.dataset.manifest = anchored(table)
     composed.plugins = [_absolute(name) if name.endswith(".py") else name for name in composed.plugins]
 
 

@@ -13,6 +13,10 @@ class ConfigError(StokerError):
     """A wrong override, argument or path."""
 
 
+class StorageError(StokerError):
+    """A store that is out of reach, or that changed under a reader. It is never a reason to skip a sample."""
+
+
 class DataError(StokerError):
     """A file that cannot be used. The only error that `loader.on_error=skip` skips."""
 

@@ -34,6 +34,8 @@ from stoker.sources.source import Source
 from stoker.sources.splits import Splits
 from stoker.steps.pipeline import Pipeline, Steps
 from stoker.storage import cache as caching
+from stoker.storage.addresses import refuse_secrets
+from stoker.storage.paths import open_root
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class DataOptions(TypedDict, total=False):
     cache: bool | Literal["proxy"] | None
     cache_dir: str | os.PathLike[str] | None
     cache_max_gb: float
+    cache_remote: bool
     seed: int
     batch_size: int
     order: Order
@@ -74,6 +77,7 @@ class Assembly(Reader):
         cache: bool | Literal["proxy"] | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_max_gb: float = 50.0,
+        cache_remote: bool = False,
         seed: int = 0,
         **loader: Any,
     ) -> None:
@@ -86,12 +90,13 @@ class Assembly(Reader):
             defaults = composition.dataset_defaults(self.name)
             loader = {**defaults["loader"], **loader}
             cache = defaults["dataset"].get("cache") if cache is None else cache
+        refuse_secrets(str(root))
         self.demo = root is None
         self.val_fraction = None if val_fraction is None else float(val_fraction)  # a checkpoint holds no NumPy
         self.seed = operator.index(seed)
         self.settings: LoaderSettings = call(LoaderSettings, loader, "loader")
         folder = Path(cache_dir or caching.default_folder()).expanduser().absolute()
-        self.cache = caching.Cache(folder, cache_max_gb, keeps_media=bool(cache), keeps_proxies=cache == "proxy")
+        self.cache = caching.Cache(folder, cache_max_gb, bool(cache), cache == "proxy", cache_remote or bool(cache))
         self.skips = SkipLog(self.settings.max_bad_fraction)
         self.waiting = Stopwatch()
         """How long a trainer's device has waited for training batches."""
@@ -114,11 +119,9 @@ class Assembly(Reader):
             log.info("dataset.root is not set, so this run uses generated demo data.")
             key = type(self).__module__, type(self).__qualname__, self.demo_version
             return self.cache.folder("demo", key, self.write_demo)
-        root = Path(self._root).expanduser().absolute()
-        if self._root == "" or not root.exists():
-            shown = root if self._root else "an empty path"
-            raise ConfigError(f"dataset.root: {shown} does not exist. Mend it, or leave it out for demo data.")
-        return root
+        if self._root == "":
+            raise ConfigError("dataset.root: an empty path does not exist. Mend it, or leave it out for demo data.")
+        return open_root(self._root, self.cache, self.reads_archives)
 
     @cached_property
     def info(self) -> Info:

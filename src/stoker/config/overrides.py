@@ -15,6 +15,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from stoker.base.errors import ConfigError
+from stoker.storage.addresses import refuse_secrets
 
 _PATH_KEYS = ("dataset.root", "cache.dir", "resume", "ckpt", "hydra.run.dir", "hydra.sweep.dir")
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|\$\{[^}]*\}|[^\[\]{},:\s][^\[\]{},:]*""")
@@ -51,6 +52,8 @@ def last_value(overrides: Iterable[str], key: str) -> object:
 def quoted(override: str, sweeping: bool = False) -> str:
     """`override` as typed, in a form that Hydra reads as it was meant. Quoting it again changes nothing."""
     key, equals, value = override.partition("=")
+    if key_of(override).startswith("dataset."):
+        refuse_secrets(value)
     if not key or (not equals and not key.startswith("~")):
         raise ConfigError(
             f"{override!r} is not an override. Write KEY=VALUE, such as dataset=NAME or task=train, "

@@ -15,6 +15,7 @@ from stoker.loading.settings import LoaderSettings
 from stoker.loading.skips import SkipLog
 from stoker.loading.workers import Workers
 from stoker.sources.dataset import DatasetSource
+from stoker.storage import mounts
 
 _WRAPPED = ("dataset", "datasets", "transform", "transforms")
 _ENTRIES_WATCHED = 1000
@@ -36,6 +37,7 @@ class Feed:
         self._init_fn = init_fn
         self._workers: Workers | None = None
         self._started_with: list[Any] = []
+        self._changes_seen = 0
         self._passes = Counter[Workers]()  # under way, on these workers or on earlier ones
 
     @property
@@ -52,6 +54,7 @@ class Feed:
 
     def deliver(self, jobs: Iterable[Job], device: torch.device | str, then: Iterable[Job] = ()) -> Iterator[Delivered]:
         """`then` is what will probably be asked for next. The workers begin it as they run out of `jobs`."""
+        self._notice_changed_files()
         fetcher, delivery, workers = self.fetcher, Delivery(self.fetcher, device), self.workers
         fetcher.source.check_unchanged()
         workers.lock_with(delivery.locker)
@@ -70,6 +73,7 @@ class Feed:
 
     def expect(self, jobs: Iterable[Job], device: torch.device | str) -> None:
         """Begin the first of `jobs` now."""
+        self._notice_changed_files()
         self.workers.begin(jobs, Delivery(self.fetcher, device).finishes_in_worker)
 
     def retire(self) -> None:
@@ -84,6 +88,14 @@ class Feed:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_workers": None, "_started_with": [], "_passes": Counter()}
+
+    def _notice_changed_files(self) -> None:
+        """Workers hold the listings that they started with, and may have read ahead by them."""
+        source = self.fetcher.source
+        changes = mounts.refresh(lambda: source.file(0) if len(source) else None)
+        if changes != self._changes_seen:
+            self._changes_seen = changes
+            self.retire()
 
     def _attributes(self) -> list[Any]:
         source, steps = self.fetcher.source, [step.transform for step in self.fetcher.pipeline.steps]

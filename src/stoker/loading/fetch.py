@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,9 @@ from stoker.steps.collate import collate, split_rows
 from stoker.steps.nesting import mapped
 from stoker.steps.pipeline import Pipeline
 from stoker.steps.sample import Sample
+from stoker.storage import mounts
+from stoker.storage.addresses import is_url
+from stoker.storage.members import fetching
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +58,7 @@ class Fetcher:
     collate_fn: Callable[[list[Any]], Any] | None = None
     seeds_globals: bool = True
     """Unset among threads, which share the global generators."""
+    _mounts: mounts.Carried = field(default_factory=mounts.Carried, compare=False)
 
     def __call__(self, job: Job, finish: bool = False) -> Fetched:
         """With `finish`, the device stage runs here too, on the CPU."""
@@ -96,7 +100,7 @@ class Fetcher:
         index = torch.from_numpy(np.array(job.indices, np.int64))
         if not job.indices:
             return Sample({"index": index})
-        with self.blaming(job):
+        with self.blaming(job), self._fetching(job):
             with self._keeping_globals():
                 batch = self._collated(job)
             if not isinstance(batch, Sample):
@@ -110,6 +114,13 @@ class Fetcher:
     def read(self, index: int, epoch: int = 0) -> Sample:
         with self._keeping_globals():
             return self._admitted(self._item(epoch, index, 0))
+
+    def _fetching(self, job: Job) -> AbstractContextManager[None]:
+        if not mounts.has_remote():
+            return nullcontext()
+        activity.begin("read")
+        files = (file for index in job.indices for file in self.source.files_to_fetch(index))
+        return fetching(file for file in files if is_url(file) and mounts.is_known(file))
 
     def _collated(self, job: Job) -> Any:
         if self.collate_fn and not self.pipeline.steps and isinstance(self.source, DatasetSource):

@@ -21,6 +21,7 @@ from stoker.base.errors import DataError
 from stoker.media import exif, jpeg
 from stoker.media.colours import as_rgb, doubt_pages, narrowed
 from stoker.media.window import Size
+from stoker.storage.access import open_bytes
 
 MAX_PIXELS = 80_000_000
 """In one image or video frame."""
@@ -58,7 +59,7 @@ def check_pixels(path: str | Path, height: int, width: int) -> None:
 @contextmanager
 def opened(path: str | Path, content: IO[bytes] | None = None) -> Iterator[PIL.ImageFile.ImageFile]:
     try:
-        with PIL.Image.open(content or path, formats=_FORMATS) as image:
+        with content or open_bytes(path) as file, PIL.Image.open(file, formats=_FORMATS) as image:
             check_pixels(path, image.height, image.width)
             yield image
     except PIL.Image.DecompressionBombError:
@@ -136,7 +137,7 @@ def as_stored(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
 
 def read_content(path: str | Path, most: int = -1) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
+        with open_bytes(path) as file:
             return file.read(most)
     except OSError as error:
         raise DataError(path, f"cannot be read: {error.strerror}") from None

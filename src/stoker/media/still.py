@@ -24,7 +24,9 @@ from stoker.media.image_file import Header
 from stoker.media.render import render, sample, visible_part
 from stoker.media.window import Size, Window
 from stoker.storage import decoded
-from stoker.storage.cache import Cache, file_identity
+from stoker.storage.access import file_identity
+from stoker.storage.cache import Cache
+from stoker.storage.paths import as_path
 
 Pixels = NDArray[np.uint8]
 Identity = tuple[str, int, int, int]
@@ -269,7 +271,7 @@ class MaskFile:
     def _from_file(self) -> Pixels:
         if (labels := self._unresized) is None:
             with activity.within("decode"):
-                labels = np.ascontiguousarray(self._decode(Path(self._identity[0])), np.uint8)
+                labels = np.ascontiguousarray(self._decode(as_path(self._identity[0])), np.uint8)
         if self._resize is None:
             return labels
         resized = buffers.empty((*labels.shape[:-2], *self._resize), np.uint8)

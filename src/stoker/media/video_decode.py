@@ -18,6 +18,7 @@ from av.video.stream import VideoStream
 from stoker.base.errors import DataError
 from stoker.media.video_damage import LOST, in_their_places, not_as_announced
 from stoker.media.video_index import Packet, VideoIndex, checksum, data_packets, in_runs, load, opened, plain_decode
+from stoker.storage.access import open_bytes
 from stoker.storage.cache import Cache
 
 _PACKETS_BEFORE_CLIP = 2  # decoded in full: a packed B-frame travels in the packet before its own
@@ -54,7 +55,7 @@ def _from_start(path: str, index: VideoIndex) -> Iterator[av.VideoFrame]:
 def decode_by_seeking(path: str, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
     """Like `decode`, but it stops at the first frame that it cannot vouch for."""
     if index.pictures:
-        with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
+        with suppress(OSError), open_bytes(path) as file:
             yield from index.pictures.decode(file, numbers)
         return
     with opened(path, index.container) as (container, stream):

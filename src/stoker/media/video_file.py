@@ -18,7 +18,8 @@ from stoker.media.video_proxy import USUAL_SHARE, Proxy
 from stoker.media.video_view import Orientation
 from stoker.media.window import Size, Window
 from stoker.storage import decoded
-from stoker.storage.cache import Cache, file_identity
+from stoker.storage.access import file_identity
+from stoker.storage.cache import Cache
 
 _SUSPICIOUSLY_SHORT = 0.75  # only a doubt, because the headers of sound files overstate their length too
 

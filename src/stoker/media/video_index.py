@@ -7,9 +7,10 @@ as they are read, and the decoder hands that number on to the frame that each on
 import functools
 import itertools
 import logging
+import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -32,6 +33,7 @@ from stoker.media.video_listing import list_pictures
 from stoker.media.video_pictures import Pictures
 from stoker.media.video_view import Orientation
 from stoker.media.window import Size
+from stoker.storage.access import open_bytes
 from stoker.storage.cache import Cache, digest
 from stoker.storage.files import replacing
 
@@ -116,7 +118,10 @@ class VideoIndex:
 def opened(path: str, known_as: str | None = None) -> Iterator[tuple[InputContainer, VideoStream]]:
     options = {"format_whitelist": _CONTAINERS}
     try:
-        with av.open(f"file:{path}", format=known_as, container_options=options, **ANY_TAGS) as container:
+        with (
+            _for_ffmpeg(path) as file,
+            av.open(file, "r", format=known_as, container_options=options, **ANY_TAGS) as container,
+        ):
             stream = container.streams.best("video")
             if not isinstance(stream, VideoStream) or stream.codec_context is None:
                 raise DataError(path, "has no video stream that FFmpeg can decode")
@@ -125,6 +130,17 @@ def opened(path: str, known_as: str | None = None) -> Iterator[tuple[InputContai
             yield container, stream
     except av.FFmpegError as error:
         raise DataError(path, f"cannot be decoded as a video: {error.strerror}") from None
+
+
+def _for_ffmpeg(path: str) -> AbstractContextManager[Any]:
+    """A file on disk goes by name, so that FFmpeg reads it without Python."""
+    try:
+        file: Any = None if os.path.exists(path) else open_bytes(path)  # noqa: PTH110 (hot path)
+    except OSError as error:
+        raise DataError(path, f"cannot be read: {error.strerror}") from None
+    if file and not hasattr(file, "name"):
+        file.name = path  # a bare stream is known by its suffix
+    return file or nullcontext(f"file:{path}")
 
 
 def data_packets(container: InputContainer, stream: VideoStream) -> Iterator[Packet]:

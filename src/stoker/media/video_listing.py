@@ -1,6 +1,5 @@
 """Listing a video's frames from its packets, where the headers in them foretell a plain decode."""
 
-import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from stoker.media.bitstreams import h264, hevc, mpeg4
 from stoker.media.bitstreams.syntax import UnsureError, require
 from stoker.media.video_pictures import PICTURE, Codec, Pictures
+from stoker.storage.access import open_bytes
 
 _READERS = {"h264": h264.pictures, "hevc": hevc.pictures, "mpeg4": mpeg4.pictures}
 # Containers that store each packet in one piece, and how far past its position. Matroska's blocks have a header.
@@ -86,7 +86,8 @@ def _check_order(order: NDArray[np.int64], shown: NDArray[np.intp], times: NDArr
 
 def _check_places(path: str, table: NDArray[Any]) -> None:
     """A container may store packets in another form than it hands them out."""
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
+    with open_bytes(path) as file:
         for position, checksum, size, *_ in table[[0, len(table) // 2, -1]].tolist():
-            content = os.pread(file.fileno(), size, position)
+            file.seek(position)
+            content = file.read(size)
             require(xxhash.xxh3_64_intdigest(content) == checksum, "its packets are not stored as they are")

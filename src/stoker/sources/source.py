@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from stoker.base.info import Info
 from stoker.steps.sample import Sample
 from stoker.storage.cache import digest
+from stoker.storage.paths import known_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,6 +42,10 @@ class Source(ABC):
         """The file that the sample comes from."""
         return None
 
+    def files_to_fetch(self, index: int) -> Sequence[str]:
+        """The files that reading the sample opens. Remote ones are fetched for a whole batch at once."""
+        return [file] if (file := self.file(index)) else []
+
     def lengths(self) -> NDArray[np.integer[Any]] | None:
         """Each sample's length, for `loader.order=by_length`."""
         return None
@@ -57,7 +61,7 @@ class Source(ABC):
     def fingerprint(self) -> object:
         """Strings, numbers and bytes that change with the data, but not when it is copied or moved."""
         files = dict.fromkeys(filter(None, map(self.file, range(len(self)))))
-        sizes = [path.stat().st_size for path in map(Path, files) if path.is_file()]
+        sizes = [path.stat().st_size for path in map(known_path, files) if path.is_file()]
         return [self.name(index) for index in range(len(self))], sizes
 
     def check_unchanged(self) -> None:  # noqa: B027 (optional)
@@ -105,6 +109,9 @@ class Subset(Source):
 
     def file(self, index: int) -> str | None:
         return self.whole.file(int(self.indices[index]))
+
+    def files_to_fetch(self, index: int) -> Sequence[str]:
+        return self.whole.files_to_fetch(int(self.indices[index]))
 
     def lengths(self) -> NDArray[np.integer[Any]] | None:
         return None if (lengths := self.whole.lengths()) is None else lengths[self.indices]

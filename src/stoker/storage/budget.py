@@ -16,7 +16,7 @@ from stoker.storage.cache import Cache
 
 log = logging.getLogger(__name__)
 
-_DISK_RESERVE = 2 * 10**9  # left free for checkpoints and everybody else
+DISK_RESERVE = 2 * 10**9  # left free for checkpoints and everybody else
 _ABANDONED_AFTER_S = 3600
 
 
@@ -34,7 +34,7 @@ class Budget:
         self._folder = cache.root / "media"
         self.scratch = self._folder / "partial"
         self._limit = cache.max_gb * 1e9
-        self._otherwise = "made again for each clip, which is slow" if cache.keeps_proxies else "decoded as usual"
+        self._otherwise = "made again for each clip, which is slow" if cache.keeps_proxies else "read as usual"
         self._warned = False
         self._audited = False
 
@@ -52,8 +52,8 @@ class Budget:
                 used = self._audit()
             if size > 0 and used + size > self._limit:
                 return self._refuse(f"has reached cache.max_gb={self._limit / 1e9:g}")
-            if size > 0 and shutil.disk_usage(self._folder).free - size < _DISK_RESERVE:
-                return self._refuse(f"leaves the last {_DISK_RESERVE / 1e9:g} GB of its disk free")
+            if size > 0 and shutil.disk_usage(self._folder).free - size < DISK_RESERVE:
+                return self._refuse(f"leaves the last {DISK_RESERVE / 1e9:g} GB of its disk free")
             ledger.write_text(str(max(used + size, 0)))
         return True
 

@@ -18,7 +18,7 @@ import xxhash
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from stoker.base.errors import DataError, StokerError
+from stoker.base.errors import StokerError
 
 _MANIFEST = ".manifest.json"
 
@@ -32,16 +32,6 @@ def digest(key: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr(key).encode())
 
 
-def file_identity(path: str | os.PathLike[str]) -> tuple[str, int, int, int]:
-    """What a cache entry made from `path` is keyed by. It changes when the file does."""
-    try:
-        status = os.stat(path)  # noqa: PTH116 (called for each sample; a Path costs more than the call)
-    except OSError as error:
-        raise DataError(path, f"cannot be read: {error.strerror}") from None
-    # ctime too, since `cp -p` and `rsync -t` can replace a file and keep its size and mtime.
-    return os.fspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 @dataclass(frozen=True)
 class Cache:
     """A cache folder. With `keeps_media`, it also holds up to `max_gb` of decoded images and videos."""
@@ -51,6 +41,8 @@ class Cache:
     keeps_media: bool = False
     keeps_proxies: bool = False
     """Whether it keeps videos as small re-encoded copies, whose pixels are close to the originals' but not the same."""
+    keeps_remote: bool = False
+    """Whether it keeps what was fetched from an object store, which counts towards `max_gb` too."""
 
     def folder(self, kind: str, key: object, fill: Callable[[Path], None]) -> Path:
         """The folder that `fill` wrote for `key`. Of processes that ask together, one fills and the rest wait.

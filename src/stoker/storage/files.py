@@ -6,7 +6,7 @@ import unicodedata
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PosixPath
 
 from stoker.base.errors import DataError, StokerError
 
@@ -34,7 +34,8 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 def visible_entries(folder: Path) -> list[Path]:
     """A folder's entries in name order, without strays such as `.DS_Store`, `._x.avi` and `__MACOSX`."""
     try:
-        names = sorted(os.listdir(folder))  # noqa: PTH208 (strings sort much faster than paths)
+        # Strings sort much faster than paths.
+        names = sorted(os.listdir(folder) if type(folder) is PosixPath else (path.name for path in folder.iterdir()))  # noqa: PTH208
     except OSError as error:
         raise DataError(folder, f"cannot be listed: {error.strerror}") from None
     return [folder / name for name in names if not name.startswith(".") and name != "__MACOSX"]

@@ -4,7 +4,6 @@ import hashlib
 import pickle
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from stoker.media.lazy import Lazy
 from stoker.media.video import Video
 from stoker.steps.column import Column
 from stoker.steps.sample import Sample
+from stoker.storage.paths import known_path
 
 _LONGEST_VIDEO_COMPARED = 64
 
@@ -75,8 +75,8 @@ class Inspector(Fetcher):
         return found
 
     def _file_digest(self, index: int) -> bytes:
-        path = Path(self.source.file(index) or "")
-        if not path.is_file():  # such as a member of an archive
+        path = known_path(self.source.file(index) or "")
+        if not path.is_file():
             return contents(self.read(index))
         with path.open("rb") as file:
             return hashlib.file_digest(file, xxhash.xxh3_128).digest()

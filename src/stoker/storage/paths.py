@@ -1,0 +1,179 @@
+"""A `Path` that leads into archives and buckets, so that readers cannot tell them from folders."""
+
+import errno
+import fnmatch
+import io
+import os
+import re
+import stat
+from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path, PosixPath
+from typing import Any, NamedTuple, Self
+
+import xxhash
+
+from stoker.base.errors import ConfigError
+from stoker.storage import mounts, remote
+from stoker.storage.addresses import anchored, is_url, refuse_secrets
+from stoker.storage.cache import Cache
+from stoker.storage.members import Member
+
+_AS_PATH = re.compile(r"^/([a-zA-Z][a-zA-Z0-9+]+):(/|$)")
+_BESIDE_SHARDS = re.compile(
+    r"[^.]*|.*\.(txt|md|[ct]sv|idx|index|md5|sha\d*|parquet|ya?ml)|(.*\d_stats|_?info|sizes|.*index|.*meta)\.json",
+    re.IGNORECASE,
+)
+_SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
+
+
+class Listed(NamedTuple):
+    """What readers use of an `os.DirEntry`."""
+
+    name: str
+    is_folder: bool
+
+    def is_dir(self) -> bool:
+        return self.is_folder
+
+    def is_file(self) -> bool:
+        return not self.is_folder
+
+    def is_symlink(self) -> bool:
+        return False
+
+
+def scan_folder(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]] | list[Listed]:
+    """As `os.scandir`, for any folder. Entries have `name`, `is_dir`, `is_file` and `is_symlink`."""
+    text = os.fspath(folder)
+    try:
+        with os.scandir(text) as entries:
+            return list(entries)
+    except OSError:
+        if not (is_url(text) or mounts.ARCHIVE.search(text)):
+            raise
+    try:
+        found = mounts.find(anchored(text), as_folder=True)
+    except remote.DeniedError as error:  # a folder near the root, which may be somebody else's
+        raise OSError(errno.EACCES, str(error), text) from None
+    if found is None or not found[0].is_folder(found[1]):
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), text)
+    return [Listed(*child) for child in found[0].children(found[1])]
+
+
+class StoredPath(PosixPath):
+    """Read-only. `s3://bucket/key` has the parts of `/s3:/bucket/key`, so that it is absolute."""
+
+    def __str__(self) -> str:
+        text = super().__str__()
+        return _AS_PATH.sub(r"\1://", text) if len(self.parts) > 2 else text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.parts, mounts.Carried())
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        text, mode, size = str(self), stat.S_IFDIR | 0o555, 0
+        # A file first, or each remote one would cost a listing of its own.
+        try:
+            member = None if mounts.is_top(text) else Member.at(text)
+        except (FileNotFoundError, IsADirectoryError, remote.DeniedError):
+            member = None
+        if member:
+            mode, size = stat.S_IFREG | 0o444, member.row.size
+        elif (found := mounts.find(text, as_folder=True)) is None:
+            return super().stat(follow_symlinks=follow_symlinks)
+        elif not found[0].is_folder(found[1]):
+            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), text)
+        return os.stat_result((mode, xxhash.xxh3_64_intdigest(os.fsencode(text)), -1, 1, 0, 0, size, 0, 0, 0))
+
+    def open(self, mode: str = "r", buffering: int = -1, *arguments: Any, **options: Any) -> Any:
+        if (member := Member.at(str(self))) is None:
+            return super().open(mode, buffering, *arguments, **options)
+        if set(mode) - set("rbt"):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(self))
+        file: Any = member.open()
+        file = io.BufferedReader(file) if isinstance(file, io.RawIOBase) else file
+        return file if "b" in mode else io.TextIOWrapper(file, *arguments, **options)
+
+    def iterdir(self) -> Generator[Self, None, None]:
+        return (self / entry.name for entry in scan_folder(self))
+
+    def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
+        first, _slash, rest = str(pattern).partition("/")
+        if first == "**":
+            yield from self.glob(rest) if rest else [self]
+        with suppress(OSError):
+            for entry in scan_folder(self):
+                if first == "**":
+                    yield from (self / entry.name).glob(pattern) if entry.is_dir() else ()
+                elif fnmatch.fnmatchcase(entry.name, first):
+                    yield from (self / entry.name).glob(rest) if rest else [self / entry.name]
+
+    def rglob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
+        return self.glob(f"**/{pattern}")
+
+    def resolve(self, strict: bool = False) -> Self:
+        return type(self)(os.path.normpath(Path(*self.parts))) if is_url(self) else super().resolve(strict)
+
+
+def _unpickled(parts: tuple[str, ...], _: mounts.Carried) -> StoredPath:
+    return StoredPath(*parts)
+
+
+def as_path(name: str | os.PathLike[str], start: Path | None = None) -> Path:
+    """`Path(name)` or `start / name`, but `name` may be a URL or lead into an archive."""
+    text = os.fspath(name).removeprefix("file://")
+    if is_url(text):
+        refuse_secrets(text)
+        path: Path = StoredPath(f"/{text}")
+    else:
+        path = Path(text) if start is None else start / text
+    if not isinstance(path, StoredPath):
+        if not mounts.ARCHIVE.search(str(path)) or _is_on_disk(path):
+            return path
+        path = StoredPath(path.absolute())
+    path = path.resolve() if ".." in path.parts else path
+    if mounts.ARCHIVE.search(path.name):
+        mounts.enter(str(path))
+    return path
+
+
+def known_path(file: str) -> Path:
+    """For what a source calls its file, which opens no archive and no store of itself."""
+    return as_path(file) if mounts.is_known(file) else Path(file)
+
+
+def _is_on_disk(path: Path) -> bool:
+    """A folder may be named like the archive that it came from. `Path` would fail on a name that is too long."""
+    return os.path.isdir(path) or (not mounts.ARCHIVE.search(path.name) and os.path.isfile(path))  # noqa: PTH112, PTH113
+
+
+def open_root(name: str | os.PathLike[str], cache: Cache, enters_archives: bool) -> Path:
+    """`dataset.root`, as a folder or a file that exists."""
+    text = anchored(name)
+    root = as_path(text) if enters_archives or is_url(text) else Path(text)
+    mounts.begin(str(root), cache)
+    if not root.exists():
+        raise ConfigError(f"dataset.root: {root} does not exist. Mend it, or leave it out for demo data.")
+    if enters_archives and _holds_only_shards(root):
+        root = as_path(mounts.SHARDS, root)
+    if enters_archives and isinstance(root, StoredPath) and mounts.ARCHIVE.search(root.name):
+        while len(inside := _visible(root)) == 1 and inside[0].is_dir() and inside[0].name.casefold() not in _SPLITS:
+            root /= inside[0].name
+    return root
+
+
+def _visible(folder: Path) -> list[os.DirEntry[str] | Listed]:
+    return [entry for entry in scan_folder(folder) if entry.name[0] != "." and entry.name != "__MACOSX"]
+
+
+def _holds_only_shards(root: Path) -> bool:
+    """Anything that could be data makes it a plain folder, in which a download was left."""
+    try:
+        entries = _visible(root)
+    except OSError:
+        return False
+    others = (entry for entry in entries if not mounts.SHARD.fullmatch(entry.name))
+    if not all(entry.is_file() and _BESIDE_SHARDS.fullmatch(entry.name) for entry in others):
+        return False
+    return any(mounts.SHARD.fullmatch(entry.name) and entry.is_file() for entry in entries)

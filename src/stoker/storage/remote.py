@@ -1,0 +1,162 @@
+"""Requests to an object store, through fsspec. A fault is a `StorageError`, so no sample is ever skipped for it."""
+
+import functools
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+import xxhash
+
+from stoker.base.errors import ConfigError, StorageError
+from stoker.storage.addresses import store_of
+
+Result = TypeVar("Result")
+
+REQUESTS_AT_ONCE = 32
+"""In each process."""
+
+_PAUSES_S = (0.2, 1.0)  # on top of the client's own retries
+_S3 = ("s3://", "s3a://")
+_VERSION_FIELDS = ("ETag", "etag", "generation", "md5Hash", "mtime", "last_modified", "Last-Modified", "created")
+_SECRET_VARIABLE = re.compile("KEY|SECRET|TOKEN|PASSWORD")
+
+
+class Listed(NamedTuple):
+    name: str
+    """From the listed folder. A folder's ends with a slash."""
+    size: int
+    version: int
+
+
+class DeniedError(StorageError):
+    pass
+
+
+def listing(url: str, deep: bool) -> list[Listed]:
+    """What lies in a folder, or all that lies below it, at one request for each page. Nothing if it is no folder."""
+    client = _client(url)
+    folder = client._strip_protocol(url).rstrip("/") + "/"
+
+    def entries() -> list[dict[str, Any]]:
+        client.invalidate_cache()
+        return list(client.find(url, detail=True).values() if deep else client.ls(url, detail=True))
+
+    found = []
+    for info in _asked(url, entries) or ():
+        if info["name"].startswith(folder) and (name := info["name"][len(folder) :]):
+            is_folder = info["type"] == "directory" or name.endswith("/")
+            found.append(Listed(name.rstrip("/") + "/", 0, 0) if is_folder else _listed(url, name, info))
+    return found
+
+
+def status(url: str) -> Listed | None:
+    """None if it is no file."""
+    info = _asked(url, lambda: _client(url).info(url))
+    return _listed(url, "", info) if info and info["type"] == "file" else None
+
+
+def read(url: str, version: int, start: int, length: int) -> bytes:
+    """A range of the object, which must still have the `version` that was listed."""
+    client = _client(url)
+
+    def request() -> bytes | None:
+        if url.startswith(_S3):
+            from fsspec.asyn import sync
+
+            content, info = sync(client.loop, _from_s3, client, url, start, length)
+        else:
+            content, info = client.cat_file(url, start, start + length), client.info(url)
+        if _version(info) not in (version, None):
+            return None
+        if len(content) != length:
+            raise OSError(f"it sent {len(content):,} bytes in place of {length:,}")
+        return bytes(content)
+
+    if (content := _asked(url, request) if length else b"") is None:
+        raise changed(url)
+    return content
+
+
+def changed(file: str) -> StorageError:
+    return StorageError(f"{file} was changed or removed while it was in use. Start again once it is complete.")
+
+
+async def _from_s3(client: Any, url: str, start: int, length: int) -> tuple[bytes, dict[str, Any]]:
+    """`cat_file` drops the ETag that comes with the bytes, and asking for it would double the requests."""
+    bucket, key, _ = client.split_path(url)
+    span = f"bytes={start}-{start + length - 1}"
+    response = await client._call_s3("get_object", Bucket=bucket, Key=key, Range=span, **client.req_kw)
+    try:
+        return await response["Body"].read(), response
+    finally:
+        response["Body"].close()
+
+
+def _listed(url: str, name: str, info: dict[str, Any]) -> Listed:
+    if info.get("size") is None:
+        raise StorageError(f"{url} does not tell the sizes of its files. Give the URL of an archive of them.")
+    # With nothing to tell a change by, no copy is trusted beyond this listing.
+    return Listed(name, info["size"], _version(info) or uuid.uuid4().int >> 65)
+
+
+def _version(info: dict[str, Any]) -> int | None:
+    mark = next((info[field] for field in _VERSION_FIELDS if info.get(field)), None)
+    mark = mark.timestamp() if isinstance(mark, datetime) else mark  # a client may give either, by the call
+    return None if mark is None else xxhash.xxh3_64_intdigest(str(mark).strip('"').encode()) >> 1
+
+
+def _asked(url: str, request: Callable[[], Result]) -> Result | None:
+    """None if there is no such thing."""
+    pauses = list(_PAUSES_S)
+    while True:
+        try:
+            return request()
+        except (FileNotFoundError, NotADirectoryError) as error:
+            if not isinstance(error.__cause__, OSError):  # fsspec's HTTP client reports an outage in this way
+                return None
+            reason = _told(error.__cause__)
+        except ConfigError:
+            raise
+        except Exception as error:  # each client has errors of its own
+            reason = _told(error)
+            if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+                raise DeniedError(f"{url} cannot be read: {reason}. Check the client's credentials.") from None
+        if not pauses:
+            raise StorageError(f"{url} cannot be read, even after retries: {reason}. Check the store and the network.")
+        time.sleep(pauses.pop(0))
+
+
+def _told(error: BaseException) -> str:
+    text = re.sub(r"(?<=://)[^/\s]*@|\?\S*=\S*", "", str(error) or type(error).__name__)
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_VARIABLE.search(name):
+            text = text.replace(value, f"${name}")
+    return text.rstrip(".")
+
+
+def _client(url: str) -> Any:
+    return _connect(store_of(url), os.getpid())
+
+
+@functools.cache  # which also keeps a forked process from closing its parent's connections
+def _connect(store: str, _process: int) -> Any:
+    import fsspec
+
+    protocol = store.partition(":")[0]
+    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
+    if store.startswith(_S3):
+        own = fsspec.config.conf.get(protocol, {}).get("config_kwargs", {})
+        options["config_kwargs"] = {"max_pool_connections": REQUESTS_AT_ONCE, **own}
+    try:
+        return fsspec.url_to_fs(store, **options)[0]
+    except ImportError as error:
+        remedy = "Run `pip install 'stoker[s3]'`" if store.startswith(_S3) else _told(error)
+        raise ConfigError(f"The client for {protocol}:// is not installed. {remedy}.") from None
+    except ValueError as error:
+        raise ConfigError(f"Cannot read {store}: {_told(error)}.") from None
+    except Exception as error:  # some clients connect at once
+        raise StorageError(f"Cannot reach {store}: {_told(error)}.") from None

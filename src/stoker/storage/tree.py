@@ -1,0 +1,105 @@
+"""The files of an archive or of a remote folder, by name, in flat arrays."""
+
+import bisect
+import enum
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.storage.blobs import Blob
+from stoker.storage.cache import Cache
+
+Index = Mapping[str, NDArray[Any]]
+
+_ROW = np.dtype([("kind", "u1"), ("size", "i8"), ("start", "i8"), ("span", "i8"), ("check", "i8"), ("blob", "i4")])
+
+
+class Kind(enum.IntEnum):
+    FOLDER = 0
+    OBJECT = 1
+    """A blob of its own, whose version is its `check`."""
+    PLAIN = 2
+    STORED = 3
+    """In a zip: its `start` is that of a header, and its `check` is a CRC."""
+    DEFLATED = 4
+    BROKEN_LINK = 5
+
+
+class Row(NamedTuple):
+    kind: int
+    size: int = 0
+    start: int = 0
+    span: int = 0
+    """The bytes from `start` that hold it."""
+    check: int = 0
+    blob: int = 0
+
+
+def index_of(rows: Mapping[str, Row]) -> dict[str, NDArray[Any]]:
+    """A folder needs a row only if it is empty. Its name then ends with a slash."""
+    names = sorted(map(os.fsencode, rows))
+    return {
+        "names": np.frombuffer(b"".join(names), np.uint8),
+        "bounds": np.cumsum([0, *map(len, names)], dtype=np.int64),
+        "rows": np.fromiter((tuple(rows[os.fsdecode(name)]) for name in names), _ROW, len(names)),
+    }
+
+
+def rows_of(index: Index) -> Iterator[tuple[str, Row]]:
+    names, bounds = index["names"].tobytes(), index["bounds"].tolist()
+    for number, row in enumerate(index["rows"].tolist()):
+        yield os.fsdecode(names[bounds[number] : bounds[number + 1]]), Row(*row)
+
+
+class Tree:
+    """Names start at `address`, and "" is the top. `origin` is equal for trees that were made from the same things."""
+
+    def __init__(self, address: str, index: Index, blobs: Sequence[Blob], cache: Cache, origin: object) -> None:
+        self.address, self.blobs, self.cache, self.origin = address, blobs, cache, origin
+        self._index, self._rows = index, index["rows"]
+        self._names, self._bounds = index["names"].data, index["bounds"].data
+        self._numbers = range(len(self._rows))
+        self.is_checked = bytearray(len(self._rows))
+        """Set for each row once its checksum has been found right."""
+        self.trusted_until = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tree, (self.address, dict(self._index), self.blobs, self.cache, self.origin)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def file(self, name: str) -> tuple[int, Row] | None:
+        """Its number and its row."""
+        number = self._first_from(encoded := os.fsencode(name))
+        if number == len(self) or self._name(number) != encoded:
+            return None
+        row = Row(*self._rows.item(number))
+        return None if row.kind == Kind.FOLDER else (number, row)
+
+    def is_folder(self, name: str) -> bool:
+        number = self._first_from(prefix := _prefix(name))
+        return number < len(self) and self._name(number).startswith(prefix)
+
+    def children(self, name: str) -> Iterator[tuple[str, bool]]:
+        """Each name in a folder, and whether it is a folder."""
+        number = self._first_from(prefix := _prefix(name))
+        while number < len(self) and (full := self._name(number)).startswith(prefix):
+            child, slash, _ = full[len(prefix) :].partition(b"/")
+            if child:
+                yield os.fsdecode(child), bool(slash)
+            # "0" is the character after the slash.
+            number = self._first_from(prefix + child + b"0") if child and slash else number + 1
+
+    def _name(self, number: int) -> bytes:
+        return self._names[self._bounds[number] : self._bounds[number + 1]].tobytes()
+
+    def _first_from(self, name: bytes) -> int:
+        return bisect.bisect_left(self._numbers, name, key=self._name)
+
+
+def _prefix(folder: str) -> bytes:
+    return os.fsencode(folder) + b"/" if folder else b""

@@ -1,0 +1,197 @@
+import gzip
+import io
+import pickle
+import tarfile
+import zipfile
+
+import pytest
+
+import stoker
+from stoker.base.errors import StorageError
+from stoker.storage import members
+from tests.batches import assert_identical
+from tests.commands import DATASETS
+from tests.lightning.test_resume import last
+from tests.storage.forms import SMALL, images, load, pack, photographs, seen, shard
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return photographs(tmp_path / "photographs")
+
+
+def with_member(archive, name, content=b"", **fields):
+    member = tarfile.TarInfo(name)
+    for field, value in {"size": len(content), **fields}.items():
+        setattr(member, field, value)
+    with tarfile.open(archive, "a") as tar:
+        tar.addfile(member, io.BytesIO(content))
+    return archive
+
+
+@pytest.mark.parametrize("dataset", DATASETS)
+def test_every_data_set_reads_a_zip_and_shards_as_it_reads_the_folder(dataset, tmp_path):
+    data = load(dataset, None)
+    expected = seen(data)
+    for root in (pack(data.root, tmp_path / "all.zip", "kit/2007/"), shard(data.root, tmp_path / "shards")):
+        assert_identical(seen(load(dataset, root)), expected)
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"])
+def test_each_kind_of_archive_is_indexed_once(folder, tmp_path, name, caplog):
+    archive = pack(folder, tmp_path / name, "./top/", zipfile.ZIP_DEFLATED)
+    with caplog.at_level("INFO"):
+        for root in (archive, archive / "top", f"file://{archive}"):
+            assert_identical(seen(images(root)), seen(images(folder)))
+    assert caplog.text.count(", once.") == 1
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_large_members_are_read_by_range_or_from_a_copy(folder, tmp_path, monkeypatch, compression):
+    monkeypatch.setattr(members, "MOST_READ_WHOLE", 100)
+    archive = pack(folder, tmp_path / "a.zip", "", compression)
+    assert_identical(seen(images(archive)), seen(images(folder)))
+    assert stoker.local_file(archive / "cat/0.bmp").read_bytes() == (folder / "cat/0.bmp").read_bytes()
+
+
+@pytest.mark.parametrize("workers", ["threads", "fork", pytest.param("forkserver", marks=pytest.mark.full("slow"))])
+def test_any_workers_read_an_archive(folder, tmp_path, workers):
+    data = images(pack(folder, tmp_path / "a.tar.gz"), f"cache.dir={tmp_path}/cache")
+    data.configure(
+        num_workers=2, **({"mode": workers} if workers == "threads" else {"mode": "processes", "start_method": workers})
+    )
+    assert_identical(seen(data), seen(images(folder)))
+    assert pickle.loads(pickle.dumps(data.root)).is_dir()
+
+
+def test_a_manifest_may_lead_into_archives_or_lie_in_one(folder, tmp_path):
+    def table(path, start):
+        rows = [f"{start}{file.relative_to(folder)},{file.parent.name}\n" for file in sorted(folder.glob("*/*"))]
+        path.write_text("path,label\n" + "".join(rows))
+        return f"dataset.manifest={path}"
+
+    expected = seen(images(None, table(folder / "list.csv", "")))[0]
+    archive, shards = pack(folder, tmp_path / "a.zip", "top/"), shard(folder, tmp_path / "shards")
+    cases = [
+        (archive, "dataset.manifest=list.csv"),
+        (None, f"dataset.manifest={archive}/top/list.csv"),
+        (archive, table(tmp_path / "wrapped.csv", "top/")),
+        (None, table(tmp_path / "through.csv", "a.zip/top/")),
+        (None, table(tmp_path / "absolute.csv", f"{archive}/top/")),
+        (None, table(shards / "beside.csv", "")),
+        (shards, "dataset.manifest=beside.csv"),
+    ]
+    for root, manifest in cases:
+        assert_identical(seen(images(root, manifest))[0], expected)
+
+
+@pytest.mark.full("trains three times")
+def test_a_run_resumes_after_its_data_was_packed(cli, folder, tmp_path):
+    arguments = "dataset=images", *SMALL["images"], f"dataset.root={folder}", "loader.batch_size=2"
+    unbroken, first = cli(*arguments, "trainer.max_steps=4"), cli(*arguments, "trainer.max_steps=2")
+    root = pack(folder, tmp_path / "a.zip", "top/")
+    resumed = cli(f"resume={first.folder}", f"dataset.root={root}", "trainer.max_steps=4")
+    assert_identical(last(resumed)["state_dict"], last(unbroken)["state_dict"])
+
+
+def test_a_folder_stays_a_folder_beside_its_download_or_under_its_name(folder, tmp_path):
+    expected = seen(images(folder))
+    (folder / "left.tar").write_bytes(b"not even whole")
+    assert_identical(seen(images(folder.rename(tmp_path / "unpacked.zip"))), expected)
+
+
+def test_a_plugin_that_reads_archives_itself_gets_the_plain_path(folder, tmp_path):
+    class Own(stoker.DataModule):
+        def open(self, split):
+            raise NotImplementedError
+
+    archive, shards = pack(folder, tmp_path / "a.zip", "top/"), shard(folder, tmp_path / "shards")
+    assert Own(archive, batch_size=1).root.is_file()
+    assert len(list(Own(shards, batch_size=1).root.glob("*.tar"))) == 3
+
+
+def test_a_replaced_archive_is_never_read_by_its_old_index(folder, tmp_path):
+    archive = pack(folder, tmp_path / "a.tar")
+    data = images(archive, "dataset.cache=true", "loader.num_workers=1", "loader.mode=processes")
+    list(data.batches())
+    pack(other := photographs(tmp_path / "other", seed=1), archive)
+    assert_identical(list(data.batches("train", 1)), list(images(other).batches("train", 1)))
+    data.close()
+    batches = images(archive, "loader.batch_size=2", "loader.on_error=skip").batches()
+    next(batches)
+    pack(folder, archive, "top/")
+    with pytest.raises(StorageError, match=r"a\.tar was changed"):
+        next(batches)
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz"])
+@pytest.mark.parametrize("kept", [0, 100, 3072, 3300, 5000])
+def test_a_truncated_archive_is_named(folder, tmp_path, name, kept):
+    archive = pack(folder, tmp_path / name)
+    archive.write_bytes(archive.read_bytes()[:kept])
+    with pytest.raises(stoker.DataError, match=f"{name}: is truncated"):
+        seen(images(archive))
+
+
+def test_a_damaged_member_of_a_zip_is_named(folder, tmp_path):
+    content = bytearray((archive := pack(folder, tmp_path / "a.zip")).read_bytes())
+    content[500] ^= 1
+    archive.write_bytes(content)
+    with pytest.raises(stoker.DataError, match=r"a\.zip/cat/6\.bmp: is damaged"):
+        seen(images(archive))
+
+
+def test_names_and_links_lead_nowhere_outside_the_archive(folder, tmp_path):
+    archive = with_member(pack(folder, tmp_path / "a.tar"), f"{tmp_path}/absolute", b"x")
+    with_member(archive, "out", type=tarfile.SYMTYPE, linkname=str(folder / "cat/0.bmp"))
+    with_member(archive, "cat/soft", type=tarfile.SYMTYPE, linkname="../hard")
+    with_member(archive, "hard", type=tarfile.LNKTYPE, linkname="cat/0.bmp")
+    (packed := tmp_path / "a.tgz").write_bytes(gzip.compress(archive.read_bytes()))
+    root = stoker.as_path(packed)
+    assert (root / "cat/soft").read_bytes() == (folder / "cat/0.bmp").read_bytes()
+    assert (root / str(tmp_path)[1:] / "absolute").read_bytes() == b"x"
+    assert not (tmp_path / "absolute").exists()
+    with pytest.raises(stoker.DataError, match="a link to no file of its archive"):
+        stoker.Image.open(root / "out")
+    with pytest.raises(stoker.DataError, match="whose name leads out of it"):
+        seen(images(with_member(archive, "cat/../../up", b"x")))
+
+
+def test_an_archive_that_would_unpack_past_a_limit_is_refused_by_its_headers(folder, tmp_path):
+    member = tarfile.TarInfo("zeros")
+    member.size = 1 << 32
+    (tmp_path / "bomb.tar.gz").write_bytes(gzip.compress(member.tobuf() + bytes(4096)))
+    with zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("zeros", bytes(100))
+        archive.filelist[0].file_size = 1 << 30
+    for name in ("bomb.tar.gz", "bomb.zip"):
+        with pytest.raises(stoker.DataError, match="the limit is 200 times its size"):
+            seen(images(tmp_path / name))
+    with pytest.raises(stoker.StokerError, match=r"the limit is cache\.max_gb"):
+        seen(images(pack(folder, tmp_path / "a.tar.gz"), "cache.max_gb=0.000001"))
+
+
+def test_shards_that_share_a_name_are_refused(folder, tmp_path):
+    pack(folder, shard(folder, tmp_path / "shards") / "whole.tar")
+    with pytest.raises(stoker.DataError, match="Shards must share no name"):
+        seen(images(tmp_path / "shards"))
+
+
+def test_a_rar_gets_the_command_that_unpacks_it(tmp_path):
+    (tmp_path / "UCF101.rar").write_bytes(b"Rar!\x1a\x07\x00" + bytes(100))
+    with pytest.raises(stoker.ConfigError, match=f"unrar x {tmp_path}/UCF101.rar"):
+        seen(load("ucf101", tmp_path / "UCF101.rar"))
+
+
+@pytest.mark.parametrize("url", ["memory://me:hunter2/x@bucket/a", "memory://bucket/a.zip?signature=hunter2"])
+def test_a_url_with_a_secret_is_refused_and_not_repeated(url):
+    with pytest.raises(stoker.ConfigError, match="must hold no password") as raised:
+        images(url)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_any_fsspec_url_is_a_root(folder):
+    import fsspec
+
+    fsspec.filesystem("memory").put(str(folder), "/bucket/pets", recursive=True)
+    assert_identical(seen(images("memory://bucket/pets")), seen(images(folder)))
