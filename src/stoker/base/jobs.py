@@ -27,7 +27,7 @@ def slurm_tasks() -> int:
     is_shell = name in ("bash", "interactive") and tasks is None
     # `srun --ntasks=4 --pty bash` names its job so, and only its first task has a terminal to type in.
     is_typed = name in ("bash", "zsh") and "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_STEP_ID") == "0"
-    return 1 if is_script or is_shell or is_typed else int(tasks or os.environ.get("SLURM_NTASKS", 1))
+    return 1 if is_script or is_shell or is_typed else int(tasks or os.environ.get("SLURM_NTASKS", "1"))
 
 
 def slurm_job() -> str:
