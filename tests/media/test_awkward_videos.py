@@ -85,6 +85,21 @@ def test_damage_that_only_decoding_finds_is_named_again_when_the_frames_are_cach
         assert caplog.text.count("damaged near frame 24") == runs
 
 
+@pytest.mark.parametrize("proxies", [False, True])
+def test_damage_that_stops_a_whole_decode_leaves_clear_clips_the_same_with_and_without_room(tmp_path, proxies):
+    sound, rng = write_video(tmp_path / "a.mp4", 48, *CODECS["hevc.mp4"]), np.random.default_rng(0)
+    with av.open(str(sound)) as container:
+        packets = [(packet.pos, packet.size) for packet in container.demux() if packet.size]
+    for trial in range(30):
+        (start, size), content = packets[rng.integers(37, 48)], bytearray(sound.read_bytes())
+        place = start + rng.integers(8, min(14, size))
+        content[place] = rng.integers(256)
+        (path := tmp_path / f"{trial}.mp4").write_bytes(content)
+        caches = (stoker.Cache(tmp_path / str(gb), gb, keeps_media=True, keeps_proxies=proxies) for gb in (1, 0))
+        kept, unkept = (stoker.Video.open(path, cache).select(np.arange(3)).read() for cache in caches)
+        assert kept.equal(unkept) and numbers_shown(kept) == [0, 1, 2]
+
+
 def test_a_video_that_is_mostly_damage_is_refused(tmp_path):
     path = write_video(tmp_path / "a.mp4", 48, *CODECS["h264.mp4"])
     for number in range(47, 11, -1):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.base import activity, buffers, doubts
+from stoker.base.errors import DataError
 from stoker.media import video_damage, video_index
 from stoker.media.render import render
 from stoker.media.video_color import rgb_blocks, write_rgb
@@ -109,7 +110,8 @@ class VideoFile:
         entry, count = decoded.Entry(cache, self.identity, self.resize), len(self.index.frames)
         if (frames := entry.read(numbers)) is not None:
             return frames
-        with self._keeping_doubts(cache):
+        is_kept = False
+        with self._keeping_doubts(cache), suppress(DataError):  # the clip may lie clear of the damage
             is_kept = entry.write((count, 3, *self.size), self._originals(range(count)))
         return entry.read(numbers) if is_kept else None
 

@@ -7,6 +7,7 @@ comes from encoding just its own chunks, and has the same pixels.
 import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import BinaryIO
@@ -62,7 +63,10 @@ class Proxy:
 
     def _stored_now(self, entry: encoded.Entry, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         estimate = round(self.length * 3 * self.size[0] * self.size[1] * USUAL_SHARE)
-        if entry.write(estimate, lambda file: self._encode(range(self.length), file).to_bytes()):
+        is_kept = False
+        with suppress(DataError):  # the clip may lie clear of the damage
+            is_kept = entry.write(estimate, lambda file: self._encode(range(self.length), file).to_bytes())
+        if is_kept:
             yield from self._stored(entry, numbers)
 
     def _made_in_memory(self, _: encoded.Entry, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
