@@ -61,3 +61,9 @@ def test_a_run_with_awkward_paths_can_be_tested_from_another_folder(cli, tmp_pat
     cli.cwd = tmp_path / "2007"
     assert cli("task=test", "resume=~/é a,b=c", environment=home).result["samples"] == {"test": 11}
     assert json.loads((tmp_path / "é a,b=c/result.json").read_text())["task"] == "train"
+
+
+def test_a_run_that_fails_on_its_config_leaves_no_folder(cli, tmp_path):
+    for mistake in ("dataset.root=/nowhere", "+dataset.transforms.train.nothing={}", "model.hidden_size=-1"):
+        cli.error("dataset=sequential", mistake, "hydra.run.dir=outputs/new/run")
+        assert not (tmp_path / "outputs").exists()

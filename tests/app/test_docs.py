@@ -4,6 +4,7 @@ A sample with a comment that is a file's name is saved under that name. Training
 """
 
 import re
+import runpy
 import shlex
 
 import PIL.Image
@@ -15,6 +16,7 @@ from stoker.steps import registry
 from tests.commands import REPOSITORY
 
 SHORT = ("trainer.limit_train_batches=1", "trainer.limit_val_batches=1", "trainer.limit_test_batches=1")
+TUTORIAL = pytest.param("tutorial.md", marks=pytest.mark.full("needs pretrained weights"))
 
 
 def samples(page):
@@ -26,11 +28,13 @@ def shortened(arguments):
     return [*SHORT, *one_epoch, *arguments]
 
 
-@pytest.mark.parametrize("page", ["configuration.md", "plugins.md", "results.md", "sweeps.md"])
+@pytest.mark.parametrize("page", ["configuration.md", "plugins.md", "results.md", "sweeps.md", TUTORIAL])
 def test_a_page_s_commands_and_samples_run(page, cli, sweep, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
-    PIL.Image.new("RGB", (64, 48)).save("photo.jpg")
+    for number, file in enumerate(["photo.jpg", *(f"photos/{name}/{n}.jpg" for name in "ab" for n in range(5))]):
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        PIL.Image.new("RGB", (64, 48), (20 * number, 0, 0)).save(file)
     registry.registered()  # the samples register steps, which other tests must not see
     monkeypatch.setattr(registry, "_transforms", registry._transforms.copy())
     for language, text in samples(page):
@@ -42,7 +46,7 @@ def test_a_page_s_commands_and_samples_run(page, cli, sweep, tmp_path, monkeypat
         elif language == "toml":
             example = (REPOSITORY / "examples/stoker-digits/pyproject.toml").read_text()
             assert text in example
-        else:
+        elif language != "text":
             assert language == "bash"
             for line in text.replace("\\\n", "").splitlines():
                 if not (words := shlex.split(line, comments=True)):
@@ -64,6 +68,11 @@ def test_the_list_of_transforms_is_current(cli):
     command = ("task=list", "task.only=transforms", "task.format=markdown")
     page = (REPOSITORY / "docs/transforms.md").read_text()
     assert cli(*command).output == page, f"Run: stoker {' '.join(command)} > docs/transforms.md"
+
+
+def test_the_reference_is_current():
+    written = runpy.run_path(REPOSITORY / "docs/write_reference.py")["reference"]()
+    assert written == (REPOSITORY / "docs/reference.md").read_text(), "Run the command at the top of that page."
 
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]

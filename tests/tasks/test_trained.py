@@ -149,6 +149,7 @@ def test_a_report_shows_failed_unfinished_and_damaged_runs_with_what_they_have(c
     (tmp_path / "many/unfinished/result.json").unlink()
     for file in ("config.yaml", "logs/metrics.csv", "result.json", "checkpoints/best.ckpt"):
         (tmp_path / "many/damaged" / file).write_bytes(b"\xff[")
+    (tmp_path / "many/failed").mkdir()
     cli.error("dataset=sequential", "dataset.root=/nowhere", "hydra.run.dir=many/failed")
     report = cli("task=report", "task.runs=[many]", "task.mistakes=0")
     rows = {row["run"]: row for row in csv.DictReader((report.folder / "runs.csv").read_text().splitlines())}

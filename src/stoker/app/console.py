@@ -37,10 +37,10 @@ class _LogFile(logging.FileHandler):
         self._held: list[logging.LogRecord] | None = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self._held is None:
-            super().emit(record)
-        else:
+        if self._held is not None:
             self._held.append(record)
+        elif Path(self.baseFilename).parent.exists():  # that of a refused command has been removed
+            super().emit(record)
 
     def begin(self) -> None:
         held, self._held = self._held or [], None

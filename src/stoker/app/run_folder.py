@@ -54,8 +54,11 @@ class Place:
         self.record = None if told else restarts.record_of(_steady_parent(composed), sys.argv[1:])
         earlier = self.record and self.record.folder()
         self.folder = earlier or (Path(composed.resume) if _goes_on(composed) and not is_named else wanted)
+        self._created: list[Path] = []
         if not earlier and not _is_resumed(composed, self.folder) and jobs.is_first_rank():
-            self.folder = _made(self.folder) if is_named else create_new(self.folder)
+            missing = [folder for folder in (wanted, *wanted.parents) if not folder.exists()]
+            self.folder = _made(wanted) if is_named else create_new(wanted)
+            self._created = missing if self.folder == wanted else [self.folder]
         if jobs.is_first_rank():
             _lock(self.folder, _LOCK_WAIT_S if earlier else 0)
             if self.record:
@@ -67,6 +70,14 @@ class Place:
         if _is_resumed(composed, self.folder):
             composed.resume = str(self.folder)
         self.goes_on = _goes_on(composed)
+
+    def remove_if_unused(self) -> None:
+        """For a command that was refused: a folder that it created and has no results in goes again."""
+        if self._created and {entry.name for entry in self.folder.iterdir()} <= {LOG, "config.yaml", ".hydra"}:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            for parent in self._created[1:]:
+                with suppress(OSError):
+                    parent.rmdir()
 
 
 def _steady_parent(composed: DictConfig) -> Path:

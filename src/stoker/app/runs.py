@@ -168,6 +168,8 @@ def execute(composed: DictConfig) -> None:
     except Exception as error:
         if not isinstance(error, StokerError):
             console.begin_file()
+        elif isinstance(error, ConfigError):
+            place.remove_if_unused()
         raise
     if run.fault:
         raise StokerError(run.fault)
