@@ -75,7 +75,7 @@ def class_rows(file: Path) -> list[tuple[int, str]]:
         raise stoker.DataError(file, "looks like JSON. Write one class on each row, without brackets")
     if first.casefold() in _HEADERS_OR_CLASSES and not _NUMBERED_ROW.fullmatch(rows[1][1]):
         reason = f"line {line}, {first!r}, is taken for a header. Remove it, or if it is a class, number all the rows"
-        stoker.doubt(file, reason)
+        stoker.doubt(file, reason, f"header of {file}")
     # labelme's lists start with __ignore__, which has the value -1.
     is_header = _HEADER.fullmatch(first) or (first.endswith(":") and len(first) > 1) or first == "__ignore__"
     rows = rows[1:] if is_header else rows

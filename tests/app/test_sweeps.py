@@ -99,7 +99,8 @@ def test_jobs_that_resume_one_run_each_go_on_in_a_copy(sweep, cli):
     sweep(f"resume={run}", "trainer.max_epochs=2,3")
     steps = [json.loads((sweep.folder / job / "result.json").read_text())["steps"] for job in sweep.column("job")]
     assert steps == [8, 12]
-    assert "Epoch 0" not in (sweep.folder / "0/run.log").read_text()
+    log = (sweep.folder / "0/run.log").read_text()
+    assert "Epoch 1" in log and "Epoch 0" not in log
     assert (run / run_folder.LAST).read_bytes() == before
 
 

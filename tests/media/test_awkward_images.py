@@ -21,6 +21,12 @@ def _unwarned():
     doubts.forget()
 
 
+def write_tiff(path, body, tags):
+    tags = sorted(({256: 64, 257: 48, 259: 1, 273: 8, 278: 48, 279: len(body)} | tags).items())
+    entries = b"".join(struct.pack("<2HI2H", tag, 3, 1, value, 0) for tag, value in tags)
+    path.write_bytes(b"II*\0" + struct.pack("<I", 8 + len(body)) + body + bytes([len(tags), 0]) + entries + bytes(4))
+
+
 def exif(orientation):
     tags = PIL.Image.Exif()
     tags[0x0112] = orientation
@@ -48,14 +54,14 @@ def test_few_bits_in_sixteen_are_doubted_in_every_run_until_the_depth_is_given(t
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_a_deep_colour_tiff_keeps_its_stored_pixels_under_any_orientation(tmp_path, orientation):
     body = (PIXELS.astype("<u2") << 4).tobytes()
-    tags = {256: 64, 257: 48, 258: 16, 259: 1, 262: 2, 273: 8, 274: orientation, 277: 3, 278: 48, 279: len(body)}
-    entries = b"".join(struct.pack("<2HI2H", tag, 3, 1, value, 0) for tag, value in tags.items())
-    content = b"II*\0" + struct.pack("<I", 8 + len(body)) + body + struct.pack("<H", len(tags)) + entries + bytes(4)
-    (tmp_path / "a.tif").write_bytes(content)
+    write_tiff(tmp_path / "a.tif", body, {258: 16, 262: 2, 274: orientation, 277: 3})
     assert np.array_equal(stoker.Image.open(tmp_path / "a.tif", bit_depth=12).read().permute(1, 2, 0), PIXELS)
 
 
 def test_a_depth_that_the_file_states_needs_no_setting(tmp_path, caplog):
+    write_tiff(tmp_path / "packed.tif", b"\xff\xf8\0" * 32 * 48, {258: 12, 262: 1})
+    write_tiff(tmp_path / "inverted.tif", b"\0\0\xff\x7f" * 32 * 48, {258: 16, 262: 0})
+    assert [loaded(path)[0, :2, 0].tolist() for path in tmp_path.iterdir()] == [[255, 128]] * 2
     (tmp_path / "a.pgm").write_bytes(b"P5 64 48 4095\n" + (GREY[..., 0].astype(">u2") * 16).astype(">u2").tobytes())
     assert np.abs(loaded(tmp_path / "a.pgm") - GREY).max() <= 1
     picture(GREY[..., 0] // 8 * np.uint16(257)).save(tmp_path / "dark.png")
@@ -199,6 +205,15 @@ def test_a_pillow_photograph_that_lies_sideways_is_named_once_among_workers(tmp_
     loader.close()
     (message,) = caplog.messages
     assert "exif_transpose" in message
+
+
+def test_a_pillow_tiff_and_its_mask_are_turned_alike(tmp_path):
+    picture(LABELS).save(tmp_path / "a.tif", exif=exif(3))
+    with PIL.Image.open(tmp_path / "a.tif") as image, PIL.Image.open(tmp_path / "a.tif") as mask:
+        (batch,) = stoker.Loader([{"image": image, "mask": mask}], num_workers=0)
+    assert np.array_equal(batch["image"][0, 0], LABELS[::-1, ::-1]) and np.array_equal(
+        batch["mask"], batch["image"][0, :1]
+    )
 
 
 def test_pillow_masks_with_their_colours_in_other_orders_are_named(tmp_path, caplog):

@@ -9,7 +9,7 @@ import pytest
 import stoker
 from stoker.base import doubts
 from stoker.media import video_index
-from tests.media.video_kinds import NO_SCENE_CUTS
+from tests.media.video_kinds import NO_SCENE_CUTS, remux
 from tests.videos import numbers_shown, write_video
 
 X264 = {"x264-params": "keyint=12:min-keyint=12:scenecut=0:bframes=2:b-adapt=0"}
@@ -128,6 +128,12 @@ def test_a_change_of_size_is_followed_and_a_change_of_shape_is_named(tmp_path, c
         shown.shape == (3, 12, 48, 64) and numbers_shown(shown[..., 2:, :].repeat_interleave(2, -2)) == [*range(6)] * 2
     )
     assert ["changes its shape" in message for message in caplog.messages] == [True] * (later == (64, 64))
+
+
+def test_a_video_that_starts_between_keyframes_is_named(tmp_path, caplog):
+    path = remux(write_video(tmp_path / "a.mp4", 24, *CODECS["h264.mkv"]), tmp_path / "b.mkv", lambda own: own[1:])
+    assert numbers_shown(stoker.Video.open(path).read()) == list(range(12, 24))
+    assert "b.mkv: starts between keyframes" in caplog.text
 
 
 def test_hdr_is_named(tmp_path, caplog):

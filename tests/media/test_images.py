@@ -144,7 +144,7 @@ def test_a_truncated_image_is_refused_by_name(tmp_path, name, kept):
     PIL.Image.fromarray(pixels).save(tmp_path / name, progressive=name.startswith("progressive"))
     content = (tmp_path / name).read_bytes()
     (tmp_path / name).write_bytes(content[: int(len(content) * kept)])
-    with pytest.raises(stoker.DataError, match="truncated") as error:
+    with pytest.raises(stoker.DataError, match=r"\.\w+: .*truncated") as error:
         loaded(tmp_path / name)
     assert error.value.file == str(tmp_path / name)
 

@@ -35,11 +35,12 @@ def test_every_start_gives_the_frames_of_a_plain_decode(video_file):
     assert_seeks_are_exact(video_file, slice(None))
 
 
-def test_frames_show_their_own_numbers_at_any_stride(video_file):
+def test_frames_show_their_own_numbers_at_any_stride(video_file, caplog):
     video = stoker.Video.open(video_file)
     assert video.length == COUNT
     for frames in ([0], [59], [5, 6, 7], [1, 4, 7, 10, 13], [3, 30, 57], [58, 59, 0, 1, 58]):
         assert numbers_shown(video.select(np.array(frames)).read()) == frames
+    assert not caplog.text
 
 
 def test_colours_match_ffmpeg(video_file):
@@ -151,10 +152,11 @@ def test_a_video_far_shorter_than_it_declares_gets_a_warning(tmp_path, caplog):
     assert "may have been cut off" in caplog.text
 
 
-def test_joined_transport_streams_are_one_video(tmp_path):
+def test_joined_transport_streams_are_one_video(tmp_path, caplog):
     path = write_video(tmp_path / "joined.ts", 20, "libx264", {"g": "5"})
     path.write_bytes(path.read_bytes() * 2)
     assert numbers_shown(stoker.Video.open(path).select(np.array([18, 21, 38])).read()) == [18, 1, 18]
+    assert not caplog.text
 
 
 def test_a_frame_has_the_same_colours_whether_or_not_earlier_recordings_were_decoded(tmp_path):
@@ -190,7 +192,9 @@ def test_real_packed_and_overstated_videos_are_exact_from_every_start(real, name
 
 
 def test_real_rotated_videos_come_out_upright(real):
-    for path in real.glob("video/rotation/*.mov"):
+    paths = list(real.glob("video/rotation/*.mov"))
+    assert len(paths) == 4
+    for path in paths:
         turns = round(plain_frames(path)[0].rotation / 90)
         expected = np.rot90(plain_rgb(path), turns, (2, 3))
         assert np.abs(stoker.Video.open(path).read().numpy().astype(int) - expected).mean() < 3

@@ -30,8 +30,9 @@ def test_training_stretches_each_side_pads_with_the_mean_and_void_and_mirrors_bo
 
 def test_batches_are_the_same_from_the_class_from_load_and_for_any_cache_or_workers(tmp_path):
     root = write_plain(tmp_path / "data", [(200, 300), (280, 190), (64, 64)] * 2)
-    expected = list(SiftFlow(root, cache=False, num_workers=0, batch_size=2).batches("train", 1))
-    assert not (tmp_path / "cache").exists()
+    uncached = SiftFlow(root, cache=False, cache_dir=tmp_path / "cache", num_workers=0, batch_size=2)
+    expected = list(uncached.batches("train", 1))
+    assert not (tmp_path / "cache" / "media").exists()
     for overrides in (["loader.num_workers=2"], ["loader.num_workers=1", "loader.mode=processes"]):
         data = stoker.load(
             "siftflow", f"dataset.root={root}", "loader.batch_size=2", f"cache.dir={tmp_path}/cache", *overrides

@@ -28,19 +28,21 @@ _told: dict[str, logging.LogRecord] = {}
 def doubt(file: str | os.PathLike[str], reason: str, kind: str = "") -> None:
     """Warn of `file`, unless this data set has warned of the same `kind`, which is the `reason` by default.
 
-    `reason` goes on from the file's name, and gives the cause and the remedy.
+    `reason` goes on from the file's name, and gives the cause and the remedy. A `kind` may hold the path.
     """
     found = Doubt(os.fspath(file), reason, kind or reason)
     for watcher in _watchers.lists:
         watcher.append(found)
     if found.kind not in _told:
-        log.warning("%s: %s.", found.file, reason, extra={"once": found.kind})
+        others = "" if found.file in found.kind else " Other files like it get no warning of their own."
+        log.warning("%s: %s.%s", found.file, reason, others, extra={"once": found.kind})
 
 
 @contextmanager
 def watched() -> Iterator[list[Doubt]]:
     """The doubts that this thread has meanwhile, whether or not they are told."""
-    _watchers.lists.append(found := [])
+    found: list[Doubt] = []
+    _watchers.lists.append(found)
     try:
         yield found
     finally:

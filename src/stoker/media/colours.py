@@ -31,7 +31,7 @@ def as_rgb(image: PIL.Image.Image, path: str | Path, bit_depth: int | None = Non
         is_inverted = tags.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO
         return np.repeat((~grey if is_inverted else grey)[..., None], 3, -1)
     if not image.has_transparency_data:
-        return np.asarray(image.convert("RGB"))
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     rgba = np.asarray(image.convert("LA" if image.mode == "La" else "RGBA").convert("RGBA"))
     rgb = np.asarray(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), np.uint8)
     _doubt_alpha(rgb, cv2.extractChannel(rgba, 3), path)
@@ -59,6 +59,7 @@ def _doubt_alpha(rgb: NDArray[np.uint8], alpha: NDArray[Any], path: str | Path) 
         return
     remedy = "Paste it on a background, or save it without transparency"
     if not cv2.meanStdDev(rgb)[1].any():
+        remedy += ". If it is a mask, save or pass that channel alone"
         doubt(path, f"is drawn in its alpha channel alone, which is dropped, so it comes out blank. {remedy}")
         return
     hidden = (alpha == 0).view(np.uint8)

@@ -1,5 +1,6 @@
 """Class numbers from the ways in which tools save masks."""
 
+import functools
 import io
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from stoker.media import image_file
 from stoker.media.colours import doubt_pages
 
 _DARKEST_SHOWN = 64  # nobody picks a darker grey to show a class in
+_RAMP = np.arange(256)
 
 
 def decode_labels(path: Path) -> NDArray[np.uint8]:
@@ -53,14 +55,21 @@ def doubt_loss(path: str | Path) -> None:
 
 def _greys_or_indices(indices: NDArray[Any], palette: bytes) -> NDArray[Any]:
     """PNG optimisers turn a grey mask into a palette of its greys, in any order."""
-    colours = _colours(palette)
-    is_label = (colours == colours[:, :1]).all(1) & ((colours[:, 0] < _DARKEST_SHOWN) | (colours[:, 0] == 255))
-    is_dark = is_label & (colours[:, 0] % 255 > 0)
-    if is_dark.any():
+    greys, is_label, is_dark = _greys_of(palette)
+    if is_dark.any() and (greys != _RAMP).any() and is_label[indices[::16, ::16]].all():
         used = np.flatnonzero(np.bincount(indices.ravel()))
-        if is_label[used].all() and is_dark[used].any() and len(set(colours[used, 0])) == len(used):
-            return np.asarray(colours[:, 0][indices])
+        if is_label[used].all() and is_dark[used].any() and len(set(greys[used])) == len(used):
+            return np.asarray(greys[indices])
     return indices
+
+
+@functools.lru_cache(maxsize=64)
+def _greys_of(palette: bytes) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """For each entry: its grey, whether that could be a label, and whether it could be nothing else."""
+    colours = np.frombuffer(palette.ljust(768, b"\0"), np.uint8, 768).reshape(256, 3)
+    greys = colours[:, 0]
+    is_label = (colours == colours[:, :1]).all(1) & ((greys < _DARKEST_SHOWN) | (greys == 255))
+    return greys, is_label, is_label & (greys % 255 > 0)
 
 
 def _one_channel(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
@@ -76,10 +85,6 @@ def _one_channel(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
     if (alpha_of[grey] != alpha).any():
         doubt(path, "has shapes in its alpha channel that its greys lack, and only the greys are read. Save it as grey")
     return grey
-
-
-def _colours(palette: bytes) -> NDArray[np.uint8]:
-    return np.frombuffer(palette.ljust(768, b"\0"), np.uint8, 768).reshape(256, 3)
 
 
 class Palettes:

@@ -13,6 +13,8 @@ from stoker.base.errors import DataError
 LOST = 0
 """In place of a frame's checksum."""
 
+HEADLESS = "starts between keyframes, so what comes before the next one is left out. Cut it at a keyframe"
+
 _MOST_LOST = 0.5  # of all frames
 _MOST_LATE = 16
 _DAMAGED = "is damaged near frame"

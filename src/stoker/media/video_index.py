@@ -238,7 +238,9 @@ def scan(path: str) -> VideoIndex:
     spoilt: list[int] = []
     reshaped = None
     with opened(path) as (container, stream):
-        for frame in _decoded(stream, _noted(path, container, stream, notes), refused):
+        noted = _noted(path, container, stream, notes)
+        head = list(itertools.islice(noted, 1))
+        for frame in _decoded(stream, itertools.chain(head, noted), refused):
             if not rows:
                 first, view = frame, _view(frame)
             if frame.is_corrupt:
@@ -254,7 +256,8 @@ def scan(path: str) -> VideoIndex:
             video_damage.check_loss(path, len(frames) - len(rows), len(frames))
             spoilt += np.flatnonzero(frames["checksum"] == video_damage.LOST).tolist() or refused
         index = _index(container, stream, view, packets, frames)
-    doubts = reshaped, video_damage.damage_at(min(spoilt)) if spoilt else None
+    is_headless = not head[0].is_keyframe and frames["packet"].min() > 0
+    doubts = reshaped, video_damage.damage_at(min(spoilt)) if spoilt else video_damage.HEADLESS * bool(is_headless)
     return replace(index, doubts=(*index.doubts, *filter(None, doubts)))
 
 
