@@ -16,7 +16,7 @@ log = logging.getLogger("benchmarks")
 def main() -> None:
     workloads = [*options.SPECIALISTS, *options.DATASETS]
     parser = options.parser("benchmarks", __doc__, workloads)
-    parser.add_argument("--rounds", type=int, default=5, help="timed rounds for each side; three where they are long")
+    parser.add_argument("--rounds", type=int, default=Effort.rounds, help="timed rounds for each side")
     cpus = usable_cpus()
     counts = sorted({0, max(cpus // 2, 1), cpus, cpus + max(cpus // 2, 1)})
     parser.add_argument(

@@ -20,14 +20,13 @@ from benchmarks.workload import Workload
 
 log = logging.getLogger(__name__)
 
-_FEWEST_ROUNDS, _ENOUGH_S = 3, 30
 _TRIAL_S = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
 class Effort:
     first_epochs: int = 3
-    rounds: int = 5
+    rounds: int = 3
     round_s: float = ROUND_S
 
 
@@ -45,7 +44,7 @@ def compare(base: Entry, effort: Effort, counts: Sequence[int]) -> list[dict[str
     """A row of figures, and one more for each cache. Each side takes its best of the worker `counts`."""
     workload = base.workload()
     modes = [(0, "threads")] * (0 in counts) + [(count, "processes") for count in counts if count > 1]
-    modes += [(count, "threads") for count in counts if count][-2:-1]
+    modes += [(statistics.median_high(counts), "threads")]
     setups = modes if len(counts) > 1 else [(counts[0], "auto")]
     trials = {side: [dataclasses.replace(base, side=side, workers=n) for n in counts] for side in workload.peers}
     for name, overrides in base.variants().items():
@@ -54,17 +53,18 @@ def compare(base: Entry, effort: Effort, counts: Sequence[int]) -> list[dict[str
     sides = _started(best, workload, effort.first_epochs)
     huge = [Contender(best[name], workload, huge_pages=True) for name in workload.peers]
     everybody = [*(side.contender for side in sides.values()), *huge]
-    began = time.perf_counter()
-    for done in range(effort.rounds):
-        if done >= _FEWEST_ROUNDS and time.perf_counter() - began > _ENOUGH_S:
-            break
-        for contender in everybody:
+    for _ in range(effort.rounds):
+        for name, side in sides.items():
+            _read_through(base.cache_of(name) / "media")
+            side.contender.round(effort.round_s)
+        for contender in huge:
             contender.round(effort.round_s)
     rows = [
         {
             "workload": name,
             "files": workload.files,
             **_figures(sides[name], [sides[peer] for peer in workload.peers], huge),
+            "read_from_disk_mb": sides[name].contender.read_from_disk_mb,
             "floor_per_core": _floor(workload.floor if name == base.dataset else None, best[name], workload),
             "cache_mb": _megabytes(base.cache_of(name) / "media"),
         }
@@ -74,6 +74,15 @@ def compare(base: Entry, effort: Effort, counts: Sequence[int]) -> list[dict[str
         contender.close()
     shutil.rmtree(base.cache, ignore_errors=True)
     return rows
+
+
+def _read_through(folder: Path) -> None:
+    """The method has files in the page cache, and some virtual machines drop pages that lie idle for a few seconds."""
+    block = bytearray(1 << 20)
+    for path in folder.glob("*/*"):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(block):
+                pass
 
 
 def _started(entries: Mapping[str, Entry], workload: Workload, turns: int) -> dict[str, _Side]:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import itertools
+import logging
 import multiprocessing
 import os
 import time
@@ -17,9 +18,12 @@ import psutil
 
 from benchmarks.workload import Workload
 
+log = logging.getLogger(__name__)
+
 STOKER = "Stoker"
 ROUND_S = 1.5
 _IDLE_S = 0.08
+_MUCH_DISK_MB = 50
 
 Epoch = Callable[[int], Iterable[Any]]
 
@@ -81,12 +85,19 @@ class Contender:
         self.pid: int = self._process.pid
         self.first_batch_s, self.first_epoch_s, self.first_epoch_rate = self._link.recv()
         self.rates: list[float] = []
+        self.read_from_disk_mb = 0.0
         self._settle()
 
     def round(self, seconds: float = ROUND_S) -> float:
         """The rate over as many whole epochs as fill `seconds`."""
+        before = self._disk_mb()
         self._link.send(seconds)
         self.rates.append(self._link.recv())
+        self.read_from_disk_mb += (read := self._disk_mb() - before)
+        if read > _MUCH_DISK_MB:
+            log.warning(
+                "%s: %s read %.0f MB from disk in a round, which slowed it", self.entry.dataset, self.entry.side, read
+            )
         self._settle()
         return self.rates[-1]
 
@@ -96,6 +107,10 @@ class Contender:
     def close(self) -> None:
         self._link.send(None)
         self._process.join()
+
+    def _disk_mb(self) -> float:
+        counted = [process for process in self._processes() if hasattr(process, "io_counters")]  # not on macOS
+        return sum(process.io_counters().read_bytes for process in counted) / 1e6
 
     def _processes(self) -> list[psutil.Process]:
         own = psutil.Process(self.pid)

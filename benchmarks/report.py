@@ -48,6 +48,10 @@ def _range(spread: dict[str, float], digits: int = 0, unit: str = "") -> str:
     return f"{median}{unit} ({low}-{high})"
 
 
+def _rate(spread: dict[str, float]) -> str:
+    return _range(spread, 1 if spread["median"] < 100 else 0)
+
+
 def _ratio(spread: dict[str, float]) -> str:
     return _range(spread, 2 if spread["median"] < 3 else 1, "x")
 
@@ -59,8 +63,8 @@ def markdown(rows: Rows) -> str:
             _ratio(row["ratio"]) + "".join(f"; {_ratio(own)} over {name}" for name, own in row["slower_peers"].items()),
             _ratio(row["ratio_first_epoch"]),
             _ratio(row["ratio_huge_pages"]),
-            f"{_range(row['stoker']['samples_per_s'])}, {_workers(row['stoker'])}",
-            f"{_range(row['peer']['samples_per_s'])}, {row['peer']['name']}, {row['peer']['workers']} workers",
+            f"{_rate(row['stoker']['samples_per_s'])}, {_workers(row['stoker'])}",
+            f"{_rate(row['peer']['samples_per_s'])}, {row['peer']['name']}, {row['peer']['workers']} workers",
             f"{row['floor_per_core']:,.0f}",
         ]
         for row in rows

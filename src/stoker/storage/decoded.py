@@ -49,8 +49,7 @@ class Entry:
                     file.readinto(frames[first:stop].data)
         except (OSError, ValueError, struct.error):
             return None
-        found = list(map(xxhash.xxh3_64_intdigest, frames.reshape(len(numbers), -1)))
-        return frames if found == checksums.take(numbers).tolist() else None
+        return frames if _checksums(frames) == checksums.take(numbers).tolist() else None
 
     def mapped(self) -> NDArray[np.uint8] | None:
         """The only frame of a still, without a copy. It is checked once, and again whenever its file changes."""
@@ -73,7 +72,7 @@ class Entry:
                 checksums: list[int] = []
                 for block in blocks:
                     file.write(block.data)  # large writes get large pages, which are quicker to read too
-                    checksums += map(xxhash.xxh3_64_intdigest, block.reshape(-1, math.prod(shape[1:])))
+                    checksums += _checksums(block.reshape(-1, math.prod(shape[1:])))
                 file.seek(0)
                 file.write(_HEADER.pack(_stamp(self._source, shape), *shape, *[0] * (4 - len(shape))))
                 file.write(np.array(checksums, "<u8").data)
@@ -84,6 +83,10 @@ class Entry:
 def _name(file: str, variant: Hashable) -> str:
     name = digest((file, variant))
     return f"{name[:2]}/{name}"
+
+
+def _checksums(frames: NDArray[np.uint8]) -> list[int]:
+    return [xxhash.xxh3_64_intdigest(frame.data) for frame in frames]
 
 
 def _stamp(source: object, shape: tuple[int, ...]) -> int:
