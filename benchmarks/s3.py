@@ -59,7 +59,11 @@ def running_store() -> Iterator[Store]:
             stack.callback(process.wait)
             stack.callback(process.kill)
         direct = s3fs.S3FileSystem(
-            key=KEY, secret=SECRET, endpoint_url=f"http://{_HOST}:{ports[0]}", use_listings_cache=False
+            key=KEY,
+            secret=SECRET,
+            endpoint_url=f"http://{_HOST}:{ports[0]}",
+            use_listings_cache=False,
+            config_kwargs={"retries": {"max_attempts": 8}},  # a server that has just started fails some uploads
         )
         _await_bucket(direct, ports[0], folder / "log")
         yield Store(direct, controls[0])

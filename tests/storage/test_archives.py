@@ -1,6 +1,7 @@
 import gzip
 import io
 import pickle
+import shutil
 import tarfile
 import zipfile
 
@@ -92,6 +93,17 @@ def test_a_run_resumes_after_its_data_was_packed(cli, folder, tmp_path):
     root = pack(folder, tmp_path / "a.zip", "top/")
     resumed = cli(f"resume={first.folder}", f"dataset.root={root}", "trainer.max_steps=4")
     assert_identical(last(resumed)["state_dict"], last(unbroken)["state_dict"])
+
+
+def test_proposals_are_found_beside_an_archive_and_other_downloads_are_left_alone(tmp_path):
+    data = load("detection", None)
+    root = shutil.copytree(data.root, tmp_path / "kit")
+    beside = [file.rename(tmp_path / file.name) for file in root.glob("*.mat")]
+    assert beside
+    (tmp_path / "other.tar.gz").write_bytes(b"not even whole")
+    archive = pack(root, tmp_path / "VOC.tar", "VOCdevkit/VOC2007/")
+    for overrides in ([], [f"dataset.proposals={tmp_path}/*.mat"]):
+        assert_identical(seen(load("detection", archive, *overrides)), seen(data))
 
 
 def test_a_folder_stays_a_folder_beside_its_download_or_under_its_name(folder, tmp_path):

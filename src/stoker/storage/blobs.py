@@ -16,6 +16,7 @@ from stoker.storage.cache import Cache, digest
 from stoker.storage.files import replacing
 
 _BLOCK = 1 << 22
+_SECONDS = 1 << 30
 
 
 class Blob(NamedTuple):
@@ -53,7 +54,9 @@ class Blob(NamedTuple):
         return descriptor
 
     def fetch(self, start: int, length: int, cache: Cache | None) -> bytes:
-        """From the store. The `cache` gets a copy, if it keeps them and has room."""
+        """From the `cache`, or else from the store. The cache then gets a copy, if it keeps them and has room."""
+        if (content := self._kept(start, length, cache)) is not None:
+            return content
         content = remote.read(self.address, self.version[0], start, length)
         if cache and cache.keeps_remote:
             path, room = Path(self._copy(start, length, cache)), budget.of(cache)
@@ -61,9 +64,18 @@ class Blob(NamedTuple):
                 if room.reserve(8 + length - budget.size_on_disk(path)):
                     with replacing(path, room.scratch) as partial:
                         partial.write_bytes(xxhash.xxh3_64_digest(content, self.version[0]) + content)
+                    os.utime(path, (0, self.version[0] % _SECONDS))
         return content
 
-    def kept(self, start: int, length: int, cache: Cache | None) -> bytes | None:
+    def seems_kept(self, start: int, length: int, cache: Cache) -> bool:
+        """A copy's time hints at its version, so that it need not be read before it is wanted."""
+        hint = self.version[0] % _SECONDS
+        try:
+            return cache.keeps_remote and os.stat(self._copy(start, length, cache)).st_mtime == hint  # noqa: PTH116
+        except OSError:
+            return False
+
+    def _kept(self, start: int, length: int, cache: Cache | None) -> bytes | None:
         """The cache's copy, unless it is absent, damaged or of another version."""
         if not (cache and cache.keeps_remote):
             return None
@@ -131,7 +143,7 @@ class Span(io.RawIOBase):
         first = self._position - self._position % _BLOCK
         if self._block[0] != first:
             wanted = self._start + first, min(_BLOCK, self._size - first), self._cache
-            self._block = first, blob.kept(*wanted) or blob.fetch(*wanted)
+            self._block = first, blob.fetch(*wanted)
             activity.begin(activity.current().step, activity.current().index)  # a long file is progress, not a hang
         return self._block[1][self._position - first : self._position - first + most]
 

@@ -30,7 +30,7 @@ _CHUNK = 1 << 20
 
 class _Held(threading.local):
     def __init__(self) -> None:
-        self.files: dict[str, tuple[Member, bytes | Future[bytes]]] = {}
+        self.files: dict[str, tuple[Member, Future[bytes] | None]] = {}
 
 
 _held = _Held()
@@ -65,7 +65,8 @@ class Member(NamedTuple):
         return self.path, self.row.size, *self.blob.version
 
     def open(self) -> BinaryIO:
-        if self.row.size <= MOST_READ_WHOLE and (self.blob.is_remote or self.row.kind != Kind.PLAIN):
+        is_cheap_in_parts = self.row.kind == Kind.PLAIN and not self.blob.is_remote and self.row.size > _CHUNK
+        if self.row.size <= MOST_READ_WHOLE and not is_cheap_in_parts:
             return io.BytesIO(self.read())
         if self.row.kind == Kind.DEFLATED:
             return self.copy().open("rb", buffering=0)
@@ -131,9 +132,8 @@ class Member(NamedTuple):
                 return os.pread(descriptor, self.row.span, self.row.start)
             finally:
                 os.close(descriptor)
-        if held := _held.files.get(self.path):
-            return held[1] if isinstance(held[1], bytes) else held[1].result()
-        return blob.kept(*wanted) or blob.fetch(*wanted)
+        held = _held.files.get(self.path)
+        return held[1].result() if held and held[1] else blob.fetch(*wanted)
 
     def _header_size(self, content: bytes) -> int:
         magic, name, extra = _ZIP_HEADER.unpack_from(content)
@@ -156,14 +156,15 @@ def fetching(paths: Iterable[str]) -> Iterator[None]:
                 member = None if path in held else Member.at(path)
                 if member and member.blob.is_remote and member.row.span <= min(MOST_READ_WHOLE, room):
                     blob, wanted = member.blob, (member.row.start, member.row.span, member.tree.cache)
-                    held[path] = member, blob.kept(*wanted) or _pool(os.getpid()).submit(blob.fetch, *wanted)
+                    is_kept = blob.seems_kept(*wanted)
+                    held[path] = member, None if is_kept else _pool(os.getpid()).submit(blob.fetch, *wanted)
                     own.append(path)
                     room -= member.row.span
         yield
     finally:
         for path in own:
-            if isinstance(content := held.pop(path)[1], Future):
-                content.cancel()
+            if request := held.pop(path)[1]:
+                request.cancel()
 
 
 @functools.cache
