@@ -22,6 +22,7 @@ MAX_PROPOSALS = 1_000_000
 
 _fold = stoker.FileFinder.fold
 _METHODS = (r"selective.?search", r"edge.?box", r"voc.?\d{4}")  # in order of preference
+_ARCHIVE = re.compile(r"\.(zip|tar(\.\w+)?|t[gbx]z2?)$", re.IGNORECASE)
 _YEAR = re.compile(r"(?<!\d)20\d\d(?!\d)")
 _VARIABLES = ("boxes", "boxScores", "scores")
 _REMEDY = "Choose the proposals with dataset.proposals=PATH, or dataset.proposals=grid for none"
@@ -46,7 +47,9 @@ class OtherCount(stoker.DataError):
 def nearby(layout: Layout, subset: str) -> list[Path]:
     """What may hold the proposals of `subset`, in the root or up to two folders above it; the likeliest first."""
     root = layout.root
-    folders = dict.fromkeys(folder for start in (root, root.resolve()) for folder in (start, *start.parents[:2]))
+    # An archive counts as unpacked where it lies, so it is no level of its own.
+    above = 2 + (not Path(*root.parts).exists() and any(map(_ARCHIVE.search, root.parts[-3:])))
+    folders = dict.fromkeys(folder for start in (root, root.resolve()) for folder in (start, *start.parents[:above]))
     found, per_image = [], root / "proposals"
     for folder in folders:
         for place in (folder, folder / "selective_search_data", folder / "proposals"):
