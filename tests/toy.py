@@ -158,6 +158,11 @@ class PausingModel(ToyModel):
         select.select([reader], [], [])
 
 
+class BestAtSix(ToyModel):
+    def score(self, rows):
+        return {"loss": abs(self.global_step - 6)}
+
+
 class NormedModel(ToyModel):
     """With a backbone and batch statistics, which some of Lightning's callbacks treat specially."""
 

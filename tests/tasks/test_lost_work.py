@@ -196,6 +196,15 @@ def test_a_run_with_a_stock_callback_ends_the_same_however_it_is_cut(cli, name):
     assert_identical(best(run)["state_dict"], best(unbroken)["state_dict"])
 
 
+def test_the_best_of_a_stop_in_mid_epoch_gives_way_to_the_earlier_best_once_the_run_goes_on(cli):
+    options = *ARGUMENTS, "model._target_=tests.toy.BestAtSix"
+    run = cli(*options, "trainer.max_steps=6")
+    assert best(run)["global_step"] == 6
+    cli(f"resume={run.folder}", "trainer.max_steps=-1")
+    assert (best(run)["global_step"], run.result["monitor"]["best"]) == (4, 2)
+    assert sorted(file.name for file in (run.folder / "checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
+
+
 def test_the_last_checkpoint_has_the_average_that_a_callback_leaves_in_the_model(cli):
     run = cli(*ARGUMENTS, SWA)
     (average,) = (state["average_model_state"] for name, state in last(run)["callbacks"].items() if "Aver" in name)

@@ -17,14 +17,14 @@ from stoker.tasks.check.inspection import contents
 
 def unrepeatable_steps(fetcher: Fetcher, jobs: list[Job]) -> list[str]:
     """Run each step twice on the samples of `jobs`. The source counts as a step called `read`."""
-    culprits: dict[str, None] = {}
+    culprits: set[str] = set()
 
     def through(stage: Stage, sample: Sample, epoch: int, index: int | tuple[int, ...]) -> Sample:
         for step in fetcher.pipeline.stages[stage]:
             alone = Pipeline([step])
             first, second = (alone.run(stage, _copied(sample), fetcher.seed, epoch, index) for _ in range(2))
             if _differ(first, second):
-                culprits[step.name] = None
+                culprits.add(step.name)
             sample = first
         return sample
 
@@ -34,14 +34,14 @@ def unrepeatable_steps(fetcher: Fetcher, jobs: list[Job]) -> list[str]:
                 samples = []
                 for index in job.indices:
                     if _differ(sample := fetcher.read(index, job.epoch), fetcher.read(index, job.epoch)):
-                        culprits["read"] = None
+                        culprits.add("read")
                     sample["index"] = index
                     samples.append(through("sample", sample, job.epoch, index))
                 batch = through("batch", collate(samples, job.indices), job.epoch, job.indices)
                 through("device", batch, job.epoch, job.indices)
             except DataError:
                 continue  # bad files are reported by the pass that reads them all
-    return list(culprits)
+    return [name for name in ("read", *(step.name for step in fetcher.pipeline.steps)) if name in culprits]
 
 
 def _differ(first: Sample, second: Sample) -> bool:

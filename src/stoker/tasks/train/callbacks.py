@@ -3,7 +3,6 @@
 import logging
 import math
 import shlex
-import shutil
 import signal
 import time
 from pathlib import Path
@@ -12,14 +11,14 @@ from typing import Any
 import pytorch_lightning as pl
 
 from stoker.app import restarts, run_folder
-from stoker.app.run_folder import BEST, EARLIER_BEST, LAST
+from stoker.app.run_folder import BEST, LAST
 from stoker.app.runs import Run
 from stoker.base import jobs, ranks
 from stoker.base.errors import ConfigError
-from stoker.lightning import checkpoints, progress
+from stoker.lightning import progress
 from stoker.lightning.model import Model
-from stoker.storage.files import replacing, writing
 from stoker.tasks.train import stock
+from stoker.tasks.train.best import Best
 from stoker.tasks.train.soundness import Soundness
 
 log = logging.getLogger(__name__)
@@ -47,11 +46,9 @@ class Checkpoints(pl.callbacks.Checkpoint):
         self._step, self._saved_step = 0, -1
         self._terminated = False
         self._owes_save = self._owes_stop = self._owes_requeue = self._held_stop = False
-        self._is_accepted = self._best_is_of_a_stop = False
+        self._is_accepted = False
         self.validated_step = -1
-        self.best: float | None = None
-        if start:
-            self._read_best(Path(run.config["resume"]) / BEST)
+        self.best = Best(model, run.folder, start and Path(run.config["resume"]))
 
     def accept(self) -> None:
         """Nothing is left to refuse, so the folder may change."""
@@ -86,12 +83,9 @@ class Checkpoints(pl.callbacks.Checkpoint):
             self._held_stop, trainer.should_stop = self._held_stop or trainer.should_stop, False
             return
         self._step = trainer.global_step
-        is_late = time.monotonic() - self._saved_at > self._every_s
-        is_late = self._vote(is_late)
-        if (
-            pl_module.device.type == "cpu"
-            or self._step % (self._run.config["trainer"].get("log_every_n_steps") or 50) == 0
-        ):
+        is_late = self._vote(is_late=time.monotonic() - self._saved_at > self._every_s)
+        is_logged = self._step % (self._run.config["trainer"].get("log_every_n_steps") or 50) == 0
+        if is_logged or pl_module.device.type == "cpu":
             self._soundness.check()  # a GPU is waited for only where the logger waits for it anyway
         is_due = bool(self._every_n_steps and self._step % self._every_n_steps == 0)
         if self._step == trainer.max_steps or self._held_stop:
@@ -99,8 +93,7 @@ class Checkpoints(pl.callbacks.Checkpoint):
         self._owes_save = is_late or is_due or trainer.is_last_batch or trainer.should_stop
 
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
-        if self._best_is_of_a_stop:
-            self._forget_best_of_stop(trainer)
+        self.best.note_training()
         self._do_what_is_owed(trainer)
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -117,14 +110,8 @@ class Checkpoints(pl.callbacks.Checkpoint):
                 self._model.monitor,
                 ", ".join(self._model.scores),
             )
-        sign = 1 if self._model.monitor_mode == "max" else -1
-        if math.isfinite(score) and (self.best is None or sign * score > sign * self.best):
-            is_of_a_stop = progress.is_cut_short(trainer) and not progress.is_scheduled_validation(trainer)
-            if is_of_a_stop and self.best is not None and not self._best_is_of_a_stop and trainer.is_global_zero:
-                with writing(self._run.folder), replacing(self._run.folder / EARLIER_BEST) as temporary:
-                    shutil.copyfile(self._run.folder / BEST, temporary)
-            self.best, self._best_is_of_a_stop = score, is_of_a_stop
-            self._save(trainer, BEST)
+        is_of_a_stop = progress.is_cut_short(trainer) and not progress.is_scheduled_validation(trainer)
+        self.best.offer(score, is_of_a_stop, lambda: self._save(trainer, BEST))
 
     def before_epoch_end(self, trainer: pl.Trainer) -> None:
         """Lightning closes an epoch that was cut short, and an unbroken run would not run those hooks here."""
@@ -152,21 +139,7 @@ class Checkpoints(pl.callbacks.Checkpoint):
     ) -> None:
         optimization = {name: self._run.config["model"].get(name) for name in ("optimizer", "scheduler")}
         own = {"scores": self._model.scores, "optimization": optimization, "eval_steps": self._run.eval_steps}
-        checkpoint["stoker"] = self._run.data.state_dict() | own | {"of_a_stop": self._best_is_of_a_stop}
-
-    def _read_best(self, path: Path) -> None:
-        """From the file, since `last.ckpt` may be older."""
-        saved = checkpoints.read(path)["stoker"] if path.exists() else {"scores": {}}
-        self.best, self._best_is_of_a_stop = saved["scores"].get(self._model.monitor), saved.get("of_a_stop", False)
-
-    def _forget_best_of_stop(self, trainer: pl.Trainer) -> None:
-        """An unbroken run would not have validated where this one stopped."""
-        best, earlier = self._run.folder / BEST, self._run.folder / EARLIER_BEST
-        if trainer.is_global_zero:
-            with writing(best):
-                earlier.replace(best) if earlier.exists() else best.unlink(missing_ok=True)
-            self._read_best(best)
-        self.best, self._best_is_of_a_stop = ranks.gather(self.best)[0], False
+        checkpoint["stoker"] = self._run.data.state_dict() | own | {"of_a_stop": self.best.is_of_a_stop}
 
     def _vote(self, is_late: bool) -> bool:
         """All ranks stop at the same step, whichever of them were signalled. Returns whether any is late."""

@@ -50,7 +50,7 @@ class Train:
         if saver.validated_step != trainer.global_step and data.has_split("val") and trainer.limit_val_batches:
             trainer.validate(model, datamodule=data, verbose=False)
         run.result |= {"samples": model.samples, "steps": trainer.global_step}
-        run.result["monitor"] = {"name": model.monitor, "mode": model.monitor_mode, "best": saver.best}
+        run.result["monitor"] = {"name": model.monitor, "mode": model.monitor_mode, "best": saver.best.score}
         return model.scores if report.wait_share is None else {**model.scores, "train/wait_share": report.wait_share}
 
 
