@@ -14,7 +14,13 @@ _GROUPS = ("loader", "trainer", "dataset", "model", "task", "experiment", "logge
 _OPENING = """\
 # Reference
 
-Every public name and config key. The steps have [their own page](transforms.md).
+Every public name and config key. Other pages cover [the steps](transforms.md),
+[what is made of a file's contents](reference/file-contents.md),
+[resizing and decoding](reference/pixels.md), and the details of [ucf101](reference/ucf101.md),
+[sequential](reference/sequential.md),
+[visdial](reference/visdial.md), [siftflow](reference/siftflow.md)
+and [detection](reference/detection.md).
+
 Written by `python docs/write_reference.py > docs/reference.md`.
 """
 
