@@ -2,6 +2,8 @@ import os
 
 # Tests run side by side, and torch's idle threads would spin on each other's cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# An S3 client that finds no credentials would ask the network for some.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 import pytest
 

@@ -239,6 +239,20 @@ def test_threads_of_the_users_can_share_a_data_set():
             assert_identical(batches, expected)
 
 
+class ReadsEnvironment(stoker.Transform):
+    def __call__(self, sample, rng):
+        sample["note"] = os.environ["TOY_NOTE"]
+        return sample
+
+
+def test_a_fork_servers_workers_get_the_present_environment(monkeypatch):
+    for note in ("first", "second"):
+        monkeypatch.setenv("TOY_NOTE", note)
+        options = {"num_workers": 1, "mode": "processes", "start_method": "forkserver"}
+        with stoker.Loader([{"x": 0}], [ReadsEnvironment()], **options) as loader:
+            assert next(iter(loader))["note"] == [note]
+
+
 def test_a_worker_that_was_killed_between_epochs_is_reported_and_then_replaced():
     strangers, data = set(psutil.Process().children()), toy(Bulky(), mode="processes")
     expected = [batch | {"pid": 0} for batch in data.stream("train", 0, "cpu", last=True)]

@@ -192,7 +192,7 @@ def test_a_report_of_100_runs_and_101_classes_works_in_a_browser(cli, tmp_path):
         for order in (range(100), range(99, -1, -1)):
             page.get_by_role("button", name="seed").click()
             assert page.locator(f"#runs td:nth-child({seeds})").all_inner_texts() == list(map(str, order))
-        assert page.locator(".matrix").first.locator("tbody th").all_inner_texts() == sorted(classes)
+        assert page.locator(".matrix").first.locator("tbody th").all_text_contents() == sorted(classes)
         for width in (1400, 380):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -194,7 +194,7 @@ def _in_plain_words() -> Iterator[None]:
                     child.kill()
             if isinstance(error, RuntimeError) and re.search("Connection (closed|reset)|Broken pipe", str(error)):
                 raise StokerError("Another rank has stopped. Its message gives the cause.") from error
-            if isinstance(error, RuntimeError) and re.search("Timed out|wait timeout", str(error)):
+            if isinstance(error, RuntimeError) and re.search("Timed out|wait timeout|timeout caused", str(error)):
                 raise StokerError(
                     f"Another rank has not answered for {ranks.timeout.total_seconds():g} s: it hangs, or its node is "
                     "lost. If it is only slow, raise trainer.rank_timeout."

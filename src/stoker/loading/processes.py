@@ -106,7 +106,7 @@ class _Worker:
         self._logged = logged
         self.link, theirs = context.Pipe()
         sent = payload if context.get_start_method() == "fork" else _pickled(payload)
-        arguments = theirs, self.activity, plugins.imported, sent
+        arguments = theirs, self.activity, plugins.imported, dict(os.environ), sent
         self._process = context.Process(target=serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()

@@ -32,7 +32,10 @@ Payload = tuple[Fetcher, Start | None]
 _Record = tuple[str, int, str, str]
 
 
-def serve(link: Connection, record: activity.Activity, modules: list[str], payload: Payload | bytes) -> None:
+def serve(
+    link: Connection, record: activity.Activity, modules: list[str], environ: dict[str, str], payload: Payload | bytes
+) -> None:
+    os.environ.update(environ)  # a fork server has that of its own start, without any credentials set since
     # The parent decides what a signal means: it may want one more batch and a checkpoint.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
