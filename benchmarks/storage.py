@@ -91,6 +91,10 @@ def _compare(title: str, dataset: str, originals: list[Path], store: Store, scra
     batch_size, peer_type = (64, _RemotePhotographs) if dataset == "images" else (8, _RemoteClips)
     count, workers = options.batches * batch_size, options.workers
     paths = files.repeated(originals, count, folder := scratch / title)
+    for path in map(Path, paths):  # as links to a few files, the folder would have a hundredth of an archive's bytes
+        content = path.read_bytes()
+        path.unlink()
+        path.write_bytes(content)
     (zipped, tarred), url = _packed(folder, paths), store.upload(folder, title)
     settings = [f"loader.batch_size={batch_size}", f"loader.num_workers={workers}", f"cache.dir={scratch}/cache"]
     settings += ["dataset.val_fraction=0", "~dataset.transforms.train.normalize"]
