@@ -26,6 +26,10 @@ class Classifier(ChannelsLast, stoker.Model):
     columns: ClassVar[tuple[str, ...]]
     """What the predictions' table calls a sample's name, its label, the predicted class and its probability."""
 
+    def classifying(self, layers: list[nn.Module], channels: int, dropout: float) -> nn.Module:
+        """`layers`, and then a linear head on the `channels` features that they leave."""
+        return nn.Sequential(*layers, nn.Dropout(dropout), nn.Linear(channels, len(self.info.classes)))
+
     def logits(self, batch: dict[str, Any]) -> torch.Tensor:
         """float32 [B, views, classes]."""
         logits: torch.Tensor = self(batch[self.key]).float()

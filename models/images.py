@@ -35,11 +35,8 @@ class ImageClassifier(Classifier, Transfer):
         super().__init__(info, optimizer, scheduler)
         self.label_smoothing = label_smoothing
         chosen = self.use_backbone(backbone, weights, freeze, backbone_lr_factor, keep_features)
-        self.network = nn.Sequential(
-            *([] if chosen else _small(width)),
-            nn.Dropout(dropout),
-            nn.Linear(chosen.channels if chosen else 4 * width, len(info.classes)),
-        )
+        layers, channels = ([], chosen.channels) if chosen else (_small(width), 4 * width)
+        self.network = self.classifying(layers, channels, dropout)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         """Logits [B, classes] for [B,3,H,W]."""

@@ -63,11 +63,8 @@ class Small(VideoClassifier, Transfer):
         super().__init__(info, optimizer, scheduler)
         self.label_smoothing = label_smoothing
         chosen = self.use_backbone(backbone, weights, freeze, backbone_lr_factor, keep_features)
-        self.network = nn.Sequential(
-            *([] if chosen else _small(width)),
-            nn.Dropout(dropout),
-            nn.Linear(chosen.channels if chosen else 4 * width, len(info.classes)),
-        )
+        layers, channels = ([], chosen.channels) if chosen else (_small(width), 4 * width)
+        self.network = self.classifying(layers, channels, dropout)
 
     def classify(self, clips: torch.Tensor) -> torch.Tensor:
         if not (backbone := self.backbone):

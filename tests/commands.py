@@ -33,6 +33,10 @@ _context.set_forkserver_preload(
 )
 
 
+def contents(folder):
+    return {file: file.is_file() and file.read_bytes() for file in folder.rglob("*")}
+
+
 def _command(arguments, folder, output, environment):
     os.setsid()
     os.chdir(folder)

@@ -13,14 +13,11 @@ from stoker.config import composition
 from stoker.lightning.csv_logger import CsvLogger
 from stoker.tasks.train.soundness import Soundness
 from tests.batches import assert_identical
+from tests.commands import contents
 from tests.lightning.test_resume import assert_same_training, curves, last
 from tests.toy import ARGUMENTS, QUIET, Spoils, Toy, ToyModel
 
 LOGGED = (*ARGUMENTS, "trainer.log_every_n_steps=1")
-
-
-def contents(folder):
-    return {file: file.is_file() and file.read_bytes() for file in folder.rglob("*")}
 
 
 def best(run):

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import stoker
-from tests.commands import Cli
+from tests.commands import Cli, contents
 
 SHORT = ("trainer.max_steps=2", "trainer.limit_val_batches=1", "trainer.log_every_n_steps=1", "loader.num_workers=0")
 ODD_CLASS = "=<script>window.hit=1<"
@@ -117,10 +117,6 @@ def test_a_model_that_cannot_be_exported_says_why_and_leaves_no_file(cli, traine
     assert "cannot be exported" in output.splitlines()[-1]
     assert len(output) < 2000
     assert not list(tmp_path.rglob("model.*"))
-
-
-def contents(folder):
-    return {file: file.is_file() and file.read_bytes() for file in folder.rglob("*")}
 
 
 @pytest.mark.parametrize(

@@ -109,8 +109,10 @@ class Run:
             if self.config["ckpt"]:
                 raise ConfigError(f"ckpt={choice} needs resume=RUN to say which run's checkpoint.")
             return None
-        if (Path(run) / run_folder.BEST).exists() and (choice == "best" or not self.config["ckpt"]):
-            return Path(run) / run_folder.BEST if choice == "best" else run_folder.latest_checkpoint(Path(run))
+        if choice == "last" and not self.config["ckpt"]:
+            return run_folder.latest_checkpoint(Path(run)) or Path(run) / run_folder.LAST
+        if choice == "best" and (Path(run) / run_folder.BEST).exists():
+            return Path(run) / run_folder.BEST
         if choice == "best" and (Path(run) / run_folder.LAST).exists():
             log.info("The run has no best checkpoint, since it never validated. Using the last one.")
         return Path(run) / run_folder.LAST

@@ -74,6 +74,10 @@ class _Whole(torch.nn.Module):
     def __init__(self, model: Model, fetcher: Fetcher) -> None:
         super().__init__()
         self.model, self.steps, self._fetcher = model, fetcher.pipeline.steps, fetcher
+        count = min(len(fetcher.source), max(_CHECKED_ROWS))
+        samples = (fetcher.batch(Job(0, (index,))) for index in range(count))
+        sizes = {tuple(value.shape for _, _, value in sample.find(Picture)) for sample in samples}
+        self._usable = count if len(sizes) == 1 else 1  # the export has one size
         self._first = self._batch(1)
         parameters = inspect.signature(model.forward).parameters.values()
         self.keys = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
@@ -112,13 +116,7 @@ class _Whole(torch.nn.Module):
         return largest
 
     def _job(self, rows: int) -> Job:
-        """Of the first sample alone where sizes vary, since the export has one size."""
-        count = len(self._fetcher.source)
-        sizes = {
-            str([value.shape for _, _, value in self._fetcher.batch(Job(0, (index,))).find(Picture)])
-            for index in range(min(count, max(_CHECKED_ROWS)))
-        }
-        return Job(0, tuple(index % count if len(sizes) == 1 else 0 for index in range(rows)))
+        return Job(0, tuple(row % self._usable for row in range(rows)))
 
     def _batch(self, rows: int) -> Sample:
         batch: Sample = self._fetcher.batch(self._job(rows))
