@@ -29,7 +29,7 @@ from benchmarks.specialists.photographs import OpenCvPhotographs
 from benchmarks.workloads import clips
 
 DELAY_MS = 20
-ROUNDS = 3
+ROUNDS, REMOTE_ROUNDS = 9, 3
 MEMBERS = 10_000
 
 Epoch = Callable[[], int]
@@ -77,10 +77,10 @@ def _packed(folder: Path, paths: Iterable[str]) -> tuple[Path, Path]:
     return zipped, tarred
 
 
-def _rates(sides: dict[str, Epoch]) -> dict[str, list[float]]:
+def _rates(sides: dict[str, Epoch], rounds: int) -> dict[str, list[float]]:
     """After an epoch to warm up, the sides take turns."""
     rates: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(1 + ROUNDS):
+    for _ in range(1 + rounds):
         for name, epoch in sides.items():
             began = time.perf_counter()
             rates[name].append(epoch() / (time.perf_counter() - began))
@@ -110,8 +110,8 @@ def _compare(title: str, dataset: str, originals: list[Path], store: Store, scra
         urls = [f"{url}/{Path(path).relative_to(folder)}" for path in paths[: workers * max(batch_size, 48)]]
         peer = DataLoader(peer_type(urls), batch_size, True, num_workers=workers, persistent_workers=True)
         local = {"folder": own(folder), "zip": own(zipped), "tar": own(tarred), "kept": own(url, "cache.remote=true")}
-        rates = _rates(local)
-        rates |= _rates({"remote": own(url), "peer": lambda: sum(len(labels) for _, labels in peer)})
+        rates = _rates(local, ROUNDS)
+        rates |= _rates({"remote": own(url), "peer": lambda: sum(len(labels) for _, labels in peer)}, REMOTE_ROUNDS)
     rows = [
         ("Uncompressed zip", "zip", "the folder", "folder", 0.9),
         ("Tar", "tar", "the folder", "folder", 0.9),
@@ -134,7 +134,8 @@ def _shown(rates: list[float]) -> str:
 
 
 def _ratio(rates: dict[str, list[float]], own: str, other: str) -> str:
-    return f"{statistics.median(rates[own]) / statistics.median(rates[other]):.2f}x"
+    """Round by round, since the machine's own speed drifts."""
+    return f"{statistics.median(np.divide(rates[own], rates[other])):.2f}x"
 
 
 def _growth(scratch: Path, workers: int) -> list[list[str]]:
@@ -162,7 +163,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path, metavar="ROOT", help="your data; generated if not given")
     parser.add_argument("--only", nargs="+", choices=(parts := ["photographs", "clips", "growth"]), default=parts)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--batches", type=int, default=24, help="in an epoch")
+    parser.add_argument("--batches", type=int, default=96, help="in an epoch")
     options, lines = parser.parse_args(), []
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
     with tempfile.TemporaryDirectory() as name:

@@ -6,15 +6,14 @@ all others go through h5py, which runs one read at a time in each process. Nothi
 """
 
 import math
-import mmap
 import os
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from weakref import WeakValueDictionary
 
 import h5py
 import numpy as np
@@ -23,7 +22,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import stoker
 
-from .hdf5_storage import Storage, StorageError, load_plugins, open_file
+from .hdf5_storage import Storage, StorageError, holder_of, links_out, load_plugins, open_file
 
 MAX_ROWS = 1 << 32
 MAX_ROW_BYTES = 1 << 30
@@ -33,14 +32,12 @@ _BLOCK_BYTES = 1 << 23
 _READING_PER_CHECKING = 2000
 _H5PY_FAULTS = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 
-_maps: WeakValueDictionary[tuple[object, ...], mmap.mmap] = WeakValueDictionary()
-
 
 class File:
     """`names` lists the fields, with those inside groups as `group/name`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = stoker.local_file(path)
+        self.path = stoker.as_path(path)
         with _explained(self.path, "cannot be read as HDF5"), open_file(self.path) as file:
             self.names = tuple(_field_names(file, "", set()))
 
@@ -52,6 +49,8 @@ class File:
         if name not in self:
             raise stoker.DataError(self.path, f"has no field {name!r}. {self.listing()}")
         with _explained(self.path, f"field {name!r} cannot be read"), open_file(self.path) as file:
+            if other := links_out(file, name):
+                raise stoker.DataError(self.path, f"field {name!r} {other}")
             return Field(self.path, name, file[name], text)
 
     def listing(self) -> str:
@@ -83,7 +82,7 @@ class Field:
             raise self.error("is a single value; expected an array of rows")
         self._check_limits()
         try:
-            storage = Storage(dataset)
+            storage = Storage(dataset, path)
         except StorageError as error:
             raise self.error(str(error)) from None
         files = [stoker.file_identity(part) for part in sorted(storage.files)]
@@ -198,7 +197,7 @@ class Field:
     def _contiguous_offset(self, dataset: h5py.Dataset) -> int | None:
         """Where the values lie in the file, if they lie there just as NumPy would hold them."""
         size = len(self) * self.row_bytes
-        if self.chunks or dataset.external or Path(dataset.file.filename) != self.path:
+        if self.chunks or dataset.external or holder_of(dataset, self.path) != self.path:
             return None
         if not size or dataset.id.get_storage_size() != size:
             return None
@@ -220,10 +219,7 @@ class Field:
     @cached_property
     def _array(self) -> NDArray[Any]:
         self.check_unchanged()
-        key = stoker.file_identity(self.path)
-        if (memory := _maps.get(key)) is None:
-            with _explained(self.path, "cannot be memory-mapped"), self.path.open("rb") as file:
-                memory = _maps[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        memory = stoker.map_file(self.path)
         return np.frombuffer(memory, self._stored, math.prod(self.shape), self._offset or 0).reshape(self.shape)
 
     @cached_property
@@ -237,7 +233,10 @@ class Field:
         self.check_unchanged()
         if self._needs_plugins:
             load_plugins()
-        return open_file(self.path)[self.name]
+        file = open_file(self.path)
+        if file.driver == "fileobj":  # HDF5 would otherwise close it through Python after Python has ended
+            weakref.finalize(self, file.close)
+        return file[self.name]
 
 
 def _version(path: Path) -> tuple[int, int]:
@@ -248,7 +247,7 @@ def _field_names(group: h5py.Group, prefix: str, seen: set[h5py.Group]) -> Itera
     """Unlike `visit`, this follows soft and external links. A broken link is listed, and fails when it is opened."""
     seen.add(group)
     for name in group:
-        if not isinstance(member := group.get(name), h5py.Group):
+        if links_out(group, name) or not isinstance(member := group.get(name), h5py.Group):
             yield f"{prefix}{name}"
         elif member not in seen and prefix.count("/") < 16:
             yield from _field_names(member, f"{prefix}{name}/", seen)

@@ -2,19 +2,25 @@
 
 import functools
 import importlib
+import io
 import logging
 import math
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+import stoker
+
 log = logging.getLogger(__name__)
 
 _MOST_LEVELS = 16
+_MOST_LINKS = 100
+_ELSEWHERE = "keeps its values in {}, which HDF5 cannot reach from an archive or a bucket. Put the files in a folder"
 _SMALLEST_TELLING_HOLE = 1 << 16
 _CHUNK_CACHE = {"rdcc_nbytes": 1 << 24, "rdcc_nslots": 10007}
 _FILTERS = {
@@ -32,7 +38,26 @@ class StorageError(Exception):
     """Its text goes on from "field 'name' "."""
 
 
+class _Stream(io.RawIOBase):
+    """A file in an archive or a bucket, for h5py."""
+
+    def __init__(self, content: memoryview) -> None:
+        self._content, self._position = content, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, len(self._content))[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        part = self._content[self._position : self._position + len(buffer)]
+        memoryview(buffer).cast("B")[: len(part)] = part
+        self._position += len(part)
+        return len(part)
+
+
 def open_file(path: Path) -> h5py.File:
+    if not os.path.exists(path):  # noqa: PTH110 (a path into an archive exists for `Path`)
+        return h5py.File(_Stream(stoker.map_file(path)), "r", **_CHUNK_CACHE)
     try:
         return h5py.File(path, "r", locking=False, **_CHUNK_CACHE)
     except OSError as error:
@@ -42,17 +67,41 @@ def open_file(path: Path) -> h5py.File:
         return h5py.File(path, "r", **_CHUNK_CACHE)
 
 
+def holder_of(dataset: h5py.Dataset, opened: Path) -> Path:
+    """The file that has the field. A link may lead out of the one that was `opened`."""
+    return opened if dataset.file.driver == "fileobj" else Path(dataset.file.filename)
+
+
+def links_out(group: h5py.Group, name: str) -> str | None:
+    """Why a field of a file in an archive cannot be read. HDF5 would look for the other file in this one."""
+    if group.file.driver != "fileobj":
+        return None
+    parts = name.split("/")
+    for _ in range(_MOST_LINKS):
+        if not (parts := [part for part in parts if part not in ("", ".")]):
+            return None
+        link = group.get(parts[0], getlink=True)
+        if isinstance(link, h5py.ExternalLink):
+            return _ELSEWHERE.format(link.filename)
+        if isinstance(link, h5py.SoftLink):
+            group, parts = group.file if link.path[0] == "/" else group, [*link.path.split("/"), *parts[1:]]
+        elif not isinstance(group := group.get(parts.pop(0)), h5py.Group):
+            return None
+    return None
+
+
 class Storage:
     """Follows a field through any virtual fields to the files that hold it."""
 
-    def __init__(self, dataset: h5py.Dataset) -> None:
+    def __init__(self, dataset: h5py.Dataset, opened: Path) -> None:
         self.files: set[Path] = set()
+        self._opened = opened
         self.needs_plugins = False
         self._seen: set[tuple[Path, str]] = set()
         self._visit(dataset, 0)
 
     def _visit(self, dataset: h5py.Dataset, level: int) -> None:
-        holder = Path(dataset.file.filename)
+        holder = holder_of(dataset, self._opened)
         if level > _MOST_LEVELS:
             raise StorageError(f"is virtual, and its sources lead round in a circle through {holder}")
         if (holder, dataset.name) in self._seen:
@@ -118,6 +167,8 @@ def load_plugins() -> None:
 
 def _find(name: str, holder: Path, variable: str) -> Path:
     """In the order in which HDF5 looks."""
+    if not os.path.exists(holder):  # noqa: PTH110
+        raise StorageError(_ELSEWHERE.format(name))
     prefixes = filter(None, os.environ.get(variable, "").replace("${ORIGIN}", str(holder.parent)).split(":"))
     own = Path(name)
     rest = own.name if own.is_absolute() else name
@@ -162,7 +213,7 @@ def _unwritten_share(dataset: h5py.Dataset, holder: Path) -> float:
         return float(max(1 - dataset.id.get_num_chunks() / chunks, 0))
     if not (size := dataset.id.get_storage_size()):
         return 1
-    if (offset := dataset.id.get_offset()) is None or dataset.dtype.kind != "f":
+    if (offset := dataset.id.get_offset()) is None or dataset.dtype.kind != "f" or dataset.file.driver == "fileobj":
         return 0
     # A contiguous field gets all its room at once. What was not written stays a hole in the file.
     with suppress(OSError), holder.open("rb", buffering=0) as file:

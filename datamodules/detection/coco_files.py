@@ -1,7 +1,6 @@
 """Which COCO JSON file is each split, and where its images may be."""
 
 import logging
-import mmap
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -96,9 +95,9 @@ def _is_coco(file: Path) -> bool:
     """Without parsing it, which takes long for a large file that may not be needed."""
     if _PREFIX.match(file.name):
         return True
-    with suppress(OSError, ValueError), stoker.local_file(file).open("rb") as opened:
-        content = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
-        return b"{" in content[:100].partition(b"[")[0] and content.find(b'"images"') >= 0
+    with suppress(stoker.DataError):
+        content = stoker.map_file(file)
+        return b"{" in bytes(content[:100]).partition(b"[")[0] and bool(re.search(b'"images"', content))
     return False
 
 

@@ -1,5 +1,6 @@
 """Where a split's images or masks are kept: in a file each, or as tensors in one Torch7 file."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import stoker
 from ..matlab import read_mat
 from ..pictures import Pictures
 from .labels import Numbering
-from .t7 import Tensor, mapped
+from .t7 import Tensor
 
 _PLACE = np.dtype([("dtype", "U3"), ("offset", np.int64), ("shape", np.int64, 3), ("strides", np.int64, 3)])
 
@@ -56,7 +57,7 @@ class Tensors:
 
     def __init__(self, file: Path, tensors: Tensor | Sequence[Tensor]) -> None:
         """`tensors` is one [N,C,H,W] or [N,H,W], or several [C,H,W] or [H,W]."""
-        self._identity = stoker.file_identity(stoker.local_file(file))
+        self._identity = stoker.file_identity(file)
         if isinstance(tensors, Tensor):
             first = tensors._replace(shape=tensors.shape[1:], strides=tensors.strides[1:])
             self._places = np.repeat(np.array([_with_channels(first)], _PLACE), tensors.shape[0])
@@ -98,7 +99,12 @@ class Tensors:
             raise stoker.DataError(file, f"has {what} of shape {count}x{height}x{width}; expected {expected}")
         if height * width > stoker.MAX_PIXELS:
             raise stoker.DataError(file, f"declares {width}x{height} pixels; the limit is {stoker.MAX_PIXELS:,}")
-        return np.ndarray(shape, dtype, mapped(self._identity), offset, strides)
+        return np.ndarray(shape, dtype, _mapped(self._identity), offset, strides)
+
+
+@functools.lru_cache(maxsize=8)
+def _mapped(identity: tuple[str, int, int, int]) -> memoryview:
+    return stoker.map_file(identity[0])
 
 
 def _with_channels(tensor: Tensor) -> Tensor:

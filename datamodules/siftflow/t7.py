@@ -4,9 +4,7 @@ An object is an int32 kind and its content. Tables, functions and torch objects 
 written in full only the first time that it appears.
 """
 
-import functools
 import math
-import mmap
 import struct
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,23 +52,12 @@ def read_t7(path: Path) -> Any:
     return _Parser(path).read(0)
 
 
-@functools.lru_cache(maxsize=8)
-def mapped(identity: tuple[str, int, int, int]) -> mmap.mmap:
-    """A file's bytes, mapped once for each process and each `stoker.file_identity`."""
-    path = stoker.local_file(identity[0])
-    try:
-        with path.open("rb") as file:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except ValueError:
-        raise stoker.DataError(path, "is empty") from None
-    except OSError as error:
-        raise stoker.DataError(path, f"cannot be read: {error.strerror}") from None
-
-
 class _Parser:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._content = mapped(stoker.file_identity(path))
+        self._content = stoker.map_file(path)
+        if not self._content:
+            raise stoker.DataError(path, "is empty")
         self._position = 0
         self._entries = 0
         self._seen: dict[int, Any] = {}
@@ -159,7 +146,7 @@ class _Parser:
         if size > MAX_STRING_BYTES:
             raise self._fault(f"declares a string of {size:,} bytes; the limit is {MAX_STRING_BYTES:,}")
         start = self._advance(size)
-        return self._content[start : start + size].decode(errors="surrogateescape")
+        return str(self._content[start : start + size], errors="surrogateescape")
 
     def _unpack(self, layout: str) -> Any:
         return struct.unpack_from(layout, self._content, self._advance(struct.calcsize(layout)))[0]

@@ -48,6 +48,7 @@ __all__ = [
     "load",
     "load_run",
     "local_file",
+    "map_file",
     "read_ahead",
     "read_lines",
     "read_text",

@@ -37,6 +37,7 @@ from stoker.storage.files import read_text as read_text
 from stoker.storage.files import replacing as replacing
 from stoker.storage.files import visible_entries as visible_entries
 from stoker.storage.files import write_csv as write_csv
+from stoker.storage.mapping import map_file as map_file
 from stoker.storage.paths import as_path as as_path
 from stoker.storage.paths import scan_folder as scan_folder
 from stoker.storage.remembered import remembered as remembered

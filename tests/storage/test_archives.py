@@ -183,6 +183,13 @@ def test_an_archive_that_would_unpack_past_a_limit_is_refused_by_its_headers(fol
         seen(images(pack(folder, tmp_path / "a.tar.gz"), "cache.max_gb=0.000001"))
 
 
+def test_what_is_unpacked_counts_together_towards_the_limit(folder, tmp_path):
+    cache = f"cache.dir={tmp_path}/cache", "cache.max_gb=0.00002"  # for one archive of 12 kB
+    seen(images(pack(folder, tmp_path / "a.tar.gz"), *cache))
+    with pytest.raises(stoker.StokerError, match=r"Earlier ones take 11,952 bytes"):
+        seen(images(pack(folder, tmp_path / "b.tar.gz"), *cache))
+
+
 def test_shards_that_share_a_name_are_refused(folder, tmp_path):
     pack(folder, shard(folder, tmp_path / "shards") / "whole.tar")
     with pytest.raises(stoker.DataError, match="Shards must share no name"):

@@ -10,6 +10,7 @@ from tests.batches import assert_identical
 from tests.commands import DATASETS
 from tests.lightning.test_resume import last
 from tests.storage.forms import SMALL, images, load, pack, photographs, seen, shard
+from tests.storage.test_mapped import sequences
 
 pytestmark = pytest.mark.full("needs an S3 server")
 
@@ -75,6 +76,49 @@ def test_start_up_costs_a_request_a_page_and_a_batch_asks_for_its_files_at_once(
     s3.relay["delay_ms"] = 500
     data.batch("train", range(8))
     assert s3.relay["most_waiting"] == 8
+
+
+@pytest.mark.parametrize("mode", ["threads", "processes"])
+def test_a_worker_asks_for_its_next_batch_before_it_has_this_one(s3, folder, url, mode):
+    data = images(url, "loader.num_workers=1", f"loader.mode={mode}", "loader.batch_size=1")
+    s3.relay["delay_ms"] = 300
+    assert_identical(list(data.batches()), list(images(folder, "loader.batch_size=1").batches()))
+    assert s3.relay["most_waiting"] > 1
+
+
+def test_a_change_on_any_page_of_a_long_listing_is_seen_by_the_next_epoch(s3, tmp_path):
+    folder = photographs(tmp_path / "many", 1100)
+    data = images(root := s3.upload(folder, "pages"), "cache.remote=true")
+    last = [len(data.source("train")) - 1]
+    data.batch("train", last)
+    before = int(s3.relay["requests"])
+    next(data.stream("train", 0, "cpu"))
+    assert s3.relay["requests"] - before == 2 + 8
+    name = data.source("train").file(last[0]).removeprefix(f"{root}/")
+    (folder / name).write_bytes((folder / "cat/0.bmp").read_bytes())
+    s3.upload(folder / name, f"pages/{name}")
+    next(data.stream("train", 1, "cpu"))
+    assert_identical(data.batch("train", last), images(folder).batch("train", last))
+
+
+def test_a_listing_gives_awkward_names_as_they_are(s3, tmp_path):
+    names = ["a b", "a+b", "a%20b", "a&<b>", "é", "x y/+z"]
+    s3.direct.pipe({f"data/na mes+/{name}": name.encode() for name in names})
+    top = stoker.as_path("s3://data/na mes+")
+    assert {entry.name for entry in stoker.scan_folder(top)} == {name.partition("/")[0] for name in names}
+    assert [(top / name).read_text() for name in names] == names
+
+
+def test_an_hdf5_file_is_fetched_once_and_never_served_stale(s3, tmp_path):
+    url = s3.upload(sequences(tmp_path / "data"), tmp_path.name)
+    data = load("sequential", url, "loader.batch_size=2")
+    list(data.batches())
+    before = int(s3.relay["requests"])
+    list(data.batches("train", 1))
+    assert s3.relay["requests"] - before == 1  # the listing
+    s3.upload(sequences(tmp_path / "data", chunks=(7, 3)), tmp_path.name)
+    with pytest.raises(stoker.StokerError, match="changed while it was in use"):
+        list(data.batches("train", 2))
 
 
 def test_a_brief_fault_is_retried_and_an_outage_skips_no_sample(s3, folder, url):

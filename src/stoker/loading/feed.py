@@ -73,7 +73,6 @@ class Feed:
 
     def expect(self, jobs: Iterable[Job], device: torch.device | str) -> None:
         """Begin the first of `jobs` now."""
-        self._notice_changed_files()
         self.workers.begin(jobs, Delivery(self.fetcher, device).finishes_in_worker)
 
     def retire(self) -> None:

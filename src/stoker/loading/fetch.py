@@ -23,7 +23,7 @@ from stoker.steps.pipeline import Pipeline
 from stoker.steps.sample import Sample
 from stoker.storage import mounts
 from stoker.storage.addresses import is_url
-from stoker.storage.members import fetching
+from stoker.storage.fetching import Requests
 
 log = logging.getLogger(__name__)
 
@@ -115,12 +115,22 @@ class Fetcher:
         with self._keeping_globals():
             return self._admitted(self._item(epoch, index, 0))
 
+    def ask_ahead(self, job: Job) -> Requests:
+        """Begin to fetch the remote files of a job that waits for its turn. Run the job within the result."""
+        with suppress(Exception):  # the job itself reports it
+            return Requests(self._remote_files(job))
+        return Requests()
+
+    def _remote_files(self, job: Job) -> Iterator[str]:
+        if mounts.has_remote():
+            files = (file for index in job.indices for file in self.source.files_to_fetch(index))
+            yield from (file for file in files if is_url(file) and mounts.is_known(file))
+
     def _fetching(self, job: Job) -> AbstractContextManager[None]:
         if not mounts.has_remote():
             return nullcontext()
         activity.begin("read")
-        files = (file for index in job.indices for file in self.source.files_to_fetch(index))
-        return fetching(file for file in files if is_url(file) and mounts.is_known(file))
+        return Requests(self._remote_files(job))
 
     def _collated(self, job: Job) -> Any:
         if self.collate_fn and not self.pipeline.steps and isinstance(self.source, DatasetSource):

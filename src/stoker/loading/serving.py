@@ -9,9 +9,11 @@ import pickle
 import signal
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import Any
 
 import cv2
 import torch
@@ -22,6 +24,8 @@ from stoker.loading import arena, forks
 from stoker.loading.fetch import Fetcher
 from stoker.loading.packing import packed
 from stoker.loading.sampler import Job
+from stoker.storage import mounts
+from stoker.storage.fetching import Requests
 
 IDLE = "idle"
 
@@ -29,6 +33,7 @@ Start = Callable[[Fetcher], None]
 """What a worker runs before its first job."""
 
 Payload = tuple[Fetcher, Start | None]
+_Order = tuple[Job, bool, Any, Requests]
 _Record = tuple[str, int, str, str]
 
 
@@ -52,11 +57,8 @@ def serve(
     lender = None
     with suppress(OSError):
         lender = arena.Lender(multiprocessing.reduction.recv_handle(link)) if link.recv() else None
-    while True:
-        try:
-            *job, finish, returned = link.recv()
-        except (EOFError, OSError):
-            return
+    orders = _orders(link, fetcher)
+    for job, finish, returned, requests in _in_background(orders) if mounts.has_remote() else orders:
         if lender:
             lender.take_back(returned)
         try:
@@ -64,11 +66,30 @@ def serve(
                 activity.begin("worker_init_fn")
                 start(fetcher)
                 start = None
-            reply = packed(fetcher(Job(*job), finish), lender)
+            with requests:
+                reply = packed(fetcher(job, finish), lender)
         except Exception as error:
             reply = packed(_portable(error), None)
         activity.begin(IDLE)
         link.send_bytes(pickle.dumps((*reply, relay.take())))
+
+
+def _orders(link: Connection, fetcher: Fetcher) -> Iterator[_Order]:
+    while True:
+        try:
+            *numbers, finish, returned = link.recv()
+        except (EOFError, OSError):
+            return
+        yield (job := Job(*numbers)), finish, returned, fetcher.ask_ahead(job)
+
+
+def _in_background(orders: Iterator[_Order]) -> Iterator[_Order]:
+    """So that the next job's files travel while this job's are decoded."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, orders, None)
+        while order := coming.result():
+            coming = thread.submit(next, orders, None)
+            yield order
 
 
 class _LogRelay(logging.Handler):

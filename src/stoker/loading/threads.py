@@ -1,6 +1,5 @@
 """A pool of worker threads."""
 
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,7 +22,15 @@ class ThreadPool:
         self._running: dict[activity.Activity, Job] = {}
 
     def submit(self, job: Job, finish: bool) -> Future[Fetched]:
-        return self._executor.submit(self._watched, job, functools.partial(self.fetcher, finish=finish))
+        fetcher, requests = self.fetcher, self.fetcher.ask_ahead(job)
+
+        def fetch(job: Job) -> Fetched:
+            with requests:
+                return fetcher(job, finish)
+
+        future = self._executor.submit(self._watched, job, fetch)
+        future.add_done_callback(lambda _: requests.cancel())
+        return future
 
     def draws_globally(self, job: Job) -> Future[bool]:
         return self._executor.submit(self._watched, job, self.fetcher.draws_globally)

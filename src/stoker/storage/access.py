@@ -1,6 +1,6 @@
 """The one way to a file's bytes, be it on a disk, in an archive or in a bucket.
 
-Each function asks the disk first, so plain files pay nothing for the others.
+Until an archive or a store is opened, each function asks the disk first, so plain files pay nothing for the others.
 """
 
 import itertools
@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from stoker.base.errors import DataError
+from stoker.storage import mapping, mounts
 from stoker.storage.addresses import is_url
-from stoker.storage.members import Member, fetching
+from stoker.storage.fetching import Requests
+from stoker.storage.members import Member
 
 Name = TypeVar("Name", bound=str | os.PathLike[str])
 
@@ -20,19 +22,28 @@ _FILES_AHEAD = 256
 
 def file_identity(path: str | os.PathLike[str]) -> tuple[str, int, int, int]:
     """What a cache entry made from `path` is keyed by. It changes when the file does."""
+    text = os.fspath(path)
     try:
+        if member := _known_member(text):
+            if member.blob.is_remote or not mapping.is_mapped(member):
+                return member.identity
+            # Reading the map of an archive that has since shrunk would kill the process.
+            status = os.stat(member.blob.address)  # noqa: PTH116
+            return text, member.row.size, status.st_mtime_ns, status.st_ctime_ns
         try:
-            status = os.stat(path)  # noqa: PTH116 (called for each sample; a Path costs more than the call)
+            status = os.stat(text)  # noqa: PTH116 (called for each sample; a Path costs more than the call)
         except OSError as error:
-            return _member(path, error).identity
+            return _member(text, error).identity
     except OSError as error:
         raise DataError(path, f"cannot be read: {error.strerror}") from None
     # ctime too, since `cp -p` and `rsync -t` can replace a file and keep its size and mtime.
-    return os.fspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return text, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def open_bytes(path: str | os.PathLike[str]) -> BinaryIO:
     """Unbuffered, for reading. It may have no `fileno`."""
+    if member := _known_member(os.fspath(path)):
+        return member.open()
     try:
         return open(path, "rb", buffering=0)  # noqa: PTH123 (hot path)
     except OSError as error:
@@ -52,12 +63,15 @@ def read_ahead(paths: Iterable[Name]) -> Iterator[Name]:
     """The same paths, for a loop that reads each. Remote files are fetched side by side meanwhile."""
     rest = iter(paths)
     while some := list(itertools.islice(rest, _FILES_AHEAD)):
-        with fetching(str(path) for path in some if is_url(path)):
+        with Requests(str(path) for path in some if is_url(path)):
             yield from some
 
 
+def _known_member(path: str) -> Member | None:
+    return Member.at(path) if mounts.has_any() else None
+
+
 def _member(path: str | os.PathLike[str], error: OSError) -> Member:
-    text = os.fspath(path)
-    if (member := Member.at(text if text[:1] == "/" or is_url(text) else str(Path(text).absolute()))) is None:
+    if (member := Member.at(os.fspath(path))) is None:
         raise error
     return member

@@ -29,14 +29,14 @@ from stoker.base.errors import ConfigError, DataError
 from stoker.storage.blobs import Blob, Span
 from stoker.storage.cache import Cache
 from stoker.storage.tree import Index, Kind, Row, index_of, rows_of
-from stoker.storage.unpacking import check_expansion, check_room, with_progress
+from stoker.storage.unpacking import Room, check_expansion, with_progress
 
 log = logging.getLogger(__name__)
 
 TAR_SUFFIXES = r"\.(?:tar(?:\.gz|\.bz2|\.xz|\.zst)?|tgz|tbz2?|txz)"
 SUFFIXES = rf"(?:{TAR_SUFFIXES}|\.(?:zip|rar|7z))"
 
-_VERSION = 1
+_VERSION = 2
 _UNPACKED = "unpacked"
 _COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -166,6 +166,7 @@ class _Guarded:
 def _tar_members(archive: Blob, stream: IO[bytes], out: IO[bytes] | None, cache: Cache) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     links: dict[str, str] = {}
+    room = Room(archive.address, cache) if out else None
     file: Any = _Guarded(stream)
     tar: Any = tarfile.TarFile(fileobj=file, encoding="utf-8")
     while member := tar.next():
@@ -183,8 +184,8 @@ def _tar_members(archive: Blob, stream: IO[bytes], out: IO[bytes] | None, cache:
         elif member.islnk():
             links[name] = member.linkname.lstrip("/")
         elif member.isfile():
-            if out:
-                check_room(archive.address, (start := out.tell()) + member.size, member.size, cache)
+            if out and room:
+                room.check((start := out.tell()) + member.size, member.size)
                 shutil.copyfileobj(tar.extractfile(member), out, _CHUNK)
             rows[name] = Row(Kind.PLAIN, member.size, start, member.size)
     # `tarfile` takes a missing or damaged header for the end.

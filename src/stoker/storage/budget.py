@@ -27,13 +27,20 @@ def size_on_disk(path: Path) -> int:
         return 0
 
 
+def unpacked_bytes(cache: Cache) -> int:
+    """What was unpacked or copied because it cannot be read otherwise. Media get the room that this leaves."""
+    files = [*cache.root.glob("archives/*/unpacked"), *cache.root.glob("copies/*/*")]
+    return sum(size_on_disk(file) for file in files if file.parent.suffix != ".partial")
+
+
 class Budget:
     """The bytes in use, in a ledger that all processes share. Room is reserved before it is written."""
 
     def __init__(self, cache: Cache) -> None:
         self._folder = cache.root / "media"
         self.scratch = self._folder / "partial"
-        self._limit = cache.max_gb * 1e9
+        self._max_gb = cache.max_gb
+        self._limit = cache.max_gb * 1e9 - unpacked_bytes(cache)
         self._otherwise = "made again for each clip, which is slow" if cache.keeps_proxies else "read as usual"
         self._warned = False
         self._audited = False
@@ -51,7 +58,7 @@ class Budget:
             if used + size > self._limit and not self._audited and self._is_quiet(ledger):
                 used = self._audit()
             if size > 0 and used + size > self._limit:
-                return self._refuse(f"has reached cache.max_gb={self._limit / 1e9:g}")
+                return self._refuse(f"has reached cache.max_gb={self._max_gb:g}")
             if size > 0 and shutil.disk_usage(self._folder).free - size < DISK_RESERVE:
                 return self._refuse(f"leaves the last {DISK_RESERVE / 1e9:g} GB of its disk free")
             ledger.write_text(str(max(used + size, 0)))

@@ -1,39 +1,39 @@
-"""Reading the files of a tree, and fetching remote ones side by side."""
+"""Reading the files of a tree."""
 
 import errno
-import functools
 import io
 import os
 import shutil
 import struct
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from stoker.base.errors import DataError
-from stoker.storage import mounts, remote
+from stoker.storage import mounts
+from stoker.storage.addresses import is_url
 from stoker.storage.blobs import Blob, Span
 from stoker.storage.tree import Kind, Row, Tree
-from stoker.storage.unpacking import check_room, with_progress
+from stoker.storage.unpacking import Room, with_progress
 
 MOST_READ_WHOLE = 1 << 24
 """A larger file is read by range as it is needed, or unpacked into the cache."""
 
-_MOST_BYTES_AHEAD = 1 << 28
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 _CHUNK = 1 << 20
 
 
 class _Held(threading.local):
+    """The remote files that were asked for ahead of this thread."""
+
     def __init__(self) -> None:
         self.files: dict[str, tuple[Member, Future[bytes] | None]] = {}
 
 
-_held = _Held()
+held = _Held()
 
 
 class Member(NamedTuple):
@@ -46,8 +46,10 @@ class Member(NamedTuple):
     @classmethod
     def at(cls, path: str) -> "Member | None":
         """None if the path leads into no tree. `OSError` if it does, and the tree has no such file."""
-        if held := _held.files.get(path):
-            return held[0]
+        if early := held.files.get(path):
+            return early[0]
+        if path[:1] != "/" and not is_url(path):
+            path = str(Path(path).absolute())
         if (found := mounts.find(path)) is None:
             return None
         tree, name = found
@@ -64,17 +66,25 @@ class Member(NamedTuple):
     def identity(self) -> tuple[str, int, int, int]:
         return self.path, self.row.size, *self.blob.version
 
+    @property
+    def lies_on_disk(self) -> bool:
+        """Whether its bytes are a stretch of a local file."""
+        return self.row.kind in (Kind.PLAIN, Kind.STORED) and not self.blob.is_remote
+
+    def start(self) -> int:
+        """Where its bytes begin in its blob, if it is not compressed."""
+        if self.row.kind != Kind.STORED:
+            return self.row.start
+        with Span(self.blob, self.row.start, _ZIP_HEADER.size, self.tree.cache) as header:
+            return self.row.start + self._header_size(header.read())
+
     def open(self) -> BinaryIO:
         is_cheap_in_parts = self.row.kind == Kind.PLAIN and not self.blob.is_remote and self.row.size > _CHUNK
         if self.row.size <= MOST_READ_WHOLE and not is_cheap_in_parts:
             return io.BytesIO(self.read())
         if self.row.kind == Kind.DEFLATED:
             return self.copy().open("rb", buffering=0)
-        start = self.row.start
-        if self.row.kind == Kind.STORED:
-            with Span(self.blob, start, _ZIP_HEADER.size, self.tree.cache) as header:
-                start += self._header_size(header.read())
-        return cast(BinaryIO, Span(self.blob, start, self.row.size, self.tree.cache))
+        return cast(BinaryIO, Span(self.blob, self.start(), self.row.size, self.tree.cache))
 
     def read(self) -> bytes:
         """All of a file of at most `MOST_READ_WHOLE` bytes."""
@@ -100,7 +110,7 @@ class Member(NamedTuple):
         name = self.path.rpartition("/")[2].lstrip(".")[-60:] or "file"
 
         def fill(folder: Path) -> None:
-            check_room(self.path, row.size, row.size, cache)
+            Room(self.path, cache).check(row.size, row.size)
             span = cast(BinaryIO, Span(self.blob, row.start, row.span))
             with span, with_progress(span, row.span, f"Copying {name}") as file, (folder / name).open("wb") as out:
                 if row.kind in (Kind.STORED, Kind.DEFLATED):
@@ -132,8 +142,8 @@ class Member(NamedTuple):
                 return os.pread(descriptor, self.row.span, self.row.start)
             finally:
                 os.close(descriptor)
-        held = _held.files.get(self.path)
-        return held[1].result() if held and held[1] else blob.fetch(*wanted)
+        early = held.files.get(self.path)
+        return early[1].result() if early and early[1] else blob.fetch(*wanted)
 
     def _header_size(self, content: bytes) -> int:
         magic, name, extra = _ZIP_HEADER.unpack_from(content)
@@ -144,29 +154,3 @@ class Member(NamedTuple):
 
     def _damaged(self) -> DataError:
         return DataError(self.path, "is damaged in its archive. Copy or download the archive again")
-
-
-@contextmanager
-def fetching(paths: Iterable[str]) -> Iterator[None]:
-    """Ask for all the remote files at once. Within the block, this thread reads them from memory as they arrive."""
-    held, own, room = _held.files, [], _MOST_BYTES_AHEAD
-    try:
-        for path in paths:
-            with suppress(OSError):  # reported when it is read
-                member = None if path in held else Member.at(path)
-                if member and member.blob.is_remote and member.row.span <= min(MOST_READ_WHOLE, room):
-                    blob, wanted = member.blob, (member.row.start, member.row.span, member.tree.cache)
-                    is_kept = blob.seems_kept(*wanted)
-                    held[path] = member, None if is_kept else _pool(os.getpid()).submit(blob.fetch, *wanted)
-                    own.append(path)
-                    room -= member.row.span
-        yield
-    finally:
-        for path in own:
-            if request := held.pop(path)[1]:
-                request.cancel()
-
-
-@functools.cache
-def _pool(_process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(remote.REQUESTS_AT_ONCE, "stoker-fetch")

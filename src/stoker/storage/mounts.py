@@ -8,7 +8,6 @@ import logging
 import os
 import re
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -28,8 +27,6 @@ SHARDS = "*.tar"
 ARCHIVE = re.compile(rf"{archives.SUFFIXES}(?=/|$)", re.IGNORECASE)
 SHARD = re.compile(rf"[^.].*{archives.TAR_SUFFIXES}", re.IGNORECASE)
 
-_PAGE = 1000  # objects in one page of a listing
-_READING_PER_LISTING = 50
 _ODD_KEY = re.compile(r"(^|/)\.{0,2}/|(^|/)\.\.?$")
 
 
@@ -75,6 +72,10 @@ def enter(archive: str) -> None:
     _table.entered.add(archive)
 
 
+def has_any() -> bool:
+    return bool(_table.archives or _table.stores)
+
+
 def has_remote() -> bool:
     return bool(_table.stores)
 
@@ -110,7 +111,7 @@ def find(path: str, as_folder: bool = False) -> tuple[Tree, str] | None:
 
 def refresh(a_file: Callable[[], str | None]) -> int:
     """Before a pass: look again at what the trees in the store of `a_file` were made from. The count of changes."""
-    file = a_file() if _table.archives or _table.stores else None
+    file = a_file() if has_any() else None
     if not file or not is_known(file):
         return 0
     place = _place(file)
@@ -119,13 +120,13 @@ def refresh(a_file: Callable[[], str | None]) -> int:
             if tree is not None and address.startswith(place) and _origins(address) != tree.origin:
                 del _table.archives[address]
                 _table.changes += 1
-        for trees in (_table.roots, _table.folders):
-            is_long = len(trees) > remote.REQUESTS_AT_ONCE
-            for address, tree in list(trees.items()):
-                is_due = time.monotonic() > tree.trusted_until or not (is_long or len(tree) > _PAGE)
-                if is_due and f"{address}/".startswith(place):
-                    trees[address] = _listed(address, trees is _table.roots, tree.cache)
-                    _table.changes += trees[address].origin != tree.origin
+        listed = [*_table.roots.values(), *_table.folders.values()]
+        marks = [mark for tree in listed if f"{tree.address}/".startswith(place) for mark in tree.marks]
+        answers = zip(marks, remote.are_unchanged(marks), strict=True)
+        for url, deep in {(mark.url, mark.deep) for mark, is_unchanged in answers if not is_unchanged}:
+            trees = _table.roots if deep else _table.folders
+            earlier, trees[url] = trees[url], _listed(url, deep, trees[url].cache)
+            _table.changes += trees[url].origin != earlier.origin
         return _table.changes
 
 
@@ -186,8 +187,9 @@ def _missing(shard: str) -> Blob:
 
 def _listed(url: str, deep: bool, cache: Cache) -> Tree:
     _table.stores.add(store_of(url))
-    began, rows, odd = time.monotonic(), {}, []
-    for name, size, version in remote.listing(url, deep):
+    marks: list[remote.Mark] = []
+    rows, odd = {}, []
+    for name, size, version in remote.listing(url, deep, marks):
         if _ODD_KEY.search(name):
             odd.append(name)
         else:
@@ -195,6 +197,5 @@ def _listed(url: str, deep: bool, cache: Cache) -> Tree:
     if odd:
         log.warning("%d object(s) in %s are passed over, as no file could have their names: %r.", len(odd), url, odd[0])
     index = index_of(rows)
-    tree = Tree(url, index, (), cache, xxhash.xxh3_128_digest(index["names"].tobytes() + index["rows"].tobytes()))
-    tree.trusted_until = began + (time.monotonic() - began) * _READING_PER_LISTING * (1 + len(_table.folders))
-    return tree
+    origin = xxhash.xxh3_128_digest(index["names"].tobytes() + index["rows"].tobytes())
+    return Tree(url, index, (), cache, origin, marks)

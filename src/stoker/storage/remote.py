@@ -5,13 +5,15 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 import xxhash
 
-from stoker.base.errors import ConfigError, StorageError
+from stoker.base.errors import ConfigError, StokerError, StorageError
+from stoker.storage import s3
 from stoker.storage.addresses import store_of
 
 Result = TypeVar("Result")
@@ -20,7 +22,6 @@ REQUESTS_AT_ONCE = 32
 """In each process."""
 
 _PAUSES_S = (0.2, 1.0)  # on top of the client's own retries
-_S3 = ("s3://", "s3a://")
 _VERSION_FIELDS = ("ETag", "etag", "generation", "md5Hash", "mtime", "last_modified", "Last-Modified", "created")
 _SECRET_VARIABLE = re.compile("KEY|SECRET|TOKEN|PASSWORD")
 
@@ -32,25 +33,76 @@ class Listed(NamedTuple):
     version: int
 
 
+class Mark(NamedTuple):
+    """A page of a listing, and what it held."""
+
+    url: str
+    deep: bool
+    token: str | None
+    digest: int
+
+
 class DeniedError(StorageError):
     pass
 
 
-def listing(url: str, deep: bool) -> list[Listed]:
-    """What lies in a folder, or all that lies below it, at one request for each page. Nothing if it is no folder."""
+def listing(url: str, deep: bool, marks: list[Mark] | None = None) -> Iterator[Listed]:
+    """What lies in a folder, or all that lies below it, at one request for each page. Nothing if it is no folder.
+
+    `marks` gets what `are_unchanged` needs.
+    """
+    token = None
+    while True:
+        entries, digest, following = _asked(url, functools.partial(_page, url, deep, token)) or ([], 0, None)
+        if token and not digest:
+            raise changed(url)
+        if marks is not None:
+            marks.append(Mark(url, deep, token, digest))
+        yield from entries
+        if not (token := following):
+            return
+
+
+def are_unchanged(marks: Iterable[Mark]) -> list[bool]:
+    """Whether each page reads as it did. Their tokens are known by now, so they are asked for side by side."""
+
+    def is_unchanged(mark: Mark) -> bool:
+        try:
+            return _page(mark.url, mark.deep, mark.token, parses=False)[1] == mark.digest
+        except Exception:  # a token may expire. If the store is at fault, listing it again will say so
+            return False
+
+    return list(pool().map(is_unchanged, marks))
+
+
+def pool() -> ThreadPoolExecutor:
+    return _pool_of(os.getpid())
+
+
+@functools.cache
+def _pool_of(_process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(REQUESTS_AT_ONCE, "stoker-fetch")
+
+
+def _page(url: str, deep: bool, token: str | None, parses: bool = True) -> tuple[list[Listed], int, str | None]:
+    """Its entries, their digest and the next page's token. Other stores' clients give all their pages as one."""
     client = _client(url)
-    folder = client._strip_protocol(url).rstrip("/") + "/"
+    if url.startswith(s3.SCHEMES):
+        page = s3.Page(client, url, deep, token)
+        found, following = page.parsed() if parses else ([], None)
+        return _below(url, found), xxhash.xxh3_128_intdigest(page.content), following
+    client.invalidate_cache()
+    entries = _below(url, client.find(url, detail=True).values() if deep else client.ls(url, detail=True))
+    return entries, xxhash.xxh3_128_intdigest(repr(sorted(entries)).encode()), None
 
-    def entries() -> list[dict[str, Any]]:
-        client.invalidate_cache()
-        return list(client.find(url, detail=True).values() if deep else client.ls(url, detail=True))
 
-    found = []
-    for info in _asked(url, entries) or ():
+def _below(url: str, found: Iterable[dict[str, Any]]) -> list[Listed]:
+    folder, entries = _client(url)._strip_protocol(url).rstrip("/") + "/", []
+    for info in found:
         if info["name"].startswith(folder) and (name := info["name"][len(folder) :]):
             is_folder = info["type"] == "directory" or name.endswith("/")
-            found.append(Listed(name.rstrip("/") + "/", 0, 0) if is_folder else _listed(url, name, info))
-    return found
+            entries.append(Listed(name.rstrip("/") + "/", 0, 0) if is_folder else _listed(url, name, info))
+    return entries
 
 
 def status(url: str) -> Listed | None:
@@ -64,10 +116,8 @@ def read(url: str, version: int, start: int, length: int) -> bytes:
     client = _client(url)
 
     def request() -> bytes | None:
-        if url.startswith(_S3):
-            from fsspec.asyn import sync
-
-            content, info = sync(client.loop, _from_s3, client, url, start, length)
+        if url.startswith(s3.SCHEMES):
+            content, info = s3.read(client, url, start, length)
         else:
             content, info = client.cat_file(url, start, start + length), client.info(url)
         if _version(info) not in (version, None):
@@ -83,17 +133,6 @@ def read(url: str, version: int, start: int, length: int) -> bytes:
 
 def changed(file: str) -> StorageError:
     return StorageError(f"{file} was changed or removed while it was in use. Start again once it is complete.")
-
-
-async def _from_s3(client: Any, url: str, start: int, length: int) -> tuple[bytes, dict[str, Any]]:
-    """`cat_file` drops the ETag that comes with the bytes, and asking for it would double the requests."""
-    bucket, key, _ = client.split_path(url)
-    span = f"bytes={start}-{start + length - 1}"
-    response = await client._call_s3("get_object", Bucket=bucket, Key=key, Range=span, **client.req_kw)
-    try:
-        return await response["Body"].read(), response
-    finally:
-        response["Body"].close()
 
 
 def _listed(url: str, name: str, info: dict[str, Any]) -> Listed:
@@ -119,7 +158,7 @@ def _asked(url: str, request: Callable[[], Result]) -> Result | None:
             if not isinstance(error.__cause__, OSError):  # fsspec's HTTP client reports an outage in this way
                 return None
             reason = _told(error.__cause__)
-        except ConfigError:
+        except StokerError:
             raise
         except Exception as error:  # each client has errors of its own
             reason = _told(error)
@@ -148,13 +187,13 @@ def _connect(store: str, _process: int) -> Any:
 
     protocol = store.partition(":")[0]
     options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
-    if store.startswith(_S3):
+    if store.startswith(s3.SCHEMES):
         own = fsspec.config.conf.get(protocol, {}).get("config_kwargs", {})
         options["config_kwargs"] = {"max_pool_connections": REQUESTS_AT_ONCE, **own}
     try:
         return fsspec.url_to_fs(store, **options)[0]
     except ImportError as error:
-        remedy = "Run `pip install 'stoker[s3]'`" if store.startswith(_S3) else _told(error)
+        remedy = "Run `pip install 'stoker[s3]'`" if store.startswith(s3.SCHEMES) else _told(error)
         raise ConfigError(f"The client for {protocol}:// is not installed. {remedy}.") from None
     except ValueError as error:
         raise ConfigError(f"Cannot read {store}: {_told(error)}.") from None

@@ -2,15 +2,18 @@
 
 import bisect
 import enum
+import mmap
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from stoker.storage.blobs import Blob
 from stoker.storage.cache import Cache
+from stoker.storage.remote import Mark
 
 Index = Mapping[str, NDArray[Any]]
 
@@ -41,7 +44,10 @@ class Row(NamedTuple):
 def index_of(rows: Mapping[str, Row]) -> dict[str, NDArray[Any]]:
     """A folder needs a row only if it is empty. Its name then ends with a slash."""
     names = sorted(map(os.fsencode, rows))
+    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64, len(names))
     return {
+        "hashes": np.sort(hashes),
+        "hashed": hashes.argsort(),
         "names": np.frombuffer(b"".join(names), np.uint8),
         "bounds": np.cumsum([0, *map(len, names)], dtype=np.int64),
         "rows": np.fromiter((tuple(rows[os.fsdecode(name)]) for name in names), _ROW, len(names)),
@@ -57,28 +63,40 @@ def rows_of(index: Index) -> Iterator[tuple[str, Row]]:
 class Tree:
     """Names start at `address`, and "" is the top. `origin` is equal for trees that were made from the same things."""
 
-    def __init__(self, address: str, index: Index, blobs: Sequence[Blob], cache: Cache, origin: object) -> None:
-        self.address, self.blobs, self.cache, self.origin = address, blobs, cache, origin
+    def __init__(
+        self,
+        address: str,
+        index: Index,
+        blobs: Sequence[Blob],
+        cache: Cache,
+        origin: object,
+        marks: Sequence[Mark] = (),
+    ) -> None:
+        self.address, self.blobs, self.cache, self.origin, self.marks = address, blobs, cache, origin, marks
         self._index, self._rows = index, index["rows"]
         self._names, self._bounds = index["names"].data, index["bounds"].data
+        self._hashes, self._hashed = index["hashes"].data, index["hashed"].data
         self._numbers = range(len(self._rows))
-        self.is_checked = bytearray(len(self._rows))
-        """Set for each row once its checksum has been found right."""
-        self.trusted_until = 0.0
+        self.is_checked = mmap.mmap(-1, len(self._rows) + 1)
+        """Set for each row once its checksum has been found right. Forked workers share it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tree, (self.address, dict(self._index), self.blobs, self.cache, self.origin)
+        return Tree, (self.address, dict(self._index), self.blobs, self.cache, self.origin, self.marks)
 
     def __len__(self) -> int:
         return len(self._numbers)
 
     def file(self, name: str) -> tuple[int, Row] | None:
-        """Its number and its row."""
-        number = self._first_from(encoded := os.fsencode(name))
-        if number == len(self) or self._name(number) != encoded:
-            return None
-        row = Row(*self._rows.item(number))
-        return None if row.kind == Kind.FOLDER else (number, row)
+        """Its number and its row. Each sample asks, so this goes by the name's hash."""
+        encoded = os.fsencode(name)
+        wanted = xxhash.xxh3_64_intdigest(encoded)
+        place = bisect.bisect_left(self._hashes, wanted)
+        while place < len(self._hashes) and self._hashes[place] == wanted:
+            if self._name(number := self._hashed[place]) == encoded:
+                row = Row._make(self._rows.item(number))
+                return None if row.kind == Kind.FOLDER else (number, row)
+            place += 1
+        return None
 
     def is_folder(self, name: str) -> bool:
         number = self._first_from(prefix := _prefix(name))

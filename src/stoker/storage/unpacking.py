@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import IO, BinaryIO, cast
 
 from stoker.base.errors import DataError, StokerError
-from stoker.storage.budget import DISK_RESERVE
+from stoker.storage.budget import DISK_RESERVE, unpacked_bytes
 from stoker.storage.cache import Cache
 
 MAX_EXPANSION = 200
@@ -23,17 +23,27 @@ def check_expansion(file: str, packed: int, unpacked: int) -> None:
         )
 
 
-def check_room(file: str, total: int, still_to_write: int, cache: Cache) -> None:
-    if total > cache.max_gb * 1e9:
-        raise StokerError(
-            f"{file} must be unpacked or copied into the cache, where it would take {total:,} bytes or more; the "
-            f"limit is cache.max_gb={cache.max_gb:g}. Raise that, or give a folder with the files."
-        )
-    if shutil.disk_usage(cache.root).free - still_to_write < DISK_RESERVE:
-        raise StokerError(
-            f"{file} must be unpacked or copied into {cache.root}, which would leave less than "
-            f"{DISK_RESERVE / 1e9:g} GB of that disk free. Choose another folder with cache.dir=PATH."
-        )
+class Room:
+    """For one file that is unpacked or copied into the cache."""
+
+    def __init__(self, file: str, cache: Cache) -> None:
+        self._file, self._cache, self._others = file, cache, unpacked_bytes(cache)
+
+    def check(self, total: int, still_to_write: int) -> None:
+        cache = self._cache
+        if self._others + total > cache.max_gb * 1e9:
+            others = f" Earlier ones take {self._others:,} bytes, which `task=cache task.clear=all` frees."
+            raise StokerError(
+                f"{self._file} must be unpacked or copied into the cache, where it would take {total:,} bytes or more; "
+                f"the limit is cache.max_gb={cache.max_gb:g}. Raise that, or give a folder with the files."
+                + others
+                * bool(self._others)
+            )
+        if shutil.disk_usage(cache.root).free - still_to_write < DISK_RESERVE:
+            raise StokerError(
+                f"{self._file} must be unpacked or copied into {cache.root}, which would leave less than "
+                f"{DISK_RESERVE / 1e9:g} GB of that disk free. Choose another folder with cache.dir=PATH."
+            )
 
 
 @contextmanager
