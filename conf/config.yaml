@@ -10,10 +10,10 @@ defaults:
   - launcher: null # for sweeps: joblib, slurm or submitit
   - experiment: null
 
-seed: 0
+seed: 0 # fixes the order, the augmentation and the initial weights
 resume: null # a run's folder: its config, then the other overrides
 ckpt: null # best, last or a path
-plugins: [] # files or modules that register steps
+plugins: [] # files or modules to import, for their steps and the conf/ folder beside them
 objective: null # the metric that a sweep's job returns; by default the best value of the model's monitor
 
 cache:

@@ -11,8 +11,8 @@ dataset:
   classes: null # a list of names, or a file of them; when unset, COCO's categories, classes.txt, or else VOC's 20
   orientation: auto # whether boxes were made on the stored pixels or the upright picture: auto, stored or upright
   bit_depth: null # how many bits 16-bit images use, such as 12
-  val_fraction: null # 0, or 0.2 for a lone COCO file
-  cache: false
+  val_fraction: null # the share of train to hold out; when unset, 0.2 for a lone COCO file, 0 otherwise
+  cache: false # true keeps decoded images
   transforms:
     train:
       top_proposals: {count: 2048} # only where the proposals have scores

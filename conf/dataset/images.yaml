@@ -8,8 +8,8 @@ dataset:
   root: null # class folders, or train/, val/ and test/ of them; demo data when unset
   manifest: null # a table with path and label, and perhaps split and group
   bit_depth: null # how many bits 16-bit images use, such as 12
-  val_fraction: null # 0 where there is a val split, 0.2 otherwise
-  cache: false
+  val_fraction: null # the share of train to hold out; when unset, 0 where there is a val split, 0.2 otherwise
+  cache: false # true keeps decoded images
   transforms:
     train:
       random_resized_crop: {size: "${backbone:size,224}", scale: [0.35, 1.0], ratio: [0.75, 1.3333]}

@@ -12,7 +12,7 @@ dataset:
     seq: null # seq_number, seq, seq_numbers
   target: classes # or values, for regression
   allow_nan: false # true lets NaN and infinite frames through, for a step of yours to fill
-  val_fraction: null # 0.2 for one file, 0 for a folder
+  val_fraction: null # the share of train to hold out; when unset, 0.2 for one file, 0 for a folder
   transforms:
     train:
       pad: {side: left, length: batch} # length is batch, dataset or a number

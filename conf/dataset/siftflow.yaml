@@ -10,8 +10,8 @@ dataset:
   lists: null # the folder of trainval.txt and test.txt, where that is not the root
   orientation: auto # whether masks were made on the stored pixels or the upright picture: auto, stored or upright
   bit_depth: null # how many bits 16-bit images use, such as 12
-  val_fraction: null # 0 where there is a test or val split, 0.2 otherwise
-  cache: true
+  val_fraction: null # the share of train to hold out; when unset, 0 where there is a test or val split, 0.2 otherwise
+  cache: true # keep decoded images and masks: 4 bytes a pixel, 0.7 GB for SIFT Flow
   transforms:
     train:
       random_stretch: {scale: [0.5, 1.5]}

@@ -7,9 +7,9 @@ dataset:
   _target_: stoker.datamodules.ucf101.UCF101
   root: null # the download, or a folder of class folders; demo data when unset
   manifest: null # a table with path and label, and perhaps split, group, start and end
-  fold: 1
-  val_fraction: null # 0 with the official lists, 0.2 without
-  cache: false
+  fold: 1 # 1, 2 or 3, of UCF101's official splits
+  val_fraction: null # the share of train to hold out; when unset, 0 with the official lists, 0.2 without
+  cache: false # true keeps decoded, resized frames, and proxy a small re-encoded copy
   transforms:
     train:
       clip: {length: 32, stride: 1, start: random, count: 1}

@@ -14,13 +14,13 @@ dataset:
     params: null # preprocessed, like dialogs
     dialogs: null
   features: auto # data_img.h5 where it exists; or a file, a list of files, or null
-  normalize_features: true
+  normalize_features: true # to unit length along the channel axis
   decoder: disc # or gen
   history: concat # concat, previous or none
   max_history: 300 # the newest tokens are kept
-  train_on_val: false
+  train_on_val: false # true trains on train plus val, with the vocabulary of both; val is still scored, with a warning
   min_word_count: 5 # in raw JSON, rarer words become UNK
-  val_fraction: null # 0 when unset
+  val_fraction: null # the share of train to hold out; when unset, 0
   transforms:
     train:
       history: {mode: "${dataset.history}", max_length: "${dataset.max_history}", fixed_width: false}

@@ -1,8 +1,8 @@
 _target_: stoker.models.detection.Pretrained
-head: wsddn
+head: wsddn # or contrastive
 backbone: vgg16 # or alexnet, resnet18, resnet50
 weights: imagenet # from torchvision; or a state dict's file; or null
-nms_iou: 0.4
+nms_iou: 0.4 # a box is dropped if it overlaps a better one by more than this
 max_detections: 100 # for each image and class
 optimizer: {_target_: torch.optim.Adam, lr: 1.0e-5, weight_decay: 5.0e-4}
 scheduler: {_target_: torch.optim.lr_scheduler.MultiStepLR, milestones: [10], gamma: 0.1}

@@ -1,5 +1,5 @@
 _target_: stoker.models.siftflow.Small
-width: 16
+width: 16 # channels of the small network that is used without a backbone
 class_balance: 0 # P weighs each class by its frequency to the power -P; complement, by 1 - its frequency
 backbone: null # a timm name, such as resnet18.a1_in1k
 weights: pretrained # the backbone's published ones; or their file; or null

@@ -1,7 +1,7 @@
 _target_: stoker.models.ucf101.Small
-width: 16
-dropout: 0.1
-label_smoothing: 0
+width: 16 # channels of the small network that is used without a backbone
+dropout: 0.1 # the probability, in training
+label_smoothing: 0 # of the cross-entropy, from 0 to 1
 backbone: null # a timm name, such as resnet18.a1_in1k
 weights: pretrained # the backbone's published ones; or their file; or null
 freeze: false # true trains only the head

@@ -1,26 +1,53 @@
-"""Runs the commands and code samples of the pages on configuration, sweeps and plugins, in order.
+"""Runs the manual's commands and code, page by page and in order, and checks its links and generated pages.
 
-A sample with a comment that is a file's name is saved under that name. Training is cut short.
+A listing with a comment that is a file's name is saved under that name. Training is cut short. A command that needs
+data, a cluster or a store that is not here is only composed.
 """
 
+import csv
 import re
 import runpy
 import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
+import av
+import numpy as np
 import PIL.Image
 import pytest
 
+import stoker
 from stoker.config import composition
 from stoker.config.overrides import quoted
 from stoker.steps import registry
-from tests.commands import REPOSITORY
+from tests.commands import DATASETS, REPOSITORY
 
+DOCS = REPOSITORY / "docs"
+PAGES = [REPOSITORY / "README.md", *sorted(DOCS.rglob("*.md"))]
 SHORT = ("trainer.limit_train_batches=1", "trainer.limit_val_batches=1", "trainer.limit_test_batches=1")
-TUTORIAL = pytest.param("tutorial.md", marks=pytest.mark.full("needs pretrained weights"))
+ELSEWHERE = re.compile("=/data/|s3://|outputs/RUN|launcher=slurm|^sbatch")  # test_slurm.py submits such jobs
+QUICK = ("guides/own-loop.md", "guides/plugins.md", "guides/runs.md")
+SLOW = {
+    "tutorial.md": "needs pretrained weights",
+    "guides/own-data.md": "needs pretrained weights",
+    "guides/clusters.md": "starts torchrun",
+    "guides/sweeps.md": "runs seven jobs",
+    "guides/speed.md": "measures for half a minute",
+    "reference/command-line.md": "trains several models",
+    "reference/tasks.md": "trains a model",
+    **{f"datasets/{name}.md": "trains on the demo data, as other tests do" for name in DATASETS},
+}
 
 
-def samples(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", (REPOSITORY / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
+def listings(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(text):
+    lines = [] if text.startswith("#!") else text.replace("\\\n", "").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
 def shortened(arguments):
@@ -28,94 +55,117 @@ def shortened(arguments):
     return [*SHORT, *one_epoch, *arguments]
 
 
-@pytest.mark.parametrize("page", ["configuration.md", "plugins.md", "results.md", "sweeps.md", TUTORIAL])
-def test_a_page_s_commands_and_samples_run(page, cli, sweep, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    for number, file in enumerate(["photo.jpg", *(f"photos/{name}/{n}.jpg" for name in "ab" for n in range(5))]):
-        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
-        PIL.Image.new("RGB", (64, 48), (20 * number, 0, 0)).save(file)
-    registry.registered()  # the samples register steps, which other tests must not see
-    monkeypatch.setattr(registry, "_transforms", registry._transforms.copy())
-    for language, text in samples(page):
-        if named := re.search(r"^# (\S+\.(?:py|yaml))$", text, re.MULTILINE):
-            (tmp_path / named[1]).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / named[1]).write_text(text)
-        elif language == "python":
-            exec(text, {})
-        elif language == "toml":
-            example = (REPOSITORY / "examples/stoker-digits/pyproject.toml").read_text()
-            assert text in example
-        elif language != "text":
-            assert language == "bash"
-            for line in text.replace("\\\n", "").splitlines():
-                if not (words := shlex.split(line, comments=True)):
-                    continue
-                assert words[0] == "stoker"
-                if "-m" not in words:
-                    cli(*shortened(words[1:]))
-                    continue
-                if "launcher=slurm" in words:  # test_slurm.py runs such a sweep
-                    assert composition.compose([word for word in words[2:] if "," not in word]).hydra.launcher
-                    continue
-                process = sweep.start(*shortened(words[1:]))
-                output, _ = process.communicate(timeout=400)
-                assert process.returncode == 0, output
-    assert list(tmp_path.rglob("result.json"))
+def write_pictures(files):
+    rng = np.random.default_rng(0)
+    for file in map(Path, files):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        PIL.Image.fromarray(rng.integers(256, size=(48, 64, 3), dtype=np.uint8)).save(file)
 
 
-def test_the_list_of_transforms_is_current(cli):
-    command = ("task=list", "task.only=transforms", "task.format=markdown")
-    page = (REPOSITORY / "docs/transforms.md").read_text()
-    assert cli(*command).output == page, f"Run: stoker {' '.join(command)} > docs/transforms.md"
+def write_the_reader_s_files(page):
+    if page.name == "tutorial.md":  # it gets its own
+        return
+    write_pictures(["photo.jpg", "new_photos/0.jpg", *(f"photos/{name}/{n}.jpg" for name in "ab" for n in range(8))])
+    shutil.make_archive("photos", "zip", "photos")
+    if page.name == "own-data.md":
+        scans, clips = (text for language, text in listings(page) if language == "csv")
+        Path("scans.csv").write_text(scans)
+        write_pictures(row["path"] for row in csv.DictReader(scans.splitlines()))
+        Path("clips.csv").write_text(clips)
+        shutil.copytree(stoker.load("ucf101").root / "UCF-101", "videos")
+        write_long_video("final.mp4")
 
 
-def test_the_reference_is_current():
-    written = runpy.run_path(REPOSITORY / "docs/write_reference.py")["reference"]()
-    assert written == (REPOSITORY / "docs/reference.md").read_text(), "Run the command at the top of that page."
-
-
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def write_long_video(file):
+    rng = np.random.default_rng(0)
+    with av.open(file, "w") as container:
+        stream = container.add_stream("mpeg4", rate=10, width=64, height=48)
+        for pixels in rng.integers(256, size=(100, 48, 64, 3), dtype=np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode())
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "../README",
-        "images",
-        "manifest",
-        "pretrained",
-        "ucf101",
-        "sequential",
-        "visdial",
-        "siftflow",
-        "detection",
-        "coco",
-        "cache",
-        "storage",
-    ],
+    "name", [*QUICK, *(pytest.param(name, marks=pytest.mark.full(reason)) for name, reason in SLOW.items())]
 )
-def test_commands_that_need_a_download_or_a_run_at_least_compose(name):
-    text = "".join(text for language, text in samples(f"{name}.md") if language == "bash").replace("\\\n", "")
-    commands = [shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.startswith("stoker ")]
-    assert commands
-    for words in commands:
-        if "-m" not in words and not any(word.startswith("resume=") for word in words):
-            assert composition.plain(composition.compose([quoted(word) for word in words]))["task"]
-
-
-def test_the_samples_of_the_loader_s_page_run(tmp_path, monkeypatch, capsys):
+def test_a_page_s_commands_and_code_run(name, cli, sweep, tmp_path, monkeypatch, capsys, pytestconfig):
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "photos/cats").mkdir(parents=True)
-    for number in range(10):
-        PIL.Image.effect_noise((64, 48), 50).convert("RGB").save(f"photos/cats/{number}.jpg")
-    exec("".join(text for _, text in samples("loader.md")), {})
-    printed = capsys.readouterr().out
-    assert "[8, 3, 224, 224]" in printed
-    assert "[4, 3, 32, 112, 112]" in printed
+    registry.registered()  # the listings register steps, which other tests must not see
+    monkeypatch.setattr(registry, "_transforms", registry._transforms.copy())
+    write_the_reader_s_files(DOCS / name)
+    variables, ran = {}, 0
+    for language, text in listings(DOCS / name):
+        if named := re.search(r"^# (\S+\.(?:py|yaml))$", text, re.MULTILINE):
+            Path(named[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(named[1]).write_text(text)
+        elif language == "python":
+            exec(text, variables)
+            printed, ran = capsys.readouterr().out, ran + 1
+            for promised in re.findall(r"print\(.*\)  # (.*)", text):
+                assert re.search(".*".join(map(re.escape, promised.split("..."))), printed), printed
+        elif language == "toml":
+            assert text in (REPOSITORY / "examples/stoker-digits/pyproject.toml").read_text()
+        elif language == "bash":
+            for words in commands(text):
+                is_slow = words[0] == "torchrun" and not pytestconfig.getoption("full")
+                if not is_slow and not ELSEWHERE.search(" ".join(words)):
+                    run_command(words, cli, sweep)
+                    ran += 1
+        else:
+            assert language in ("text", "csv")
+    assert ran
+
+
+def run_command(words, cli, sweep):
+    program, *arguments = words
+    if program == "torchrun":
+        short = shortened([]) if "stoker" in arguments else []
+        subprocess.run([sys.executable, "-m", "torch.distributed.run", *arguments, *short], check=True, timeout=400)
+        return
+    assert program == "stoker"
+    if "-m" in arguments:
+        process = sweep.start(*shortened(arguments))
+        output, _ = process.communicate(timeout=400)
+        assert process.returncode == 0, output
+    else:
+        cli(*shortened(arguments))
+
+
+def test_every_guide_is_run():
+    assert {str(page.relative_to(DOCS)) for page in DOCS.glob("guides/*.md")} <= {*QUICK, *SLOW}
+
+
+def test_commands_that_need_other_data_or_machines_at_least_compose():
+    every = [words for page in PAGES for kind, text in listings(page) if kind == "bash" for words in commands(text)]
+    chosen = [words for words in every if ELSEWHERE.search(line := " ".join(words)) and "resume=" not in line]
+    assert chosen
+    for words in chosen:
+        overrides = [word.partition(",")[0] if "-m" in words else word for word in words if re.match(r"[^-].*=", word)]
+        assert composition.plain(composition.compose(list(map(quoted, overrides))))["task"], words
+
+
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(str(DOCS / "write_reference.py"))["pages"]().items():
+        assert text == path.read_text(), "Run: python docs/write_reference.py"
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_a_file_and_a_heading_and_reach_every_page():
+    reached, broken = {PAGES[0]}, []
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+            reached.add(target := (page.parent / file).resolve() if file else page)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+    assert set(PAGES) <= reached

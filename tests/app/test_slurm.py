@@ -45,7 +45,7 @@ def test_the_guides_job_ends_as_an_unbroken_one_after_every_kind_of_requeue(slur
         slurm.wait_until(lambda: f"Restarts={count}" in slurm("scontrol", "show", "job", job))
 
     arguments = (*PAUSING, "loader.batch_size=3")
-    (script,) = re.findall(r"(#!/bin/bash.*?)```", (REPOSITORY / "docs/clusters.md").read_text(), re.DOTALL)
+    (script,) = re.findall(r"(#!/bin/bash.*?)```", (REPOSITORY / "docs/guides/clusters.md").read_text(), re.DOTALL)
     for step in (1, 4, 6, 9):
         (tmp_path / f"pause {step}").touch()
     job = submit(slurm, tmp_path, script, arguments=arguments)

@@ -1,5 +1,4 @@
 import re
-import shlex
 from types import SimpleNamespace
 
 import h5py
@@ -181,18 +180,14 @@ def test_a_cause_is_named_only_where_it_shows(part, options, expected):
     assert [expected in cause for cause in found] == [True] * bool(expected)
 
 
-def test_the_page_s_commands_give_a_table_and_a_chart(cli):
-    lines = re.findall(r"^stoker (.*)", (REPOSITORY / "docs/bench.md").read_text(), re.MULTILINE)
-    plain, full = (
-        cli(*shlex.split(line), "task.seconds=0.02", *extra)
-        for line, extra in zip(lines, (["dataset.cache=false"], []), strict=True)
-    )
+def test_a_bench_gives_a_table_a_chart_and_the_metrics_of_the_manual(cli):
+    plain = cli("dataset=siftflow", "task=bench", "task.seconds=0.02", "dataset.cache=false")
+    full = cli("dataset=sequential", "task=bench", "task.seconds=0.02", "task.with_model=true", "task.tune=true")
     parts = [part["name"] for part in plain.result["bench"]["parts"]]
     assert parts == ["read", "decode", "random_stretch", "random_crop", "hflip", "collate", "transfer", "normalize"]
     assert re.search(r"collate +[\d.]+ +[\d.]+% +stacking, with the pixel work of the fused steps", plain.output)
-    assert set(re.findall(r"`(\w+_(?:s|mb|share|gain|p\d\d))`", (REPOSITORY / "docs/bench.md").read_text())) == set(
-        full.metrics
-    )
+    page = (REPOSITORY / "docs/reference/tasks.md").read_text()
+    assert set(re.findall(r"`(\w+_(?:s|mb|share|gain|p\d\d))`", page)) == set(full.metrics)
     assert PIL.Image.open(plain.folder / "bench.png").height < PIL.Image.open(full.folder / "bench.png").height
 
 

@@ -287,7 +287,7 @@ def test_a_wrong_choice_is_explained(cli, options, message):
 
 
 def test_the_page_s_commands_and_sample_run(cli, preview):
-    page = (REPOSITORY / "docs/preview.md").read_text()
+    page = (REPOSITORY / "docs/reference/tasks.md").read_text().partition("## Preview")[2].partition("## Bench")[0]
     for line in re.findall(r"^stoker (.*)", page, re.MULTILINE):
         is_preview = "task=preview" in line
         run = cli(*shlex.split(line), "task.count=1" if is_preview else "trainer.limit_val_batches=1")

@@ -115,6 +115,7 @@ class Assembly(Reader):
 
     @cached_property
     def root(self) -> Path:
+        """The data's folder or file: `dataset.root`, or else the demo data, which is written on first use."""
         if self._root is None:
             log.info("dataset.root is not set, so this run uses generated demo data.")
             key = type(self).__module__, type(self).__qualname__, self.demo_version
@@ -125,6 +126,7 @@ class Assembly(Reader):
 
     @cached_property
     def info(self) -> Info:
+        """What `describe` returned, or what a trained model's checkpoint holds."""
         if (thread := threading.get_ident()) in self._describing:
             raise ConfigError(
                 f"{type(self).__name__}.describe() opens a split, so open() cannot read self.info. "
@@ -144,9 +146,11 @@ class Assembly(Reader):
         self.has_trained_info = True
 
     def has_split(self, split: str) -> bool:
+        """Whether `train`, `val` or `test` exists, in the files or by holding out."""
         return self._splits.origin(split) is not None
 
     def can_score(self, split: str) -> bool:
+        """Whether the split exists and has labels."""
         origin = self._splits.origin(split)
         return origin is not None and self.has_labels(origin)
 
@@ -155,6 +159,7 @@ class Assembly(Reader):
         return self._splits.distinct()
 
     def source(self, split: str) -> Source:
+        """The split's samples before any step. Unlike `open`, it knows what is held out."""
         return self._splits.source(split)
 
     def without_held_out(self, values: ArrayLike) -> NDArray[Any]:
@@ -162,6 +167,7 @@ class Assembly(Reader):
         return np.asarray(values)[self._splits.not_held_out()]
 
     def pipeline(self, split: str) -> Pipeline:
+        """The steps that the split's samples go through."""
         phase = "train" if split == "train" else "eval"
         if phase not in self._pipelines:
             steps = self._transforms.get(phase)

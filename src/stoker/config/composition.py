@@ -202,7 +202,8 @@ def explained(
     except MissingConfigException as error:
         group, _, choice = (error.missing_cfg_file or "").rpartition("/")
         if group == "hydra/launcher" and (extra := choice.partition("_")[0]) in ("joblib", "submitit"):
-            raise ConfigError(f"The {extra} launcher is not installed. Run: pip install 'stoker[{extra}]'") from error
+            remedy = f"Run: pip install hydra-{extra}-launcher"
+            raise ConfigError(f"The {extra} launcher is not installed. {remedy}") from error
         if not error.options:
             raise ConfigError(str(error).partition("Config search path:")[0].strip()) from error
         raise ConfigError(f"There is no {group} called {choice!r}. {suggest(choice, error.options)}") from error

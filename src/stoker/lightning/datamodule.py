@@ -16,7 +16,11 @@ from stoker.sources.splits import Splits
 
 
 class DataModule(Assembly, AnyDataModule):
-    """Lightning's face of a data set. `Reader` has what a subclass writes, and `Assembly` what it gets."""
+    """A data set with its pipelines and loaders, as a `LightningDataModule`.
+
+    A subclass sets `name` and defines `open`, and usually `splits` and `describe`. `transforms` has the steps for
+    `train` and for `eval`. Those, `cache` and the `loader.*` settings default to the YAML file that `name` names.
+    """
 
     name: str = ""
     predict_split = "test"

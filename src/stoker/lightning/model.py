@@ -32,8 +32,10 @@ Rows = Mapping[str, Any]
 
 
 class Model(pl.LightningModule, ABC):
-    """`optimizer` and `scheduler` are `_target_` mappings; a scheduler may add `interval: step`.
+    """A `LightningModule` that needs only `loss` and `evaluate`, and scores each sample once on any number of ranks.
 
+    An argument called `weights` is for pretrained ones, and is None whenever a checkpoint supplies the parameters.
+    `optimizer` and `scheduler` are `_target_` mappings; a scheduler may add `interval: step`.
     A scheduler's `steps_per_epoch: auto` becomes the number of optimiser steps in an epoch.
     `ReduceLROnPlateau` follows `monitor`, and its patience counts validations.
     """

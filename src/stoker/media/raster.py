@@ -47,6 +47,7 @@ class Raster(Spatial):
 
     @property
     def size(self) -> Size:
+        """The height and width, after the geometry so far. Asking decodes nothing."""
         if self._window:
             return self._window.size
         height, width = self._pixels.shape[-2:]
@@ -74,6 +75,7 @@ class Raster(Spatial):
         return self if self.tensor is None else self._with(tensors.borrowed(self.tensor))
 
     def warp(self, window: Window) -> Self:
+        """The same pixels as seen through `window`, still unread. The original is unchanged."""
         pixels, pending = self._pixels, self._window
         if pending is None:
             # A step of its own with and without the cache, so that both give the same bits.

@@ -28,6 +28,7 @@ class Video(Picture):
 
     @property
     def length(self) -> int:
+        """The number of frames, in each clip if there are several."""
         return self.shape[-3]
 
     def times(self) -> NDArray[np.float64]:

@@ -64,6 +64,7 @@ class Window(NamedTuple):
 
     @classmethod
     def resize(cls, size: Size, to: Size, fixed: bool = False) -> Self:
+        """A whole picture of `size`, resized `to`. Both are a height and a width."""
         (height, width), (rows, columns) = size, to
         y, x = Axis(0.0, height / rows, rows, 0.0, rows), Axis(0.0, width / columns, columns, 0.0, columns)
         return cls(y, x, 0, fixed)
@@ -85,6 +86,7 @@ class Window(NamedTuple):
 
     @classmethod
     def flip(cls, size: Size, vertical: bool = False) -> Self:
+        """A picture of `size`, mirrored left and right, or else upside down."""
         height, width = size
         if vertical:
             return cls.crop(size, height, 0, -height, width, to=size)
@@ -96,10 +98,12 @@ class Window(NamedTuple):
 
     @property
     def size(self) -> Size:
+        """The height and width of the result."""
         return self.y.length, self.x.length
 
     @property
     def pads(self) -> bool:
+        """Whether any of the result lies outside the picture."""
         y, x = self.y, self.x
         return y.low > 0.5 or x.low > 0.5 or y.high <= y.length - 0.5 or x.high <= x.length - 0.5
 
@@ -110,4 +114,5 @@ class Window(NamedTuple):
 
     @property
     def mirrors(self) -> bool:
+        """Whether left and right are swapped."""
         return self.x.step < 0

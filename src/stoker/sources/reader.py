@@ -27,7 +27,10 @@ class Reader(ABC):
 
     @abstractmethod
     def open(self, split: str) -> Source:
-        """Index one of `splits()` under `self.root`. Map names to numbers through `self.info`."""
+        """Index one of `splits()` under `self.root`. Map names to numbers through `self.info`.
+
+        If `describe` opens a split, as `without_held_out` may, read `self.info` only if `self.has_trained_info`.
+        """
 
     def splits(self) -> Collection[str]:
         """The splits that the files hold. Without `val`, the test split stands in for it."""

@@ -59,7 +59,10 @@ class Source(ABC):
         return None
 
     def fingerprint(self) -> object:
-        """Strings, numbers and bytes that change with the data, but not when it is copied or moved."""
+        """Strings, numbers and bytes that change with the data, but not when it is copied or moved.
+
+        By default the samples' names and their files' sizes. With neither, only their number counts, so define it.
+        """
         files = dict.fromkeys(filter(None, map(self.file, range(len(self)))))
         sizes = [path.stat().st_size for path in map(known_path, files) if path.is_file()]
         return [self.name(index) for index in range(len(self))], sizes

@@ -39,7 +39,8 @@ class Transform(ABC):
         """Take what the step needs to know about the data. Called before the first sample."""
 
     @abstractmethod
-    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample: ...
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        """Change the sample, or at a later stage the batch, and return it."""
 
 
 class Geometric(Transform):

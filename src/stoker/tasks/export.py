@@ -37,7 +37,7 @@ class Export:
 
     def __post_init__(self) -> None:
         if self.onnx and not all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))):
-            raise ConfigError("task.onnx=true needs ONNX. Run: pip install 'stoker[onnx]'")
+            raise ConfigError("task.onnx=true needs ONNX. Run: pip install onnxruntime onnxscript")
 
     def __call__(self, run: Run) -> dict[str, float]:
         model, data = run.trained_model().eval(), run.data
