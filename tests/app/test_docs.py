@@ -145,7 +145,10 @@ def test_commands_that_need_other_data_or_machines_at_least_compose():
         assert composition.plain(composition.compose(list(map(quoted, overrides))))["task"], words
 
 
-def test_the_generated_pages_are_current():
+def test_the_generated_pages_are_current(monkeypatch):
+    steps = registry.registered().items()  # with those of other tests
+    own = {name: classes for name, classes in steps if classes[0].__module__.startswith("stoker.")}
+    monkeypatch.setattr(registry, "registered", lambda: own)
     for path, text in runpy.run_path(str(DOCS / "write_reference.py"))["pages"]().items():
         assert text == path.read_text(), "Run: python docs/write_reference.py"
 

@@ -44,7 +44,7 @@ class Model(pl.LightningModule, ABC):
     """The score that picks `best.ckpt` and that a sweep job returns."""
 
     monitor_mode: Literal["min", "max"] = "min"
-    """Whatever sets `monitor` must set this too."""
+    """Whether the `min` or the `max` of that score is best. Whatever sets `monitor` must set this too."""
 
     lr_factors: Mapping[str, float] = MappingProxyType({})
     """Parameters whose names start with one of these keys learn at that multiple of the optimiser's rate."""

@@ -24,7 +24,7 @@ from stoker.media.window import Size
 from stoker.storage.access import open_bytes
 
 MAX_PIXELS = 80_000_000
-"""In one image or video frame."""
+"""The most pixels in one image or video frame. A larger one is refused."""
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _UNKNOWN = (
