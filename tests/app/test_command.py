@@ -26,6 +26,19 @@ def test_help_and_cfg_need_no_torch_and_leave_no_folder(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("typo", "message"),
+    [
+        ("loader.mode=thread", "expected 'auto', 'threads'"),
+        ("+dataset.transforms.train.hflop={}", "Did you mean hflip"),
+    ],
+)
+def test_a_mistyped_value_or_step_is_refused_before_lightning_is_imported(tmp_path, typo, message):
+    command = [sys.executable, "-c", WITHOUT_TORCH.replace("torch", "pytorch_lightning"), "dataset=images", typo]
+    assert message in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert not list(tmp_path.iterdir())
+
+
 def test_hydra_s_flags_work(cli):
     clip = "dataset.transforms.eval.clip.length"
     assert cli("dataset=ucf101", "-c", "job", "-p", clip, "--resolve").output == "32\n"

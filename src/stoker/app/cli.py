@@ -133,9 +133,10 @@ def _dispatch(options: argparse.Namespace) -> None:
         raise ConfigError(f"Choose a data set with dataset=NAME. {suggest('', known)}")
     with composition.explained([]):
         os.environ.update(composed.hydra.job.env_set)
-    from stoker.app import restarts
+    from stoker.app import restarts, typos
 
     restarts.listen(can_go_on=composed.task.get("name") in _RESUMABLE)  # before the slow imports
+    typos.refuse(composed, overrides)
     from stoker.app.runs import execute
 
     execute(composed)
