@@ -1,7 +1,10 @@
 """Using a trained model: `load_run`, `task=export` and `task=report`."""
 
+import base64
 import csv
+import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -134,7 +137,10 @@ def test_a_report_draws_each_data_sets_mistakes_and_leaves_the_run_alone(cli, tr
     before = contents(folder)
     report = cli(f"resume={folder}", "task=report", "task.mistakes=2", "task.max_samples=8")
     mistakes = (report.folder / "report.html").read_text().partition("The worst mistakes")[2]
-    assert mistakes.count("data:image/jpeg") == 2
+    pictures = re.findall(r'src="data:image/\w+;base64,([^"]+)', mistakes)
+    opened = [PIL.Image.open(io.BytesIO(base64.b64decode(picture))) for picture in pictures]
+    assert len(opened) == 2
+    assert any(getattr(picture, "is_animated", False) for picture in opened) == (name == "ucf101")  # one class is still
     assert caption in mistakes
     assert contents(folder) == before
 

@@ -3,6 +3,7 @@
 import base64
 import heapq
 import io
+import math
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 import torch
 
 from stoker.app.trained import Trained, each_row
@@ -20,18 +22,23 @@ from stoker.lightning import checkpoints
 from stoker.loading.fetch import Fetcher
 from stoker.loading.sampler import Job
 from stoker.media.boxes import Boxes
+from stoker.media.lazy import Spatial
 from stoker.media.raster import Picture
+from stoker.media.video import Video
 from stoker.steps.sample import Sample
+from stoker.tasks.preview.colors import Colors, as_bytes
 from stoker.tasks.preview.media import draw_media
 from stoker.tasks.preview.sheet import Sheet, plain_style
 from stoker.tasks.preview.tracing import trace
+
+_MOST_FRAMES, _FRAME_MS, _CLIP_SIZE = 32, 70, (200, 200)
 
 
 class Mistake(NamedTuple):
     name: str
     caption: str
-    jpeg: str
-    """In base 64. Empty if the sample has nothing to draw."""
+    picture: str
+    """As a data URL. Empty if the sample has nothing to draw."""
 
 
 class ClassScore(NamedTuple):
@@ -109,6 +116,9 @@ def _drawn(trained: Trained, fetcher: Fetcher, index: int, found: Mapping[str, A
     boxes = {key: value for key, value in found.items() if isinstance(value, Boxes)}
     snapshots = trace(fetcher, Job(0, (index,)), [0], bool(boxes), torch.device("cpu")).rows[0]
     _, sample, colors = snapshots[0 if boxes else -1]
+    spatial = [(key, value) for key, value in sample.raw_items() if isinstance(value, Spatial)]
+    if not found and len(spatial) == 1 and isinstance(video := spatial[0][1], Video):
+        return _clip(video, colors.get(spatial[0][0]))
     panels: list[str] = []
     with plain_style(), tempfile.TemporaryDirectory() as folder:
         sheet = Sheet("", [])
@@ -137,4 +147,18 @@ def _drawn(trained: Trained, fetcher: Fetcher, index: int, found: Mapping[str, A
         with PIL.Image.open(file) as image:
             left, top, right, bottom = image.convert("L").point(lambda value: 255 - value).getbbox() or (0, 0, 1, 1)
             image.convert("RGB").crop((left, top, right, bottom)).save(content := io.BytesIO(), "JPEG", quality=85)
-    return base64.b64encode(content.getvalue()).decode()
+    return _data_url("jpeg", content)
+
+
+def _clip(video: Video, colors: Colors | None) -> str:
+    """The first clip, in a loop. An animated WebP plays as any image shows, with no script."""
+    pixels = (video.read() if video.tensor is None else video.tensor).numpy()
+    clip = np.moveaxis(pixels.reshape(-1, *pixels.shape[-4:])[0], 0, -1)
+    shown = as_bytes(clip[:: math.ceil(len(clip) / _MOST_FRAMES)], Colors() if clip.dtype == np.uint8 else colors)
+    first, *rest = (PIL.ImageOps.contain(PIL.Image.fromarray(frame), _CLIP_SIZE) for frame in shown)
+    first.save(content := io.BytesIO(), "WEBP", save_all=True, append_images=rest, duration=_FRAME_MS, quality=60)
+    return _data_url("webp", content)
+
+
+def _data_url(kind: str, content: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
