@@ -2,10 +2,13 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from stoker.base import jobs
@@ -31,6 +34,47 @@ def test_torchrun_restarts_a_killed_rank_in_the_same_run(cli, tmp_path):
     (run,) = runs_in(tmp_path)
     assert starts_of(run) == [0, 2]
     assert_same_training(run, launch(cli, 2, *PAUSING))
+
+
+@pytest.mark.full("starts six interpreters")
+def test_a_node_that_is_replaced_finds_the_run(cli, tmp_path):
+    def node(number, port):
+        options = ["--nnodes=2", f"--node-rank={number}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "stoker", *PAUSING]
+        environment = os.environ | {"PYTHONPATH": str(REPOSITORY)}
+        return subprocess.Popen([*command, "trainer.num_nodes=2"], cwd=tmp_path, env=environment)
+
+    def nodes():
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        return node(0, port), node(1, port)
+
+    (tmp_path / "pause 3").touch()
+    lost = nodes()
+    while not (tmp_path / "paused 3").exists():
+        assert all(agent.poll() is None for agent in lost)
+        time.sleep(0.1)
+    for agent in lost:
+        for process in [psutil.Process(agent.pid), *psutil.Process(agent.pid).children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        agent.wait()
+    assert [agent.wait(400) for agent in nodes()] == [0, 0]
+    (run,) = runs_in(tmp_path)
+    assert starts_of(run) == [0, 2]
+    assert_same_training(run, launch(cli, 2, *PAUSING))
+    assert not list(tmp_path.rglob(".restarts/*"))  # so the same command would now start a new run
+
+
+def test_a_restart_before_any_new_checkpoint_keeps_the_chosen_one(cli, tmp_path):
+    run = cli(*ARGUMENTS, "trainer.max_epochs=1").folder
+    early = (run / "checkpoints/last.ckpt").read_bytes()
+    cli(f"resume={run}", "trainer.max_epochs=2")
+    arguments = f"resume={run}", f"ckpt={tmp_path}/early.ckpt", "trainer.max_epochs=3"
+    assert "early.ckpt" in cli.error(*arguments, environment=JOB)
+    (tmp_path / "early.ckpt").write_bytes(early)
+    assert "Training from step 4," in cli(*arguments, environment=JOB | {"SLURM_RESTART_COUNT": "1"}).output
+    assert "Training from step 4," not in cli(*arguments, environment=JOB | {"SLURM_RESTART_COUNT": "2"}).output
 
 
 def test_a_rank_gives_up_on_one_that_hangs_and_says_so(cli, tmp_path):

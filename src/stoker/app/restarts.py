@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stoker.base import jobs
+from stoker.config.composition import latest_checkpoint
 from stoker.storage.files import replacing
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,10 @@ class Record:
             job = _name(os.environ.get("SLURM_CLUSTER_NAME"), jobs.slurm_job(), *command)
             self._path = self._records / f"{job}.{self._turn(job)}"
         else:
-            self._path = self._records / _name(os.environ["TORCHELASTIC_RUN_ID"], jobs.starter(), *command)
+            # Among several nodes, any one's agent may be replaced. A lone agent is the job, whose id is often "none".
+            agent = jobs.starter() if os.environ.get("GROUP_WORLD_SIZE", "1") == "1" else None
+            self._path = self._records / _name(os.environ["TORCHELASTIC_RUN_ID"], agent, *command)
+        self._found = self._path.with_name(f"{self._path.name}.found")
 
     def folder(self) -> Path | None:
         if not jobs.in_torchrun() and not int(os.environ.get("SLURM_RESTART_COUNT", 0)):
@@ -40,12 +44,29 @@ class Record:
                 return folder
         return None
 
+    def has_saved(self, folder: Path) -> bool:
+        """Whether the job has written a checkpoint there. No rank writes one before all have asked, so they agree."""
+        with suppress(OSError):
+            return self._found.readlink() != _stamp(folder)
+        return True
+
     def keep(self, folder: Path) -> None:
+        with suppress(OSError):
+            if self._path.readlink() == folder:
+                return
         try:
-            with replacing(self._path) as temporary:
-                temporary.symlink_to(folder)
+            for link, target in ((self._found, _stamp(folder)), (self._path, folder)):
+                with replacing(link) as temporary:
+                    temporary.symlink_to(target)
         except OSError as error:
             _warn_of_no_record(self._records, error.strerror)
+
+    def end(self) -> None:
+        """The command is done. SLURM may run its script again, but under torchrun it would be a new run."""
+        if not jobs.in_slurm():
+            for link in (self._path, self._found):
+                with suppress(OSError):
+                    link.unlink()
 
     def _turn(self, job: str) -> int:
         """How often the job's script has run the same command before. All ranks of a step get the same answer."""
@@ -69,6 +90,11 @@ def record_of(parent: Path, command: Sequence[str]) -> Record | None:
 @functools.cache
 def _warn_of_no_record(records: Path, reason: str | None) -> None:
     log.warning("Cannot make a link in %s (%s), so a restarted job needs resume= to find its folder.", records, reason)
+
+
+def _stamp(folder: Path) -> Path:
+    checkpoint = latest_checkpoint(folder)
+    return Path(str(checkpoint and checkpoint.stat().st_mtime_ns))
 
 
 def _name(*parts: object) -> str:

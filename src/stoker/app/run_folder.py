@@ -53,6 +53,7 @@ class Place:
         told = None if jobs.is_first_rank() else os.environ.get(_STARTED)
         self.record = None if told else restarts.record_of(_steady_parent(composed), sys.argv[1:])
         earlier = self.record and self.record.folder()
+        has_saved = self.record and earlier and self.record.has_saved(earlier)
         self.folder = earlier or (Path(composed.resume) if _goes_on(composed) and not is_named else wanted)
         self._created: list[Path] = []
         if not earlier and not _is_resumed(composed, self.folder) and jobs.is_first_rank():
@@ -64,7 +65,7 @@ class Place:
             if self.record:
                 self.record.keep(self.folder)
         # Ranks that Lightning starts from here have another command line, so they are told.
-        os.environ[_STARTED] = told or ("again" if earlier else "first")
+        os.environ[_STARTED] = told or ("again" if has_saved else "first")
         if os.environ[_STARTED] == "again" and latest_checkpoint(self.folder):
             composed.resume, composed.ckpt = str(self.folder), None
         if _is_resumed(composed, self.folder):

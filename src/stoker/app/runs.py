@@ -45,6 +45,7 @@ class Run:
 
     @cached_property
     def data(self) -> DataModule:
+        """The run's `DataModule`."""
         data = build_datamodule(self.config)
         if self.config["resume"] and (path := self.checkpoint_path("last")) and path.exists():
             with suppress(ConfigError):  # whoever needs the checkpoint says what is wrong with it
@@ -118,6 +119,7 @@ class Run:
         return Path(run) / run_folder.LAST
 
     def trainer(self, callbacks: Sequence[pl.Callback] = (), **changes: Any) -> pl.Trainer:
+        """A Lightning `Trainer` from the `trainer.*` keys, with these callbacks and changes."""
         return build_trainer({**self.config["trainer"], **changes}, self.config.get("logger"), self.folder, callbacks)
 
     def save_config(self) -> None:
@@ -173,6 +175,8 @@ def execute(composed: DictConfig) -> None:
         elif isinstance(error, ConfigError):
             place.remove_if_unused()
         raise
+    if place.record:
+        place.record.end()
     if run.fault:
         raise StokerError(run.fault)
 
