@@ -21,12 +21,6 @@ _CONF = Path(__file__).parent.parent / "conf"
 _GROUPS = ("loader", "trainer", "dataset", "model", "task", "experiment", "logger", "launcher")
 _WRITTEN = "Written by `python docs/write_reference.py`."
 _HOOKS = ("__call__", "__getitem__")
-_WITHOUT_DOCSTRING = {
-    "is_url": "Whether `path` is a URL, such as `s3://bucket/prefix`.",
-    "FileFinder.find": "The path on disk, or None.",
-    "Run.data": "The run's `DataModule`.",
-    "Run.trainer": "A Lightning `Trainer` from the `trainer.*` keys, with these callbacks and changes.",
-}
 
 
 def _call(name: str, function: Any) -> str:
@@ -69,7 +63,7 @@ def _members(cls: type) -> Iterator[str]:
             found.setdefault(name, (name, text))
         for name, member in vars(owner).items():
             is_value = isinstance(member, property | cached_property)
-            text = _WITHOUT_DOCSTRING.get(f"{cls.__name__}.{name}", member.__doc__)
+            text = member.__doc__
             if (is_value or inspect.isroutine(member)) and text:
                 found.setdefault(name, (name if is_value else _call(name, getattr(cls, name)), text))
     for name, (shown, text) in sorted(found.items()):
@@ -91,7 +85,7 @@ def _names() -> Iterator[str]:
         if type(value).__name__ in ("int", "GenericAlias"):
             yield f"`{value}`\n\n{_constant(name)}\n"
             continue
-        text = value.__doc__ or _WITHOUT_DOCSTRING.get(name)
+        text = value.__doc__
         assert text, f"{title} needs a docstring"
         shown = "What `stoker.load_run` returns." if value is Trained else f"`{_call(name, value)}`"
         yield f"{shown}\n\n{inspect.cleandoc(text)}\n"

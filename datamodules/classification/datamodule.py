@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -21,6 +22,8 @@ from ..paths import identity_of, is_file
 from .entries import Entries, Layout, OtherFiles
 
 log = logging.getLogger(__name__)
+
+_INTO_ARCHIVE = re.compile(rb"\.(zip|tar|tgz|gz|bz2|xz)[/\\]", re.IGNORECASE)
 
 _SIZES_IN_FINGERPRINT = 5_000
 
@@ -85,6 +88,15 @@ class ClassificationData(ClassData):
         super().__init__(self.manifest.absolute().parent if self.manifest and root is None else root, **options)
         self._given_root = root
         self._is_table_left_over = False
+
+    @cached_property
+    def root(self) -> Path:
+        """If the table's paths name the archives in the folder, those are not joined as shards."""
+        if self.manifest and (folder := Path(self._given_root or self.manifest.parent).expanduser()).is_dir():
+            table = self.manifest if is_file(self.manifest) else folder / self.manifest
+            with suppress(OSError), table.open("rb") as file:
+                self.reads_archives = self.reads_archives and not _INTO_ARCHIVE.search(file.read(1 << 16))
+        return super().root
 
     @cached_property
     def table(self) -> Path | None:

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _SEPARATOR = r"[\s,;]+"
 _CLASS_ROW = re.compile(rf'"?(\d{{1,9}})(?:\.0*)?"?{_SEPARATOR}"?(.+?)"?')
 _LABEL = re.compile(r'[\s,;]"?(-?\d{1,9})(?:\.0*)?"?$')
+_DOWNLOAD = re.compile(r"ucf-?101(\.(zip|tar|tgz|tar\.\w+))?", re.IGNORECASE)
 _OFFICIAL_NAME = re.compile(r"v_\w+_g\d\d_c\d\d\.avi$")
 _LISTS = (
     "Lists are read as trainlist01.txt, testlist01.txt and classInd.txt, in the root or its ucfTrainTestlist/, "
@@ -49,8 +50,10 @@ def find_layout(root: Path, fold: int, known: Sequence[str] | None) -> "Official
         if lists and lists.is_dir() and any(_is_list(path) for path in stoker.visible_entries(lists)):
             log.info("The splits are fold %d of the lists in %s.", fold, lists)
             return OfficialLists(videos, lists, fold)
-    if root.name.casefold() in ("ucf-101", "ucf101") and stoker.FileFinder(root.parent).find("ucfTrainTestlist"):
-        raise stoker.ConfigError(f"dataset.root: the official lists lie beside {root}. Use dataset.root={root.parent}")
+    given = root.parent if root.parent.suffix and _DOWNLOAD.fullmatch(root.parent.name) else root
+    if _DOWNLOAD.fullmatch(given.name) and stoker.FileFinder(given.parent).find("ucfTrainTestlist"):
+        advice = f"Use dataset.root={given.parent}"
+        raise stoker.ConfigError(f"dataset.root: the official lists lie beside {given}. {advice}")
     if fold != 1 and not known:
         raise stoker.ConfigError(f"dataset.fold={fold} needs the official lists, and {root} has none.")
     folders = ClassFolders(videos, VIDEOS, known, _LISTS)

@@ -190,6 +190,13 @@ def test_what_is_unpacked_counts_together_towards_the_limit(folder, tmp_path):
         seen(images(pack(folder, tmp_path / "b.tar.gz"), *cache))
 
 
+def test_a_zip_may_mark_its_folders_by_their_mode_alone(folder, tmp_path):
+    with zipfile.ZipFile(pack(folder, tmp_path / "a.zip", "top/"), "a") as archive:
+        (entry := zipfile.ZipInfo("top")).external_attr = 0o40755 << 16
+        archive.writestr(entry, b"")
+    assert_identical(seen(images(tmp_path / "a.zip")), seen(images(folder)))
+
+
 def test_shards_that_share_a_name_are_refused(folder, tmp_path):
     pack(folder, shard(folder, tmp_path / "shards") / "whole.tar")
     with pytest.raises(stoker.DataError, match="Shards must share no name"):

@@ -101,6 +101,42 @@ def test_a_change_on_any_page_of_a_long_listing_is_seen_by_the_next_epoch(s3, tm
     assert_identical(data.batch("train", last), images(folder).batch("train", last))
 
 
+@pytest.mark.parametrize("caching", ["cache.remote=true", "cache.remote=false"])
+def test_a_manifest_s_objects_are_never_stale_whatever_its_first_row(s3, folder, url, tmp_path, caching):
+    def table(name, start):
+        rows = [f"{start}/{file.relative_to(folder)},{file.parent.name}\n" for file in sorted(folder.glob("*/*"))]
+        (tmp_path / name).write_text(f"path,label\n{tmp_path}/first.bmp,cat\n" + "".join(rows))
+        return f"dataset.manifest={tmp_path / name}"
+
+    (tmp_path / "first.bmp").write_bytes((folder / "cat/0.bmp").read_bytes())
+    data = images(None, table("urls.csv", url), caching)
+    list(data.batches())
+    for seed in (1, 2):
+        expected = list(images(None, table("own.csv", photographs(folder, seed=seed))).batches("train", 1))
+        s3.upload(folder, url.removeprefix("s3://data/"))
+        assert_identical(list(data.batches("train", 1)), expected)
+        data = images(None, table("urls.csv", url), caching)
+
+
+def test_a_folder_for_each_file_costs_no_request_for_each(s3, folder, tmp_path):
+    s3.direct.pipe({f"data/cases/{case}/a.bmp": (folder / "cat/0.bmp").read_bytes() for case in range(200)})
+    rows = "".join(f"s3://data/cases/{case}/a.bmp,{case % 2}\n" for case in range(200))
+    (tmp_path / "cases.csv").write_text(f"path,label\n{rows}")
+    images("s3://data/cases/0").root.exists()  # forgets the bucket's earlier listings
+    before, data = int(s3.relay["requests"]), images(None, f"dataset.manifest={tmp_path}/cases.csv")
+    assert data.state_dict()["order"]["the number of training samples"] == 200
+    assert s3.relay["requests"] - before < 12
+    assert data.batch("train", [0, 199])["label"].tolist() == [0, 1]
+
+
+def test_a_long_object_comes_in_several_blocks_at_once(s3, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(blobs, "_BLOCK", 1000)
+    root = s3.upload(pack(folder, tmp_path / "a.tar.gz"), f"{tmp_path.name}/a.tar.gz")
+    s3.relay["delay_ms"] = 100
+    assert len(images(root).source("train")) == 8
+    assert s3.relay["most_waiting"] > 2
+
+
 def test_a_listing_gives_awkward_names_as_they_are(s3, tmp_path):
     names = ["a b", "a+b", "a%20b", "a&<b>", "é", "x y/+z"]
     s3.direct.pipe({f"data/na mes+/{name}": name.encode() for name in names})
@@ -142,11 +178,12 @@ def test_an_outage_while_a_video_is_indexed_is_no_fault_of_the_video(s3, monkeyp
 
 
 def test_kept_objects_are_not_fetched_again_and_stay_within_the_limit(s3, folder, url, tmp_path):
+    expected = list(images(folder).batches("train", 1))
     for limit, fetched in ((1, 0), (0.000005, 5)):
         data = images(url, "cache.remote=true", f"cache.dir={tmp_path}/{limit}", f"cache.max_gb={limit}")
         list(data.batches())
         before = int(s3.relay["requests"])
-        assert_identical(list(data.batches("train", 1)), list(images(folder).batches("train", 1)))
+        assert_identical(list(data.batches("train", 1)), expected)
         assert s3.relay["requests"] - before == 1 + fetched  # one is the listing
 
 

@@ -90,9 +90,7 @@ class Feed:
 
     def _notice_changed_files(self) -> None:
         """Workers hold the listings that they started with, and may have read ahead by them."""
-        source = self.fetcher.source
-        changes = mounts.refresh(lambda: source.file(0) if len(source) else None)
-        if changes != self._changes_seen:
+        if (changes := mounts.refresh()) != self._changes_seen:
             self._changes_seen = changes
             self.retire()
 

@@ -30,6 +30,7 @@ from stoker.loading.fetch import Fetched, Fetcher
 from stoker.loading.pinning import Locker
 from stoker.loading.sampler import Job
 from stoker.loading.serving import IDLE, Payload, Start, serve
+from stoker.storage import mounts
 
 # A busy worker's next job must fit in the socket. Or it and the parent could each wait for the other to read.
 _MOST_NUMBERS_AHEAD = 512
@@ -130,9 +131,10 @@ class _Worker:
 
     def receive(self) -> None:
         try:
-            body, loans, records = self.link.recv()
+            body, loans, records, opened = self.link.recv()
         except (EOFError, OSError):
             raise self._obituary() from None
+        mounts.watch(opened)
         for name, level, message, once in records:
             if message not in self._logged:
                 self._logged.add(message)

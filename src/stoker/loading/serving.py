@@ -71,7 +71,7 @@ def serve(
         except Exception as error:
             reply = packed(_portable(error), None)
         activity.begin(IDLE)
-        link.send_bytes(pickle.dumps((*reply, relay.take())))
+        link.send_bytes(pickle.dumps((*reply, relay.take(), mounts.news())))
 
 
 def _orders(link: Connection, fetcher: Fetcher) -> Iterator[_Order]:

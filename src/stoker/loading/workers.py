@@ -120,6 +120,7 @@ class Workers:
     def close(self) -> None:
         if not self.closed:
             self._owner = None
+            self._early.clear()
             self._pool.close()
 
     def _taken(self, early: dict[tuple[Job, bool], Future[Fetched]], job: Job, finish: bool) -> Future[Fetched]:

@@ -16,7 +16,7 @@ class Reader(ABC):
     demo_version: ClassVar[int] = 1
     """Raise it when `write_demo` changes, so that cached demo data is written again."""
 
-    reads_archives: ClassVar[bool] = False
+    reads_archives: bool = False
     """Set it to get an archive, or a folder of tar shards, as a `root` that behaves like the unpacked folder."""
 
     val_fraction: float | None

@@ -11,6 +11,7 @@ _SECRET = re.compile(r"://[^/:@]*:(?!\d+/)[^@]*@|://[^?]*\?[^=]*=")
 
 
 def is_url(path: object) -> bool:
+    """Whether `path` is a URL, such as `s3://bucket/prefix`."""
     return _URL.match(str(path)) is not None
 
 

@@ -11,14 +11,13 @@ import logging
 import lzma
 import os
 import posixpath
-import re
 import shlex
 import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -28,7 +27,7 @@ import numpy as np
 from stoker.base.errors import ConfigError, DataError
 from stoker.storage.blobs import Blob, Span
 from stoker.storage.cache import Cache
-from stoker.storage.tree import Index, Kind, Row, index_of, rows_of
+from stoker.storage.tree import Index, Kind, Row, index_of
 from stoker.storage.unpacking import Room, check_expansion, with_progress
 
 log = logging.getLogger(__name__)
@@ -36,7 +35,9 @@ log = logging.getLogger(__name__)
 TAR_SUFFIXES = r"\.(?:tar(?:\.gz|\.bz2|\.xz|\.zst)?|tgz|tbz2?|txz)"
 SUFFIXES = rf"(?:{TAR_SUFFIXES}|\.(?:zip|rar|7z))"
 
-_VERSION = 2
+VERSION = 3
+
+_SMALL_ARRAY = 1 << 22
 _UNPACKED = "unpacked"
 _COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -49,35 +50,23 @@ _LONGEST_ZIP_HEADER = 30 + 2 * 0xFFFF
 _LONGEST_PATH = 4096
 _MOST_LINKS_IN_A_ROW = 40
 _CHUNK = 1 << 20
-_MAY_REPEAT = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e)[^/]*$)|/$", re.IGNORECASE)
 _FAULTS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, ValueError, NotImplementedError)
 
 
-def indexed(archives: Sequence[Blob], cache: Cache) -> tuple[Index, list[Blob]]:
-    """The members of all `archives` as one tree, and the blobs that hold them."""
-    folders = [_folder(archive, cache) for archive in archives]
-    blobs = [Blob.at(str(folder / _UNPACKED)) or archive for archive, folder in zip(archives, folders, strict=True)]
-    if len(folders) == 1:
-        return _loaded(folders[0]), blobs
-    return cache.arrays("archives", [folder.name for folder in folders], lambda: _merged(archives, folders)), blobs
+def index_in(folder: Path) -> Index:
+    """A map keeps its file open, and there may be thousands of shards, so small arrays are read."""
+    sizes = {file: file.stat().st_size for file in folder.glob("*.npy")}
+    return {file.stem: np.asarray(np.load(file, "r" if size > _SMALL_ARRAY else None)) for file, size in sizes.items()}
 
 
-def _loaded(folder: Path) -> Index:
-    return {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")}
+def holder(archive: Blob, folder: Path) -> Blob:
+    """What the index in `folder` counts its places in."""
+    return Blob.at(str(folder / _UNPACKED)) or archive
 
 
-def _merged(shards: Sequence[Blob], folders: Sequence[Path]) -> Index:
-    rows: dict[str, Row] = {}
-    for number, folder in enumerate(folders):
-        for name, row in rows_of(_loaded(folder)):
-            if name in rows and not _MAY_REPEAT.search(name):
-                other = shards[rows[name].blob].address
-                raise DataError(shards[number].address, f"has {name}, and so has {other}. Shards must share no name")
-            rows[name] = row._replace(blob=number)
-    return index_of(rows)
+def unpacked(archive: Blob, cache: Cache) -> Path:
+    """The folder in the cache with the archive's index, and with its members if they cannot be read in place."""
 
-
-def _folder(archive: Blob, cache: Cache) -> Path:
     def fill(folder: Path) -> None:
         try:
             rows = _members(archive, folder, cache)
@@ -88,7 +77,7 @@ def _folder(archive: Blob, cache: Cache) -> Path:
         for name, array in index_of(rows).items():
             np.save(folder / f"{name}.npy", array)
 
-    return cache.folder("archives", (_VERSION, *archive), fill)
+    return cache.folder("archives", (VERSION, *archive), fill)
 
 
 def _members(archive: Blob, folder: Path, cache: Cache) -> dict[str, Row]:
@@ -124,7 +113,7 @@ def _zip_members(archive: Blob, file: IO[bytes]) -> dict[str, Row]:
         for member in members:
             listed, start = _zip_name(member), member.header_offset
             name = _plain_name(archive, listed)
-            if listed.endswith("/"):
+            if listed.endswith("/") or stat.S_ISDIR(member.external_attr >> 16):
                 rows[f"{name}/"] = Row(Kind.FOLDER)
                 continue
             if member.flag_bits & 1 or member.compress_type not in _ZIP_KINDS:
@@ -176,13 +165,19 @@ def _tar_members(archive: Blob, stream: IO[bytes], out: IO[bytes] | None, cache:
             raise DataError(archive.address, f"its member {name} is sparse. Unpack it, and give the folder")
         if out:
             check_expansion(archive.address, archive.size, tar.offset)
+        if member.islnk():  # to the file as it is at this point: a later member may replace it
+            target = posixpath.normpath(member.linkname.lstrip("/"))
+            if target in rows and target not in links:
+                links.pop(name, None)
+                rows[name] = rows[target]
+            else:
+                links[name] = links.get(target, target)
+            continue
         links.pop(name, None)
         if member.isdir():
             rows[f"{name}/"] = Row(Kind.FOLDER)
         elif member.issym():
             links[name] = posixpath.join(posixpath.dirname(name), member.linkname)
-        elif member.islnk():
-            links[name] = member.linkname.lstrip("/")
         elif member.isfile():
             if out and room:
                 room.check((start := out.tell()) + member.size, member.size)

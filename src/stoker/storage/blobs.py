@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from stoker.storage.cache import Cache, digest
 from stoker.storage.files import replacing
 
 _BLOCK = 1 << 22
+_MOST_BLOCKS_AHEAD = 8
 _SECONDS = 1 << 30
 
 
@@ -92,13 +94,15 @@ class Blob(NamedTuple):
 
 
 class Span(io.RawIOBase):
-    """A part of a blob, as a file. A remote one comes in blocks, of which the last is held."""
+    """A part of a blob, as a file. A remote one comes in blocks: more at once, the longer it is read in order."""
 
     def __init__(self, blob: Blob, start: int = 0, size: int | None = None, cache: Cache | None = None) -> None:
         self._descriptor = -1
         self._blob, self._start, self._cache = blob, start, cache
         self._size = blob.size if size is None else size
         self._position, self._block = 0, (-1, b"")
+        self._ahead: dict[int, Future[bytes]] = {}
+        self._in_order = 0
         if not blob.is_remote:
             self._descriptor = blob.descriptor()
 
@@ -142,10 +146,19 @@ class Span(io.RawIOBase):
             return content
         first = self._position - self._position % _BLOCK
         if self._block[0] != first:
-            wanted = self._start + first, min(_BLOCK, self._size - first), self._cache
-            self._block = first, blob.fetch(*wanted)
+            self._block = first, self._fetched(first)
             activity.begin(activity.current().step, activity.current().index)  # a long file is progress, not a hang
         return self._block[1][self._position - first : self._position - first + most]
+
+    def _fetched(self, first: int) -> bytes:
+        def fetch(first: int) -> bytes:
+            return self._blob.fetch(self._start + first, min(_BLOCK, self._size - first), self._cache)
+
+        self._in_order = self._in_order + 1 if first == self._block[0] + _BLOCK else 0
+        earlier, request = self._ahead, self._ahead.get(first)
+        coming = range(first + _BLOCK, self._size, _BLOCK)[: min(self._in_order, _MOST_BLOCKS_AHEAD)]
+        self._ahead = {at: earlier.get(at) or remote.pool().submit(fetch, at) for at in coming}
+        return request.result() if request else fetch(first)
 
     def close(self) -> None:
         if self._descriptor >= 0:

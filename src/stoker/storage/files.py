@@ -57,6 +57,7 @@ class FileFinder:
         return unicodedata.normalize("NFC", name).casefold()
 
     def find(self, relative: str) -> Path | None:
+        """The path as it is spelt in the folder, or None."""
         path = self.root
         for part in relative.replace("\\", "/").split("/"):
             if part in ("", "."):

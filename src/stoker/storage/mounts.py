@@ -1,70 +1,74 @@
 """Which tree a path leads into. Each process makes a tree when a path first needs it, and keeps it.
 
-A path goes through an archive as through a folder: `/data/pets.zip/cat/1.jpg`. `FOLDER/*.tar` is all of a folder's
-tar files as one.
+A path goes through an archive as through a folder: `/data/pets.zip/cat/1.jpg`.
 """
 
-import logging
 import os
+import posixpath
 import re
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-import xxhash
-
-from stoker.base.errors import DataError
-from stoker.storage import archives, remote
+from stoker.base.errors import StokerError
+from stoker.storage import archives, origins, remote, s3
 from stoker.storage.addresses import is_url, store_of
-from stoker.storage.blobs import Blob
 from stoker.storage.cache import Cache, default_folder
-from stoker.storage.tree import Kind, Row, Tree, index_of
+from stoker.storage.tree import Origin, Tree
 
-log = logging.getLogger(__name__)
-
-SHARDS = "*.tar"
 ARCHIVE = re.compile(rf"{archives.SUFFIXES}(?=/|$)", re.IGNORECASE)
-SHARD = re.compile(rf"[^.].*{archives.TAR_SUFFIXES}", re.IGNORECASE)
 
-_ODD_KEY = re.compile(r"(^|/)\.{0,2}/|(^|/)\.\.?$")
+_FEWEST_FOLDERS_JOINED = 8
 
 
 class _Table:
     def __init__(self) -> None:
         self.archives: dict[str, Tree | None] = {}
-        self.roots: dict[str, Tree] = {}
-        """Remote folders, with all that is below them."""
-        self.folders: dict[str, Tree] = {}
+        self.roots: dict[str, Tree | None] = {}
+        """Remote folders, with all that is below them. None until one is listed again."""
+        self.folders: dict[str, Tree | None] = {}
         """Remote folders outside any root, each with its own entries alone."""
         self.entered: set[str] = set()
         """The archives that count as folders. Any other that lies about is only a file."""
+        self.of_workers: set[Origin] = set()
+        """What the trees that only worker processes have were made from."""
         self.cache: Cache | None = None
         self.changes = 0
         self.stores: set[str] = set()
+        self.listed = Counter[str]()
+        self.common: dict[str, str] = {}
+        """For each store, how many `folders` were listed, and the folder that holds them all."""
 
 
 _table = _Table()
 _lock = threading.RLock()
+_news: list[Origin] = []
 
 
-def _unlock() -> None:
+def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
+    _news.clear()
 
 
-os.register_at_fork(after_in_child=_unlock)
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def begin(root: str, cache: Cache) -> None:
     """For a data set that is being opened: trust no earlier look at its files, and use its cache from now on."""
+    place = f"{store_of(root)}/" if is_url(root) else "/"
     with _lock:
         _table.cache = cache
+        _table.listed.clear()
+        _table.common.clear()
         for trees in (_table.archives, _table.roots, _table.folders):
-            for address in [address for address in trees if f"{address}/".startswith(_place(root))]:
+            for address in [address for address in trees if f"{address}/".startswith(place)]:
                 del trees[address]
                 _table.changes += 1
-        if is_url(root) and not ARCHIVE.search(root) and len(tree := _listed(root, True, cache)):
+        refresh()
+        if is_url(root) and not ARCHIVE.search(root) and len(tree := _listed(root, True)):
             _table.roots[root] = tree
 
 
@@ -99,35 +103,37 @@ def find(path: str, as_folder: bool = False) -> tuple[Tree, str] | None:
             return tree, path[match.end() + 1 :]
     if not is_url(path):
         return None
-    for root, tree in list(_table.roots.items()):
+    for root in list(_table.roots):
         if path.startswith(f"{root}/") or (as_folder and path == root):
-            return tree, path[len(root) + 1 :]
+            return _remote(_table.roots, root), path[len(root) + 1 :]
     folder, _, name = (path, "", "") if as_folder or path == store_of(path) else path.rpartition("/")
-    with _lock:
-        if folder not in _table.folders:
-            _table.folders[folder] = _listed(folder, False, _cache())
-        return _table.folders[folder], name
+    if folder not in _table.folders and _join_folders(folder):
+        return find(path, as_folder)
+    return _remote(_table.folders, folder), name
 
 
-def refresh(a_file: Callable[[], str | None]) -> int:
-    """Before a pass: look again at what the trees in the store of `a_file` were made from. The count of changes."""
-    file = a_file() if has_any() else None
-    if not file or not is_known(file):
-        return 0
-    place = _place(file)
+def refresh() -> int:
+    """Before a pass: look again at what each tree was made from. The count of changes so far."""
     with _lock:
-        for address, tree in list(_table.archives.items()):
-            if tree is not None and address.startswith(place) and _origins(address) != tree.origin:
-                del _table.archives[address]
-                _table.changes += 1
-        listed = [*_table.roots.values(), *_table.folders.values()]
-        marks = [mark for tree in listed if f"{tree.address}/".startswith(place) for mark in tree.marks]
-        answers = zip(marks, remote.are_unchanged(marks), strict=True)
-        for url, deep in {(mark.url, mark.deep) for mark, is_unchanged in answers if not is_unchanged}:
-            trees = _table.roots if deep else _table.folders
-            earlier, trees[url] = trees[url], _listed(url, deep, trees[url].cache)
-            _table.changes += trees[url].origin != earlier.origin
+        _news.clear()
+        tables = _table.archives, _table.roots, _table.folders
+        held = [(trees, address, tree) for trees in tables for address, tree in trees.items() if tree is not None]
+        changed = origins.changed([*(tree.origin for _, _, tree in held), *_table.of_workers])
+        for trees, address, tree in held:
+            if tree.origin in changed:
+                _renew(trees, address)
+        _table.of_workers -= changed
+        _table.changes += bool(changed)
         return _table.changes
+
+
+def news() -> list[Origin]:
+    """What a worker process has opened since it was last asked. Its parent must `watch` that."""
+    return [_news.pop() for _ in range(len(_news))]
+
+
+def watch(opened: Iterable[Origin]) -> None:
+    _table.of_workers.update(opened)
 
 
 class Carried:
@@ -143,12 +149,18 @@ def _adopt(table: dict[str, Any]) -> Carried:
     return Carried()
 
 
-def _place(path: str) -> str:
-    return f"{store_of(path)}/" if is_url(path) else "/"
-
-
 def _cache() -> Cache:
     return _table.cache or Cache(default_folder().expanduser().absolute())
+
+
+def _renew(trees: dict[str, Tree | None], address: str) -> None:
+    """A root is listed at once, or each worker would do it. It may be another data set's, so a fault can wait."""
+    if trees is not _table.roots:
+        del trees[address]
+        return
+    trees[address] = None
+    with suppress(StokerError):
+        _remote(trees, address)
 
 
 def _archive(address: str) -> Tree | None:
@@ -157,45 +169,49 @@ def _archive(address: str) -> Tree | None:
     with _lock:
         if address not in _table.archives:
             _table.stores.update([store_of(address)] if is_url(address) else [])
-            if origins := _origins(address):
-                tree = Tree(address, *archives.indexed(origins, _cache()), _cache(), origins)
-                if not len(tree):
-                    raise DataError(address, "is an archive with nothing in it")
+            if (tree := origins.archive(address, _cache())) is not None:
                 _table.archives[address] = tree
+                _news.append(tree.origin)
                 enter(address)
             elif is_url(address):
                 _table.archives[address] = None
         return _table.archives.get(address)
 
 
-def _origins(address: str) -> list[Blob]:
-    folder, _, name = address.rpartition("/")
-    if name != SHARDS:
-        return list(filter(None, [Blob.at(address)]))
-    if is_url(folder):
-        shards = sorted(entry for entry in remote.listing(folder, False) if SHARD.fullmatch(entry.name))
-        return [Blob(f"{folder}/{name}", size, (version, 0)) for name, size, version in shards]
-    with suppress(OSError):
-        names = sorted(filter(SHARD.fullmatch, os.listdir(folder)))  # noqa: PTH208
-        return [Blob.at(f"{folder}/{name}") or _missing(f"{folder}/{name}") for name in names]
-    return []
+def _remote(trees: dict[str, Tree | None], url: str) -> Tree:
+    if (tree := trees.get(url)) is None:
+        with _lock:
+            if (tree := trees.get(url)) is None:
+                tree = trees[url] = _listed(url, trees is _table.roots)
+    return tree
 
 
-def _missing(shard: str) -> Blob:
-    raise DataError(shard, "is named like a shard, but is no file that can be read")
-
-
-def _listed(url: str, deep: bool, cache: Cache) -> Tree:
+def _listed(url: str, deep: bool, most_pages: int | None = None) -> Tree:
     _table.stores.add(store_of(url))
-    marks: list[remote.Mark] = []
-    rows, odd = {}, []
-    for name, size, version in remote.listing(url, deep, marks):
-        if _ODD_KEY.search(name):
-            odd.append(name)
-        else:
-            rows[name] = Row(Kind.FOLDER) if name.endswith("/") else Row(Kind.OBJECT, size, 0, size, version)
-    if odd:
-        log.warning("%d object(s) in %s are passed over, as no file could have their names: %r.", len(odd), url, odd[0])
-    index = index_of(rows)
-    origin = xxhash.xxh3_128_digest(index["names"].tobytes() + index["rows"].tobytes())
-    return Tree(url, index, (), cache, origin, marks)
+    tree = origins.listed(url, deep, _cache(), most_pages)
+    _news.append(tree.origin)
+    return tree
+
+
+def _join_folders(folder: str) -> bool:
+    """A table may name a folder for each file. Each time that their count doubles, try to list them all as one.
+
+    That gets as many requests as the folders have had, since it may take in far more than is wanted.
+    """
+    if not folder.startswith(s3.SCHEMES):
+        return False
+    store = store_of(folder)
+    with _lock:
+        count = _table.listed[store] = _table.listed[store] + 1
+        shared = posixpath.commonprefix([_table.common.get(store, f"{folder}/"), f"{folder}/"])
+        root = shared.rpartition("/")[0]
+        _table.common[store] = f"{root}/"
+        if count < _FEWEST_FOLDERS_JOINED or count.bit_count() > 1:
+            return False
+        try:
+            _table.roots[root] = _listed(root, True, count)
+        except (remote.DeniedError, remote.TooLongError):
+            return False
+        for covered in [url for url in _table.folders if f"{url}/".startswith(f"{root}/")]:
+            del _table.folders[covered]
+        return True

@@ -1,6 +1,7 @@
 """Requests to an object store, through fsspec. A fault is a `StorageError`, so no sample is ever skipped for it."""
 
 import functools
+import itertools
 import os
 import re
 import time
@@ -42,17 +43,21 @@ class Mark(NamedTuple):
     digest: int
 
 
+class TooLongError(Exception):
+    pass
+
+
 class DeniedError(StorageError):
     pass
 
 
-def listing(url: str, deep: bool, marks: list[Mark] | None = None) -> Iterator[Listed]:
+def listing(url: str, deep: bool, marks: list[Mark] | None = None, most_pages: int | None = None) -> Iterator[Listed]:
     """What lies in a folder, or all that lies below it, at one request for each page. Nothing if it is no folder.
 
-    `marks` gets what `are_unchanged` needs.
+    `marks` gets what `is_unchanged` needs.
     """
     token = None
-    while True:
+    for _ in itertools.islice(itertools.count(), most_pages):
         entries, digest, following = _asked(url, functools.partial(_page, url, deep, token)) or ([], 0, None)
         if token and not digest:
             raise changed(url)
@@ -61,18 +66,17 @@ def listing(url: str, deep: bool, marks: list[Mark] | None = None) -> Iterator[L
         yield from entries
         if not (token := following):
             return
+    raise TooLongError
 
 
-def are_unchanged(marks: Iterable[Mark]) -> list[bool]:
-    """Whether each page reads as it did. Their tokens are known by now, so they are asked for side by side."""
-
-    def is_unchanged(mark: Mark) -> bool:
-        try:
-            return _page(mark.url, mark.deep, mark.token, parses=False)[1] == mark.digest
-        except Exception:  # a token may expire. If the store is at fault, listing it again will say so
-            return False
-
-    return list(pool().map(is_unchanged, marks))
+def is_unchanged(mark: Mark) -> bool:
+    """Whether a page reads as it did. With its token known, it need not wait for the pages before it."""
+    try:
+        return _page(mark.url, mark.deep, mark.token, parses=False)[1] == mark.digest
+    except FileNotFoundError:
+        return not mark.digest
+    except Exception:  # a token may expire. If the store is at fault, listing it again will say so
+        return False
 
 
 def pool() -> ThreadPoolExecutor:
@@ -137,7 +141,7 @@ def changed(file: str) -> StorageError:
 
 def _listed(url: str, name: str, info: dict[str, Any]) -> Listed:
     if info.get("size") is None:
-        raise StorageError(f"{url} does not tell the sizes of its files. Give the URL of an archive of them.")
+        raise StorageError(f"{url} tells no sizes of its files, so only an archive can be read from it. Check its URL.")
     # With nothing to tell a change by, no copy is trusted beyond this listing.
     return Listed(name, info["size"], _version(info) or uuid.uuid4().int >> 65)
 
@@ -193,7 +197,7 @@ def _connect(store: str, _process: int) -> Any:
     try:
         return fsspec.url_to_fs(store, **options)[0]
     except ImportError as error:
-        remedy = "Run `pip install 'stoker[s3]'`" if store.startswith(s3.SCHEMES) else _told(error)
+        remedy = "Run `pip install s3fs`" if store.startswith(s3.SCHEMES) else _told(error)
         raise ConfigError(f"The client for {protocol}:// is not installed. {remedy}.") from None
     except ValueError as error:
         raise ConfigError(f"Cannot read {store}: {_told(error)}.") from None

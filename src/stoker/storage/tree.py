@@ -60,19 +60,21 @@ def rows_of(index: Index) -> Iterator[tuple[str, Row]]:
         yield os.fsdecode(names[bounds[number] : bounds[number + 1]]), Row(*row)
 
 
-class Tree:
-    """Names start at `address`, and "" is the top. `origin` is equal for trees that were made from the same things."""
+class Origin(NamedTuple):
+    """What a tree was made from: the files of an archive or of shards, or the pages of a listing."""
 
-    def __init__(
-        self,
-        address: str,
-        index: Index,
-        blobs: Sequence[Blob],
-        cache: Cache,
-        origin: object,
-        marks: Sequence[Mark] = (),
-    ) -> None:
-        self.address, self.blobs, self.cache, self.origin, self.marks = address, blobs, cache, origin, marks
+    address: str
+    files: tuple[Blob, ...] = ()
+    pages: tuple[Mark, ...] = ()
+
+
+class Tree:
+    """Names start at its origin's address, and "" is the top."""
+
+    def __init__(self, index: Index, blobs: Sequence[Blob], cache: Cache, origin: Origin) -> None:
+        self.blobs, self.cache, self.origin = blobs, cache, origin
+        self.mixed: list[str] = list(index.get("mixed", ()))
+        """Two shards that are named for different splits and fill the same folder."""
         self._index, self._rows = index, index["rows"]
         self._names, self._bounds = index["names"].data, index["bounds"].data
         self._hashes, self._hashed = index["hashes"].data, index["hashed"].data
@@ -81,7 +83,7 @@ class Tree:
         """Set for each row once its checksum has been found right. Forked workers share it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tree, (self.address, dict(self._index), self.blobs, self.cache, self.origin, self.marks)
+        return Tree, (dict(self._index), self.blobs, self.cache, self.origin)
 
     def __len__(self) -> int:
         return len(self._numbers)
