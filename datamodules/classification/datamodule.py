@@ -23,7 +23,7 @@ from .entries import Entries, Layout, OtherFiles
 
 log = logging.getLogger(__name__)
 
-_INTO_ARCHIVE = re.compile(rb"\.(zip|tar|tgz|gz|bz2|xz)[/\\]", re.IGNORECASE)
+_OWN_WAY = re.compile(rb'\.(zip|tar|tgz|gz|bz2|xz)[/\\]|[\n,;\t"](/\w|\w+://)', re.IGNORECASE)
 
 _SIZES_IN_FINGERPRINT = 5_000
 
@@ -91,11 +91,11 @@ class ClassificationData(ClassData):
 
     @cached_property
     def root(self) -> Path:
-        """If the table's paths name the archives in the folder, those are not joined as shards."""
+        """If the table's paths name their archives or are absolute, the folder's archives are not joined as shards."""
         if self.manifest and (folder := Path(self._given_root or self.manifest.parent).expanduser()).is_dir():
             table = self.manifest if is_file(self.manifest) else folder / self.manifest
             with suppress(OSError), table.open("rb") as file:
-                self.reads_archives = self.reads_archives and not _INTO_ARCHIVE.search(file.read(1 << 16))
+                self.reads_archives = self.reads_archives and not _OWN_WAY.search(file.read(1 << 16))
         return super().root
 
     @cached_property

@@ -84,6 +84,13 @@ def test_a_table_may_lead_into_many_archives_beside_it_with_the_same_names(folde
     assert psutil.Process().num_fds() - before < 25
 
 
+def test_a_table_of_absolute_paths_leaves_the_downloads_beside_it_alone(folder, tmp_path):
+    (table := tmp_path / "downloads/all.csv").parent.mkdir()
+    (table.parent / "other.zip").write_bytes(b"not even whole")
+    table.write_text("path,label\n" + "".join(f"{file},{file.parent.name}\n" for file in folder.glob("*/*")))
+    assert len(images(None, f"dataset.manifest={table}").source("train")) == 8
+
+
 def test_an_archive_of_archives_is_refused_with_the_remedy(folder, tmp_path):
     shards = shard(folder, tmp_path / "shards")
     outer = pack(shards, tmp_path / "a.tar"), pack(shards, tmp_path / "b.zip", "top/", zipfile.ZIP_DEFLATED)

@@ -35,7 +35,7 @@ from stoker.sources.splits import Splits
 from stoker.steps.pipeline import Pipeline, Steps
 from stoker.storage import cache as caching
 from stoker.storage.addresses import refuse_secrets
-from stoker.storage.paths import open_root
+from stoker.storage.roots import open_root
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,6 @@
 import errno
 import fnmatch
 import io
-import logging
 import os
 import re
 import stat
@@ -14,13 +13,9 @@ from typing import Any, NamedTuple, Self
 
 import xxhash
 
-from stoker.base.errors import ConfigError
-from stoker.storage import mounts, remote, shards
+from stoker.storage import mounts, remote
 from stoker.storage.addresses import anchored, is_url, refuse_secrets
-from stoker.storage.cache import Cache
 from stoker.storage.members import Member
-
-log = logging.getLogger(__name__)
 
 _AS_PATH = re.compile(r"^/([a-zA-Z][a-zA-Z0-9+]+):(/|$)")
 
@@ -144,63 +139,3 @@ def known_path(file: str) -> Path:
 def _is_on_disk(path: Path) -> bool:
     """A folder may be named like the archive that it came from. `Path` would fail on a name that is too long."""
     return os.path.isdir(path) or (not mounts.ARCHIVE.search(path.name) and os.path.isfile(path))  # noqa: PTH112, PTH113
-
-
-def open_root(name: str | os.PathLike[str], cache: Cache, enters_archives: bool) -> Path:
-    """`dataset.root`, as a folder or a file that exists."""
-    text = anchored(name)
-    root = as_path(text) if enters_archives or is_url(text) else Path(text)
-    mounts.begin(str(root), cache)
-    if not root.exists():
-        raise ConfigError(f"dataset.root: {root} does not exist. Mend it, or leave it out for demo data.")
-    if not enters_archives:
-        return root
-    if not _is_packed(root) and _holds_only_shards(root):
-        given, root = root, as_path(shards.NAME, root)
-        if (found := mounts.find(str(root), as_folder=True)) and (mixed := found[0].mixed):
-            raise ConfigError(
-                f"dataset.root: {given} has {mixed[0]} and {mixed[1]}, which fill the same folders, so their splits "
-                f"would be mixed. Move the shards into folders named train, val and test. To read them as one all "
-                f"the same, give '{root}'."
-            )
-    if isinstance(root, StoredPath) and mounts.ARCHIVE.search(root.name) and not _is_packed(root):
-        top = root
-        root /= shards.wrapping(lambda name: [(entry.name, entry.is_dir()) for entry in scan_folder(top / name)])
-    if _is_packed(root) or (isinstance(root, StoredPath) and mounts.is_top(str(root)) and root.name != shards.NAME):
-        _refuse_nested(root)
-    return root
-
-
-def _refuse_nested(root: Path) -> None:
-    if _holds_only_shards(root) if root.is_dir() else mounts.ARCHIVE.search(root.name):
-        raise ConfigError(f"dataset.root: {root} has its data in an archive within an archive. Unpack the outer one.")
-
-
-def _is_packed(path: Path) -> bool:
-    """Whether it lies inside an archive."""
-    found = mounts.find(str(path)) if mounts.ARCHIVE.search(str(path.parent)) else None
-    return bool(found and found[0].origin.files)
-
-
-def _holds_only_shards(root: Path) -> bool:
-    """In it, or one folder down. Anything that could be data makes it a plain folder, in which a download was left."""
-    found, others, folders = 0, [], [root]
-    try:
-        for folder in folders:
-            for entry in (entry for entry in scan_folder(folder) if shards.is_visible(entry.name)):
-                if entry.is_dir():
-                    if folder != root:
-                        return False
-                    folders.append(folder / entry.name)
-                elif shards.SHARD.fullmatch(entry.name):
-                    found += 1
-                elif not shards.NOTE.fullmatch(entry.name):
-                    if folder != root:
-                        return False
-                    others.append(entry.name)
-    except OSError:
-        return False
-    if others and found > len(others):
-        advice = f"To read the archives, give '{root / shards.NAME}'."
-        log.warning("%s is read as a plain folder, since it has %s beside its archives. %s", root, min(others), advice)
-    return bool(found and not others)
