@@ -17,6 +17,7 @@ from stoker.storage.remote import Mark
 
 Index = Mapping[str, NDArray[Any]]
 
+_WORTH_SHARING = 500  # rows. A process may have only so many maps, and a table may name an archive for each sample
 _ROW = np.dtype([("kind", "u1"), ("size", "i8"), ("start", "i8"), ("span", "i8"), ("check", "i8"), ("blob", "i4")])
 
 
@@ -79,8 +80,8 @@ class Tree:
         self._names, self._bounds = index["names"].data, index["bounds"].data
         self._hashes, self._hashed = index["hashes"].data, index["hashed"].data
         self._numbers = range(len(self._rows))
-        self.is_checked = mmap.mmap(-1, len(self._rows) + 1)
-        """Set for each row once its checksum has been found right. Forked workers share it."""
+        self.is_checked = mmap.mmap(-1, len(self)) if len(self) >= _WORTH_SHARING else bytearray(len(self))
+        """Set for each row once its checksum has been found right. Forked workers share that of a large tree."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tree, (dict(self._index), self.blobs, self.cache, self.origin)
