@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
+from types import CodeType
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -91,7 +92,7 @@ class Assembly(Reader):
             loader = {**defaults["loader"], **loader}
             cache = defaults["dataset"].get("cache") if cache is None else cache
         refuse_secrets(str(root))
-        self.demo = root is None
+        self.demo = root is None and type(self).write_demo is not Reader.write_demo
         self.val_fraction = None if val_fraction is None else float(val_fraction)  # a checkpoint holds no NumPy
         self.seed = operator.index(seed)
         self.settings: LoaderSettings = call(LoaderSettings, loader, "loader")
@@ -117,12 +118,19 @@ class Assembly(Reader):
     def root(self) -> Path:
         """The data's folder or file: `dataset.root`, or else the demo data, which is written on first use."""
         if self._root is None:
-            log.info("dataset.root is not set, so this run uses generated demo data.")
-            key = type(self).__module__, type(self).__qualname__, self.demo_version
+            if self.demo:
+                log.info("dataset.root is not set, so this run uses generated demo data.")
+            code = _instructions(getattr(self.write_demo, "__code__", None))
+            key = type(self).__module__, type(self).__qualname__, self.demo_version, code
             return self.cache.folder("demo", key, self.write_demo)
         if self._root == "":
             raise ConfigError("dataset.root: an empty path does not exist. Mend it, or leave it out for demo data.")
         return open_root(self._root, self.cache, self.reads_archives)
+
+    @property
+    def _location(self) -> str:
+        has_files = self.demo or self._root is not None or "root" in vars(self)
+        return str(self.root) if has_files else type(self).__name__
 
     @cached_property
     def info(self) -> Info:
@@ -276,3 +284,10 @@ class Assembly(Reader):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_loaders": {}}
+
+
+def _instructions(code: object) -> object:
+    """What a function does, without its comments and line numbers, and alike in every process."""
+    if isinstance(code, CodeType):
+        return code.co_code, code.co_names, [_instructions(constant) for constant in code.co_consts]
+    return sorted(map(repr, code)) if isinstance(code, frozenset) else repr(code)

@@ -71,7 +71,7 @@ class DataModule(Assembly, AnyDataModule):
     def state_dict(self) -> dict[str, Any]:
         splits = self._splits
         holding_out = {"held_out": splits.fraction, "held_out_by": splits.rule}
-        whole = {"trained_on": fingerprint(splits.unsplit()), "root": str(self.root)}
+        whole = {"trained_on": fingerprint(splits.unsplit()), "root": self._location}
         return resume.save(self, self.trainer) | whole | holding_out
 
     def keep_split_of(self, state_dict: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ class Reader(ABC):
     """The data set's `dataset=` choice."""
 
     demo_version: ClassVar[int] = 1
-    """Raise it when `write_demo` changes, so that cached demo data is written again."""
+    """Demo data is written again when `write_demo` is edited. Raise this when something else that it uses changes."""
 
     reads_archives: bool = False
     """Set it to get an archive, or a folder of tar shards, as a `root` that behaves like the unpacked folder."""
@@ -24,6 +24,11 @@ class Reader(ABC):
     @property
     @abstractmethod
     def root(self) -> Path: ...
+
+    @property
+    def _location(self) -> str:
+        """For messages and checkpoints, which a data set that reads no files needs too."""
+        return str(self.root)
 
     @abstractmethod
     def open(self, split: str) -> Source:

@@ -56,7 +56,7 @@ class Splits:
         if split not in self._sources:
             source = self._open(split)
             if len(source) == 0:
-                raise ConfigError(f"The {split} split of {self._data.root} has no samples.")
+                raise ConfigError(f"The {split} split of {self._data._location} has no samples.")
             self._sources[split] = source
         return self._sources[split]
 
@@ -79,28 +79,28 @@ class Splits:
         if self._all_for_testing:
             return self
         data, unsplit = self._data, self.unsplit()
-        self._held_out_in_training = held_out if unsplit is not None or str(data.root) == trained_in else 1
+        self._held_out_in_training = held_out if unsplit is not None or data._location == trained_in else 1
         if unsplit is None:
             return self
         if not data.has_labels("train"):
             return Splits(data, self.rule, all_for_testing=True)
         is_changed = fingerprint(unsplit) != trained_on
-        is_other_data = is_changed and str(data.root) != trained_in
+        is_other_data = is_changed and data._location != trained_in
         if data.val_fraction == 0 or is_other_data:
-            log.warning("All of %s is evaluated. That flatters a model that was trained on some of it.", data.root)
+            log.warning("All of %s is evaluated. That flatters a model that was trained on some of it.", data._location)
             return Splits(data, self.rule, all_for_testing=True)
         if is_changed:
             log.warning(
                 "%s has changed since training, so a few of its held-out samples may have been trained on. "
                 "If it is all new, dataset.val_fraction=0 evaluates all of it.",
-                data.root,
+                data._location,
             )
         return self
 
     def _open(self, split: str) -> Source:
         data, origin, fraction = self._data, self.origin(split), self.fraction
         if origin is None:
-            raise ConfigError(f"{data.root} has no {split} split; it has {', '.join(data.splits()) or 'none'}.")
+            raise ConfigError(f"{data._location} has no {split} split; it has {', '.join(data.splits()) or 'none'}.")
         if origin == "train" and fraction:
             if fraction not in self._parts:
                 self._parts[fraction] = hold_out(data.open("train"), fraction, self.rule)

@@ -26,7 +26,8 @@ def memory_mb() -> float:
 
 def measure(data: DataModule, split: str, device: torch.device, seconds: float) -> dict[str, float]:
     """Warm up on the first epoch, for `seconds` at most, then time later epochs for `seconds`."""
-    data.root  # noqa: B018 (writing demo data is no part of the time to the first batch)
+    if data.demo:
+        data.root  # noqa: B018 (writing it is no part of the time to the first batch)
     warm_sizes, warm_waits = _timed(_lazily(data, split, [0], device), seconds, device)
     sizes, waits = _timed(_lazily(data, split, itertools.count(1), device), seconds, device)
     return {
