@@ -30,6 +30,7 @@ def test_help_and_cfg_need_no_torch_and_leave_no_folder(tmp_path):
     ("typo", "message"),
     [
         ("loader.mode=thread", "expected 'auto', 'threads'"),
+        ("trainer.max_epochs=two", "trainer.max_epochs: got 'two'; expected a valid integer"),
         ("+dataset.transforms.train.hflop={}", "Did you mean hflip"),
     ],
 )
@@ -52,6 +53,11 @@ def test_hydra_s_flags_work(cli):
     ("arguments", "message"),
     [
         (["--frobnicate"], "unrecognized arguments"),
+        (["--dataset", "images"], "Settings have no dashes"),
+        (["task=export"], "resume=RUN"),
+        (["task=export", "task.runs=first"], "resume=FOLDER"),
+        (["dataset=images", "model=resnet18"], "model.backbone=NAME"),
+        ([*toy.ARGUMENTS, "trainer.max_epochs=2.5"], "trainer.max_epochs: got 2.5"),
         (["--config-dir", "nowhere"], "there is no folder"),
         (["--config-name", "nothing"], "nothing"),
         ([*toy.ARGUMENTS, "dataset.sise=3"], "Did you mean size"),

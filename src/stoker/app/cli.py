@@ -34,6 +34,8 @@ examples:
 """
 _REPORTS = ("list", "cache")  # tasks that only print, and so need no data set and no folder
 _RESUMABLE = ("train", "extract")
+_OF_A_MODEL = ("test", "predict", "export")
+_FRAMEWORKS = ("pytorch_lightning", "lightning_fabric", "lightning", "torch")
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
@@ -54,12 +56,22 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if isinstance(stop.code, str):
             print(stop.code, file=sys.stderr)
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-    except Exception:
+    except Exception as error:
         log.exception("The run failed.", extra=_FILE_ONLY)
-        traceback.print_exc()
+        _print_traceback(error)
     if status == 0:
         sys.exit(0)
     _leave(status)
+
+
+def _print_traceback(error: Exception) -> None:
+    """Without the dozens of calls by which Lightning and torch reach the code at fault. The log has them all."""
+    told = traceback.TracebackException.from_exception(error)
+    packages = [frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)]
+    own = [place for place, package in enumerate(packages) if package.partition(".")[0] not in _FRAMEWORKS]
+    if os.environ.get("HYDRA_FULL_ERROR") != "1":
+        told.stack[:] = [frame for place, frame in enumerate(told.stack) if place in own or place > own[-1]]
+    print(*told.format(), sep="", end="", file=sys.stderr)
 
 
 def _leave(status: int) -> NoReturn:
@@ -91,7 +103,9 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("-cn", "--config-name", metavar="NAME", help="a file in that folder to start from")
     add("--version", action="version", version=f"stoker {__version__}")
     add("-h", "--help", action="store_true", help="show this help")
-    options = parser.parse_intermixed_args(arguments)
+    options, unknown = parser.parse_known_intermixed_args(arguments)
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}. Settings have no dashes, as in dataset=images.")
     if options.help or not arguments:
         folders = discovery.config_folders(config_dir=options.config_dir)
         groups = ("dataset", "task", "experiment", "launcher")
@@ -129,6 +143,8 @@ def _dispatch(options: argparse.Namespace) -> None:
         return
     needs_data = str(composed.task.get("_target_")).startswith("stoker.") and composed.task.get("name") != "report"
     if needs_data and not composed.get("dataset"):
+        if composed.task.get("name") in _OF_A_MODEL and not composed.ckpt:
+            raise ConfigError(f"task={composed.task.name} needs a trained model: give its folder as resume=RUN.")
         known = discovery.config_choices("dataset", composition.folders(overrides, options.config_dir))
         raise ConfigError(f"Choose a data set with dataset=NAME. {suggest('', known)}")
     with composition.explained([]):

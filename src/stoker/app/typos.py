@@ -1,4 +1,4 @@
-"""Mistyped step names and loader settings, found before Lightning's slow import. The run would find them too."""
+"""Mistyped step names and settings, found before Lightning's slow import. The run would find them too."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ from omegaconf import DictConfig
 
 from stoker.config import composition
 from stoker.config.overrides import key_of
+from stoker.config.trainer import checked_trainer
 
 
 def refuse(composed: DictConfig, overrides: Sequence[str]) -> None:
@@ -14,6 +15,8 @@ def refuse(composed: DictConfig, overrides: Sequence[str]) -> None:
         return  # others' code may register steps when it is imported
     keys = [key_of(override).split(".") for override in overrides]
     with composition.explained([]):
+        typed = {key[1] for key in keys if key[0] == "trainer" and key[1:]}
+        checked_trainer({name: composed.trainer[name] for name in typed if name in composed.trainer})
         _check_loader(composed.loader, [key[1] for key in keys if key[0] == "loader" and key[1:]])
         for key in keys:
             if key[:2] == ["dataset", "transforms"] and len(key) > 3:

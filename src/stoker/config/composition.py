@@ -1,7 +1,9 @@
 """Composing the config. It leaves Hydra's global state alone, so it works inside another Hydra app."""
 
+import difflib
 import functools
 import logging
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -143,10 +145,24 @@ def latest_checkpoint(run: Path) -> Path | None:
 def _saved(overrides: Sequence[str]) -> dict[str, Any] | None:
     if (run := last_value(overrides, "resume")) is None:
         return None
-    file = Path(str(run)).expanduser() / SAVED_CONFIG
-    if not file.is_file():
-        raise ConfigError(f"resume: {run} is not the folder of a run: there is no {file}. For a checkpoint, use ckpt=.")
-    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(file)))
+    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(saved_config(str(run), "resume"))))
+
+
+def saved_config(run: str | os.PathLike[str], where: str) -> Path:
+    """The file of a run's config, or else an error that offers the runs above, within or beside that path."""
+    folder = Path(run).expanduser()
+    if (file := folder / SAVED_CONFIG).is_file():
+        return file
+    fault = f"{where}: {run} is not the folder of a run"
+    if above := next((parent for parent in folder.parents[:2] if (parent / SAVED_CONFIG).is_file()), None):
+        raise ConfigError(f"{fault}. Did you mean {above}?")
+    home = folder if folder.is_dir() else folder.parent
+    runs = {found.parents[1].name: str(found.parents[1]) for found in sorted(home.glob(f"*/{LAST}"))}
+    meant = list(runs)[-3:] if folder.is_dir() else difflib.get_close_matches(folder.name, runs)
+    if meant and not folder.is_file():
+        raise ConfigError(f"{fault}. Did you mean {' or '.join(runs[name] for name in meant)}?")
+    advice = " For a checkpoint, use ckpt=." if folder.is_file() and where == "resume" else ""
+    raise ConfigError(f"{fault}: there is no {file}.{advice}")
 
 
 def primary(overrides: Sequence[str], config_name: str | None = None) -> str:
@@ -206,7 +222,8 @@ def explained(
             raise ConfigError(f"The {extra} launcher is not installed. {remedy}") from error
         if not error.options:
             raise ConfigError(str(error).partition("Config search path:")[0].strip()) from error
-        raise ConfigError(f"There is no {group} called {choice!r}. {suggest(choice, error.options)}") from error
+        advice = " A pretrained network is chosen with model.backbone=NAME." if group == "model" else ""
+        raise ConfigError(f"There is no {group} called {choice!r}. {suggest(choice, error.options)}{advice}") from error
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         if own := _own_error_behind(error):
             raise own from None
@@ -240,6 +257,8 @@ def _before(key: str, overrides: Sequence[str]) -> list[str]:
 def _unknown_key(key: str, node: Any, adds: bool) -> str:
     if node.get("dataset") is None and key.startswith(("dataset.", "model.")):
         return f"{key}: choose a data set first, with dataset=NAME. {suggest('', choices('dataset'))}"
+    if key == "task.runs":
+        return "Only task=report has task.runs. The other tasks take a run as resume=FOLDER."
     if key.count(".") < 2 and (meant := _namesakes(key, plain(node, resolve=False))):
         return f"There is no key {key}. Did you mean {' or '.join(meant)}?"
     for part in key.split("."):

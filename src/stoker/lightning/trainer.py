@@ -16,6 +16,7 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from stoker.base import ranks
 from stoker.config.instantiate import call, instantiate, instantiate_nested
+from stoker.config.trainer import checked_trainer
 from stoker.lightning import cluster
 from stoker.lightning.checkpoints import AtomicWrites
 from stoker.lightning.precision import fastest_precision
@@ -29,7 +30,7 @@ def build_trainer(
     folder: Path,
     callbacks: Sequence[pl.Callback],
 ) -> pl.Trainer:
-    arguments = instantiate_nested(settings, "trainer")
+    arguments = instantiate_nested(checked_trainer(settings), "trainer")
     arguments["callbacks"] = [*_listed(arguments.get("callbacks")), *callbacks]
     arguments["plugins"] = [*_listed(arguments.get("plugins")), AtomicWrites()]
     if not any(isinstance(plugin, ClusterEnvironment) for plugin in arguments["plugins"]):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from stoker.app.runs import Run
 from stoker.base.errors import ConfigError, StokerError
@@ -138,8 +139,11 @@ def _explained(whole: _Whole, work: Callable[..., Any], *arguments: Any, **optio
             return work(*arguments, **options)
     except Exception as error:
         reason = next(iter(str(error).strip().splitlines()), "")[:200]
+        reason = f"{type(error).__name__}: {reason}"
+        if isinstance(error, GuardOnDataDependentSymNode):
+            reason = "A shape or a branch in its forward depends on the values in the batch."
         raise StokerError(
-            f"{type(whole.model).__name__} cannot be exported. {type(error).__name__}: {reason}"
+            f"{type(whole.model).__name__} cannot be exported. {reason.rstrip('.')}. stoker.load_run can still use it."
         ) from error
 
 
