@@ -66,6 +66,11 @@ def test_a_loaded_run_needs_no_data_and_predicts_what_the_task_does(cli, tmp_pat
         assert model.predict(same) == model.predict(files[0])
     with pytest.raises(stoker.ConfigError, match="uint8"):
         model.predict(np.asarray(image) / 255)
+    assert model.predict(iter(files)) == answers
+    files[0].write_text("no picture")
+    with pytest.raises(stoker.DataError, match="not an image") as error:
+        model.predict(files[0])
+    assert "on_error" not in str(error.value)
 
 
 def test_a_loaded_run_predicts_videos_masks_and_sequences_as_the_task_does(cli, trained):
@@ -118,7 +123,7 @@ def test_other_models_and_onnx_are_exported(cli, trained, name, onnx):
 def test_a_model_that_cannot_be_exported_says_why_and_leaves_no_file(cli, trained, tmp_path, name):
     output = cli.error(f"resume={trained(name).folder}", "task=export")
     assert "cannot be exported" in output.splitlines()[-1]
-    assert len(output) < 2000
+    assert len(output) < 2000 and "SymNode" not in output
     assert not list(tmp_path.rglob("model.*"))
 
 

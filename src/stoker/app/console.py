@@ -3,6 +3,8 @@
 import logging
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _NOISE = (
@@ -65,6 +67,20 @@ def begin_file() -> None:
     for handler in logging.getLogger().handlers:
         if isinstance(handler, _LogFile):
             handler.begin()
+
+
+@contextmanager
+def without_banners() -> Iterator[None]:
+    """For making a `Trainer` in someone else's program, whose logging is left as it was."""
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.INFO))
+    try:
+        with warnings.catch_warnings():
+            for message in (*_NOISE, r".PU available but not used"):
+                warnings.filterwarnings("ignore", message)
+            yield
+    finally:
+        logging.disable(disabled)
 
 
 def quiet_lightning() -> None:

@@ -10,11 +10,14 @@ import pytorch_lightning as pl
 import torch
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 
-from stoker.app import run_folder
+from stoker.app import console, run_folder
 from stoker.app.runs import Run
+from stoker.base.errors import ConfigError, DataError
 from stoker.config import composition
+from stoker.config.instantiate import call
 from stoker.config.overrides import quote, quoted
 from stoker.lightning import checkpoints
+from stoker.lightning.model import each_row
 from stoker.lightning.precision import fastest_precision
 from stoker.loading.loader import Loader
 from stoker.sources.source import Source
@@ -22,8 +25,11 @@ from stoker.sources.source import Source
 
 def load_run(folder: str | os.PathLike[str], *overrides: str, device: torch.device | str = "cpu") -> "Trained":
     """The best model of a run, or with `"ckpt=last"` its last. The data that it was trained on is not needed."""
+    composition.saved_config(folder, "load_run")
     composed = composition.compose([f"resume={quote(os.fspath(folder))}", "task=predict", *map(quoted, overrides)])
     run_folder.anchor_paths(composed)
+    if not composed.get("ckpt") and not run_folder.latest_checkpoint(Path(composed.resume)):
+        raise ConfigError(f"load_run: {folder} has no checkpoint. Give the folder of a run that trained a model.")
     return Trained(Run(composed, Path(composed.resume)), torch.device(device))
 
 
@@ -41,20 +47,32 @@ class Trained:
             self.model = run.model(self.checkpoint)
         precision = run.config["trainer"].get("precision")
         # The run's precision and memory layout, so that the results are those of `task=predict`.
-        self.model.trainer = trainer = pl.Trainer(
-            accelerator=device.type,
-            devices=[device.index or 0] if device.type == "cuda" else 1,
-            precision=fastest_precision(device) if precision == "auto" else precision,
-            plugins=LightningEnvironment(),
-            barebones=True,
-        )
+        settings = {
+            "accelerator": device.type,
+            "devices": [device.index or 0] if device.type == "cuda" else 1,
+            "precision": fastest_precision(device) if precision == "auto" else precision,
+        }
+        with console.without_banners():
+            trainer = call(pl.Trainer, settings, f"device={device}", plugins=LightningEnvironment(), barebones=True)
+        self.model.trainer = trainer
         self.model.setup("predict")
         self._precision = trainer.precision_plugin
         self._precision.convert_module(self.model).to(device).eval()
 
     def predict(self, given: Any) -> Any:
         """A dict of results for a file, an array, or a dict that is a whole sample. For a list of those, a list."""
-        samples = [one if isinstance(one, Mapping) else self.data.sample_of(one) for one in _listed(given)]
+        is_many = isinstance(given, list | tuple | Iterator)
+        inputs = given if is_many else [given]
+        samples = [one if isinstance(one, Mapping) else self.data.sample_of(one) for one in inputs]
+        try:
+            answers = self._answers(samples)
+        except DataError as error:  # without the loader's advice to skip it
+            raise DataError(error.file, error.reason) from None
+        return answers if is_many else answers[0]
+
+    __call__ = predict
+
+    def _answers(self, samples: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
         answers: list[Mapping[str, Any]] = []
         options = {"seed": self.data.seed, "device": self.device, "num_workers": 0, "rank": 0, "world_size": 1}
         with Loader(_Given(samples), self.steps, self.data.batch_size, **options) as loader:  # type: ignore[arg-type]
@@ -62,27 +80,13 @@ class Trained:
                 with self.running(batch) as ready:
                     rows = self.model.predict(ready)
                 answers += (self.model.answer(row) for row in each_row(rows))
-        return answers if isinstance(given, list | tuple) else answers[0]
-
-    __call__ = predict
+        return answers
 
     @contextmanager
     def running(self, batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Within it, the model takes the batch that it yields as it would under the run's trainer."""
         with torch.no_grad(), self._precision.predict_step_context():
             yield self._precision.convert_input(batch)
-
-
-def each_row(rows: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    for values in zip(*rows.values(), strict=True):
-        yield {
-            name: value.cpu() if isinstance(value, torch.Tensor) else value
-            for name, value in zip(rows, values, strict=True)
-        }
-
-
-def _listed(given: Any) -> Sequence[Any]:
-    return given if isinstance(given, list | tuple) else [given]
 
 
 class _Given(Source):

@@ -5,11 +5,12 @@ counts exactly once, however unevenly the ranks shared them.
 """
 
 import itertools
+import json
 import logging
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
@@ -24,6 +25,7 @@ from stoker.base.info import Info
 from stoker.config.instantiate import instantiate, locate
 from stoker.lightning import progress
 from stoker.sources.source import Source
+from stoker.storage.files import write_csv
 
 log = logging.getLogger(__name__)
 
@@ -81,12 +83,23 @@ class Model(pl.LightningModule, ABC):
         return {name: column.double().mean() for name, column in rows.items() if name != "index"}
 
     def predict(self, batch: dict[str, Any]) -> Rows:
-        """What `write_predictions` needs to know of each sample."""
-        raise ConfigError(f"task=predict needs {type(self).__name__} to define predict and write_predictions.")
+        """The results for each sample, whose batch may have no labels."""
+        raise ConfigError(f"{type(self).__name__} cannot predict, since it does not define predict(batch).")
 
     def write_predictions(self, rows: Rows, source: Source, folder: Path) -> Path:
-        """Write `predict`'s rows, which are in order and have `index`, and return the file or folder."""
-        raise ConfigError(f"task=predict needs {type(self).__name__} to define write_predictions.")
+        """Write `predict`'s rows, which are in order and have `index`, and return the file or folder.
+
+        By default `predictions.csv`, with `index`, the `sample`'s name and its `answer`. An array is one cell of JSON.
+        """
+        table = []
+        for row in each_row(rows):
+            index = int(row.pop("index"))
+            table.append({"index": index, "sample": source.name(index), **self.answer(row)})
+        header = list(dict.fromkeys(name for row in table for name in row))
+        write_csv(
+            file := folder / "predictions.csv", header, ([_cell(row.get(key)) for key in header] for row in table)
+        )
+        return file
 
     def answer(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         """One sample's results from `predict`, as `load_run(...).predict` gives them."""
@@ -95,7 +108,8 @@ class Model(pl.LightningModule, ABC):
     def review(self, batch: dict[str, Any]) -> Rows:
         """What `task=report` shows of each sample. Every entry is optional.
 
-        `truth` and `prediction` are class numbers of any shape, for the confusion matrix. The samples with the most
+        `truth` and `prediction` are class numbers of any shape, for the confusion matrix. Where a sample has several
+        labels, they are booleans [B, classes], and each class is scored on its own. The samples with the most
         `badness` above 0 are drawn, with their `caption`, and with what is `found`: a dict with a `Mask`, or with
         `boxes` and `boxes_names`.
         """
@@ -195,6 +209,23 @@ class Model(pl.LightningModule, ABC):
         for name, value in scores.items():
             # Every rank holds the same value, so reducing by `max` changes nothing.
             self.log(name, value, prog_bar=name == self.monitor, sync_dist=True, reduce_fx="max")
+
+
+def each_row(rows: Rows) -> Iterator[dict[str, Any]]:
+    for values in zip(*rows.values(), strict=True):
+        yield {
+            name: value.cpu() if isinstance(value, torch.Tensor) else value
+            for name, value in zip(rows, values, strict=True)
+        }
+
+
+def _cell(value: Any) -> object:
+    def plain(own: Any) -> Any:
+        return own.tolist() if hasattr(own, "tolist") else str(own)
+
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return json.dumps(value, ensure_ascii=False, default=plain) if isinstance(value, list | tuple | dict) else value
 
 
 def _on_cpu(value: Any) -> Any:

@@ -16,9 +16,10 @@ import PIL.Image
 import PIL.ImageOps
 import torch
 
-from stoker.app.trained import Trained, each_row
+from stoker.app.trained import Trained
 from stoker.base.errors import ConfigError
 from stoker.lightning import checkpoints
+from stoker.lightning.model import each_row
 from stoker.loading.fetch import Fetcher
 from stoker.loading.sampler import Job
 from stoker.media.boxes import Boxes
@@ -56,26 +57,55 @@ class Details:
     counted: int = 0
     confusion: Counter[tuple[int, int]] = field(default_factory=Counter)
     """By true and predicted class."""
+    true: Counter[int] = field(default_factory=Counter)
+    said: Counter[int] = field(default_factory=Counter)
+    right: Counter[int] = field(default_factory=Counter)
+    """These three by class, for samples that have several labels and so no confusion."""
     mistakes: list[Mistake] = field(default_factory=list)
 
-    def count(self, truth: torch.Tensor, prediction: torch.Tensor) -> None:
-        width = len(self.classes)
+    def count(self, truth: torch.Tensor, prediction: torch.Tensor) -> str:
+        """Add one sample. If it has several labels, return what is wrong with them."""
+        if not (width := len(self.classes)):
+            return ""
+        both = truth, prediction
+        has_several = truth.shape == (width,) and any(
+            own.dtype == torch.bool or own.is_floating_point() for own in both
+        )
+        whole = (own.bool() if has_several else own.long() for own in both)
+        if truth.shape != prediction.shape or not all(map(torch.equal, whole, both)):
+            raise ConfigError(
+                "The model's review must give truth and prediction in one shape: as class numbers, or for several "
+                "labels as a boolean for each class. Scores and probabilities will not do."
+            )
+        if has_several:
+            return self._count_labels(*(set(own.nonzero()[:, 0].tolist()) for own in both))
         known = (truth >= 0) & (truth < width) & (prediction >= 0) & (prediction < width)
-        pairs, counts = (truth.long() * width + prediction)[known].unique(return_counts=True)
+        pairs, counts = (truth.long() * width + prediction.long())[known].unique(return_counts=True)
         self.confusion.update(
             {divmod(pair, width): count for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True)}
         )
+        return ""
+
+    def _count_labels(self, true: set[int], said: set[int]) -> str:
+        self.true.update(true)
+        self.said.update(said)
+        self.right.update(true & said)
+        faults = [("missed", true - said), ("wrongly", said - true)]
+        return "; ".join(
+            f"{how} {', '.join(str(self.classes[one]) for one in sorted(own))}" for how, own in faults if own
+        )
 
     def scores(self) -> list[ClassScore]:
-        true, said = Counter[int](), Counter[int]()
+        true, said, right = self.true.copy(), self.said.copy(), self.right.copy()
         for (truth, prediction), count in self.confusion.items():
             true[truth] += count
             said[prediction] += count
+            right[truth] += count * (truth == prediction)
         return [
             ClassScore(
                 name,
                 true[own],
-                *(self.confusion[own, own] / total[own] if total[own] else None for total in (true, said)),
+                *(right[own] / total[own] if total[own] else None for total in (true, said)),
             )
             for own, name in enumerate(self.classes)
         ]
@@ -102,7 +132,8 @@ def examine(trained: Trained, most_mistakes: int, most_samples: int) -> Details:
             rows = trained.model.review(ready) if job.indices else {}
         for index, row in zip(job.indices, each_row(rows), strict=False):
             if "truth" in row and "prediction" in row:
-                details.count(torch.as_tensor(row["truth"]), torch.as_tensor(row["prediction"]))
+                wrong = details.count(torch.as_tensor(row["truth"]), torch.as_tensor(row["prediction"]))
+                row.setdefault("caption", wrong)
             if (badness := float(row.get("badness", 0))) > 0:
                 worst = heapq.nlargest(most_mistakes, [*worst, (badness, -index, row)], key=lambda entry: entry[:2])
     for _, negated, row in worst:

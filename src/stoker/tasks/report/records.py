@@ -82,6 +82,8 @@ def _read(record: Record) -> Record:
         result = json.loads(read_text(folder / run_folder.RESULT))
         record.scores = {name: float(value) for name, value in result.get("metrics").items() if value is not None}
         record.result, record.status = result, "done"
+        if (monitor := result.get("monitor") or {}).get("best") is not None:
+            record.scores = {f"best {monitor.get('name')}": float(monitor["best"]), **record.scores}
     ending = _ending(folder)
     if errors := re.findall(r"^[\d-]+ [\d:,]+ ERROR (.*)", ending, re.MULTILINE):
         is_bug = errors[-1] == "The run failed."

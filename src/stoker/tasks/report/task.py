@@ -66,7 +66,7 @@ class Report:
 
     def _details(self, run: Run, record: Record) -> Details | str:
         """Or why there are none: a run's data or plugin may be gone."""
-        log.info("Looking at the mistakes of %s", record.name)
+        log.info("Looking at the mistakes of run %s", record.name)
         try:
             trained = load_run(record.folder, device=choose_device(run.config["trainer"]))
             try:

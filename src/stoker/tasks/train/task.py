@@ -49,6 +49,8 @@ class Train:
             log.info("Nothing was left to train. To go further, raise trainer.max_epochs or trainer.max_steps.")
         if saver.validated_step != trainer.global_step and data.has_split("val") and trainer.limit_val_batches:
             trainer.validate(model, datamodule=data, verbose=False)
+        if saver.best.score is not None and saver.best.score != model.scores.get(model.monitor):
+            log.info("best.ckpt is of an earlier point, with %s %.4g.", model.monitor, saver.best.score)
         run.result |= {"samples": model.samples, "steps": trainer.global_step}
         run.result["monitor"] = {"name": model.monitor, "mode": model.monitor_mode, "best": saver.best.score}
         return model.scores if report.wait_share is None else {**model.scores, "train/wait_share": report.wait_share}
