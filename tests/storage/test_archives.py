@@ -221,3 +221,12 @@ def test_any_fsspec_url_is_a_root(folder):
 
     fsspec.filesystem("memory").put(str(folder), "/bucket/pets", recursive=True)
     assert_identical(seen(images("memory://bucket/pets")), seen(images(folder)))
+
+
+def test_workers_that_began_early_are_kept_when_only_earlier_data_changed(folder, tmp_path):
+    for _ in range(2):
+        images(pack(folder, tmp_path / "a.zip")).source("train")
+    with stoker.Loader(range(4), num_workers=1) as loader:
+        workers = loader.passes.feed.workers
+        assert len(list(loader)) == 4
+        assert loader.passes.feed.workers is workers

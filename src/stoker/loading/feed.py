@@ -37,12 +37,11 @@ class Feed:
         self._init_fn = init_fn
         self._workers: Workers | None = None
         self._started_with: list[Any] = []
-        self._changes_seen = 0
         self._passes = Counter[Workers]()  # under way, on these workers or on earlier ones
 
     @property
     def workers(self) -> Workers:
-        """They persist, but hold copies of the data set and the steps, so they start afresh if those were changed."""
+        """They persist, but hold copies of the data set, the steps and the listings, so a change starts new ones."""
         now = self._attributes()
         if len(now) != len(self._started_with) or not all(map(_is_same, now, self._started_with)):
             self.retire()
@@ -54,7 +53,7 @@ class Feed:
 
     def deliver(self, jobs: Iterable[Job], device: torch.device | str, then: Iterable[Job] = ()) -> Iterator[Delivered]:
         """`then` is what will probably be asked for next. The workers begin it as they run out of `jobs`."""
-        self._notice_changed_files()
+        mounts.refresh()
         fetcher, delivery, workers = self.fetcher, Delivery(self.fetcher, device), self.workers
         fetcher.source.check_unchanged()
         workers.lock_with(delivery.locker)
@@ -88,16 +87,10 @@ class Feed:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_workers": None, "_started_with": [], "_passes": Counter()}
 
-    def _notice_changed_files(self) -> None:
-        """Workers hold the listings that they started with, and may have read ahead by them."""
-        if (changes := mounts.refresh()) != self._changes_seen:
-            self._changes_seen = changes
-            self.retire()
-
     def _attributes(self) -> list[Any]:
         source, steps = self.fetcher.source, [step.transform for step in self.fetcher.pipeline.steps]
         dataset = source.dataset if isinstance(source, DatasetSource) else None
-        own = [len(source), *_entries(dataset), *_attributes(dataset)]
+        own = [mounts.changes(), len(source), *_entries(dataset), *_attributes(dataset)]
         return own + [value for step in steps for value in _attributes(step, private=False)]
 
 

@@ -112,8 +112,8 @@ def find(path: str, as_folder: bool = False) -> tuple[Tree, str] | None:
     return _remote(_table.folders, folder), name
 
 
-def refresh() -> int:
-    """Before a pass: look again at what each tree was made from. The count of changes so far."""
+def refresh() -> None:
+    """Before a pass: look again at what each tree was made from."""
     with _lock:
         _news.clear()
         tables = _table.archives, _table.roots, _table.folders
@@ -124,7 +124,11 @@ def refresh() -> int:
                 _renew(trees, address)
         _table.of_workers -= changed
         _table.changes += bool(changed)
-        return _table.changes
+
+
+def changes() -> int:
+    """How often a tree has been dropped or renewed."""
+    return _table.changes
 
 
 def news() -> list[Origin]:
