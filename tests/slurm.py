@@ -74,6 +74,7 @@ class Cluster:
             assert time.monotonic() < deadline, self("scontrol", "show", "jobs")
             for row in self("squeue", "--noheader", "--states=PENDING", "--format=%i %r").splitlines():
                 if row.endswith("BeginTime"):
+                    time.sleep(1)  # a node refuses a job in the same second in which it revoked its credential
                     self("scontrol", "update", f"JobId={row.split()[0]}", "StartTime=now")
             time.sleep(0.5)
 
