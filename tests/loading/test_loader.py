@@ -261,6 +261,28 @@ def test_a_bad_file_is_named_or_skipped(folder, tmp_path, opener):
         assert [file for _, file, _ in loader.state_dict()["skipped"]] == [str(bad)]
 
 
+@pytest.mark.parametrize("kind", ["distributed", "sampler", "batch_sampler"])
+def test_a_rank_whose_whole_batch_is_bad_still_takes_every_step(kind):
+    class Damaged(Noisy):
+        def __getitem__(self, index):
+            if index in (0, 2, 4):
+                raise stoker.DataError(f"{index}.jpg", "is damaged")
+            return index
+
+    def loader(rank):
+        options = {
+            "distributed": {"sampler": torch_data.DistributedSampler(range(12), 2, rank, False), "batch_size": 2},
+            "sampler": {"sampler": range(12), "batch_size": 2},
+            "batch_sampler": {"batch_sampler": [[0, 2], [1, 3], [4, 6], [5, 7], [8, 10], [9, 11]]},
+        }[kind]
+        return stoker.Loader(Damaged(), rank=rank, world_size=2, on_error="skip", max_bad_fraction=0.2, **options)
+
+    ((stand_in,), *rest), other = ([batch.tolist() for batch in loader(rank)] for rank in range(2))
+    assert (rest, other) == ([[6], [8, 10]], [[1, 3], [5, 7], [9, 11]])
+    assert stand_in in set(range(12)) - {0, 2, 4}
+    assert next(iter(loader(0))).tolist() == [stand_in]
+
+
 def test_a_hang_names_its_sample():
     class Hangs(Noisy):
         def __getitem__(self, index):

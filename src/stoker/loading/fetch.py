@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -240,14 +240,16 @@ class Fetcher:
     def _without_bad_samples(self, job: Job) -> tuple[Job, tuple[Skip, ...]]:
         kept: list[tuple[int, int]] = []
         skipped: list[Skip] = []
-        for key in job.rows():
-            for candidate in self._candidates(job.epoch, *key):
+        for rows_seen, key in enumerate(job.rows(), 1):
+            is_last_hope = rows_seen == len(job.indices) and not kept
+            stand_ins = range(len(self.source)) if self.has_stand_ins else job.spares if is_last_hope else ()
+            for candidate in self._candidates(job.epoch, *key, stand_ins):
                 if (fault := self.fault(job.epoch, *candidate)) is None:
                     kept.append(candidate)
                     break
                 skipped.append(Skip(candidate[0], fault.file, fault.reason))
             else:
-                if self.has_stand_ins:
+                if stand_ins:
                     last = skipped[-1]
                     raise StokerError(
                         f"Too much of {title(self.split)} is bad: {_REPLACEMENT_TRIES} samples in a row failed. "
@@ -255,13 +257,13 @@ class Fetcher:
                     )
         return Job.of(job.epoch, (index for index, _ in kept), [repeat for _, repeat in kept]), tuple(skipped)
 
-    def _candidates(self, epoch: int, index: int, repeat: int) -> Iterator[tuple[int, int]]:
+    def _candidates(self, epoch: int, index: int, repeat: int, stand_ins: Sequence[int]) -> Iterator[tuple[int, int]]:
         """The sample, then its stand-ins. They follow from its key, whoever finds it bad."""
         yield index, repeat
-        if self.has_stand_ins:
+        if stand_ins:
             rng, size = randomness.step_generator(self.seed, epoch, index, "replacement", repeat), len(self.source)
-            for other in rng.integers(size, size=_REPLACEMENT_TRIES - 1).tolist():
-                yield other, ~(index + size * repeat)  # negative, so unlike any of the stand-in's own draws
+            for other in rng.integers(len(stand_ins), size=_REPLACEMENT_TRIES - 1).tolist():
+                yield stand_ins[other], ~(index + size * repeat)  # negative, so unlike any of the stand-in's own draws
 
 
 def title(split: str) -> str:

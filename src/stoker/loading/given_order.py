@@ -16,6 +16,7 @@ from stoker.loading.sampler import Job
 from stoker.storage.cache import digest
 
 _DRAWN_AT_ONCE = 256  # a sampler may be endless
+_SPARES = 100
 
 
 @dataclass
@@ -49,12 +50,18 @@ class GivenOrder:
         self._epochs_set = now
         return next(chosen, None)
 
-    def jobs(self, epoch: int, start: int, rank: int, world_size: int) -> Iterator[Job]:
+    def jobs(self, epoch: int, start: int, rank: int, world_size: int, skips: bool = False) -> Iterator[Job]:
+        needs_spares = skips and world_size > 1
         rank, world_size = (0, 1) if self.knows_ranks else (rank, world_size)
         for set_epoch in self._own("set_epoch"):
             set_epoch(epoch)
         self._epochs_set = self._own("epoch")
         drawn, counts = self._drawn(epoch, self._began if start else None), Counter[int]()
+        spares: tuple[int, ...] = ()
+        if needs_spares:  # the sampler's own, since the data set's other samples may be held out
+            first = list(itertools.islice(drawn, _SPARES))
+            spares = tuple(first if self.batch_size else itertools.chain.from_iterable(first))[:_SPARES]
+            drawn = itertools.chain(first, drawn)
         for step in itertools.count():
             taken = list(itertools.islice(drawn, (self.batch_size or 1) * world_size))
             if not taken or (self.drop_last and len(taken) < (self.batch_size or 1) * world_size):
@@ -65,7 +72,7 @@ class GivenOrder:
             keys = [[_counted(index, counts) for index in part] for part in parts]
             if step >= start:
                 own = list(itertools.chain.from_iterable(keys[rank::world_size]))
-                yield Job.of(epoch, (index for index, _ in own), [repeat for _, repeat in own])
+                yield Job.of(epoch, (index for index, _ in own), [repeat for _, repeat in own])._replace(spares=spares)
 
     def state(self, is_under_way: bool) -> dict[str, Any]:
         """What it takes to draw the next epoch, or the present one again. A trainer may go on with either."""

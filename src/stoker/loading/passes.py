@@ -46,7 +46,7 @@ class Passes:
 
     def jobs(self, epoch: int, start: int = 0) -> Iterator[Job]:
         if self.given:
-            yield from self.given.jobs(epoch, start, *self.place())
+            yield from self.given.jobs(epoch, start, *self.place(), self.feed.fetcher.skips_bad_samples)
         else:
             yield from self.sampler().jobs(epoch, start)
 

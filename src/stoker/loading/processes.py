@@ -119,7 +119,7 @@ class _Worker:
 
     def can_take(self, job: Job) -> bool:
         """An idle worker takes any job, and a busy one takes one small job ahead."""
-        numbers = max(len(job.indices) + len(job.repeats), self.arena.count_to_return() if self.arena else 0)
+        numbers = max(len(job.indices + job.repeats + job.spares), self.arena.count_to_return() if self.arena else 0)
         return not self.orders or (len(self.orders) == 1 and numbers <= _MOST_NUMBERS_AHEAD)
 
     def send(self, order: _Order) -> None:

@@ -8,15 +8,13 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.base import randomness
-
-Order = Literal["shuffle", "file", "replacement", "by_length", "balanced"]
-LastBatch = Literal["keep", "drop", "wrap"]
+from stoker.loading.values import LastBatch, Order
 
 _BATCHES_SORTED_TOGETHER = 50
 
@@ -27,6 +25,8 @@ class Job(NamedTuple):
     epoch: int
     indices: tuple[int, ...]
     repeats: tuple[int, ...] = ()
+    spares: tuple[int, ...] = ()
+    """One of these is taken if all of `indices` are bad, since the other ranks would wait for an empty batch."""
 
     @classmethod
     def of(cls, epoch: int, indices: Iterable[int], repeats: Sequence[int]) -> "Job":
