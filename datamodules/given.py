@@ -21,8 +21,10 @@ def picture(given: Any, kind: type[stoker.Picture], open_file: Callable[[str], s
     if (
         not isinstance(given, np.ndarray | torch.Tensor)
         or given.dtype not in (np.uint8, torch.uint8)
-        or given.ndim != axes
+        or given.ndim not in (axes, 2 if kind is stoker.Image else axes)
     ):
         got = f"{given.dtype} {list(given.shape)}" if hasattr(given, "dtype") else type(given).__name__
-        raise stoker.ConfigError(f"Expected a file, or uint8 RGB pixels of 0 to 255 with {axes} axes; got {got}.")
-    return kind(given)
+        raise stoker.ConfigError(
+            f"Expected a file, or uint8 RGB pixels of 0 to 255 with {axes} axes, or a list of those; got {got}."
+        )
+    return PIL.Image.fromarray(np.asarray(given)) if given.ndim == 2 else kind(given)

@@ -64,6 +64,10 @@ def test_a_loaded_run_needs_no_data_and_predicts_what_the_task_does(cli, tmp_pat
     image = PIL.Image.open(files[0])
     for same in (str(files[0]), image, np.asarray(image), torch.tensor(np.asarray(image)).permute(2, 0, 1)):
         assert model.predict(same) == model.predict(files[0])
+    image.convert("L").save(tmp_path / "grey.png")
+    assert model.predict(np.asarray(image.convert("L"))) == model.predict(tmp_path / "grey.png")
+    with pytest.raises(stoker.ConfigError, match="a list of those"):
+        model.predict(np.stack([image, image]))
     with pytest.raises(stoker.ConfigError, match="uint8"):
         model.predict(np.asarray(image) / 255)
     assert model.predict(iter(files)) == answers
