@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 import stoker
+from stoker.app import typos
+from stoker.steps import registry
 from tests import toy
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from stoker.cli import main; main()"
@@ -34,10 +36,15 @@ def test_help_and_cfg_need_no_torch_and_leave_no_folder(tmp_path):
         ("+dataset.transforms.train.hflop={}", "Did you mean hflip"),
     ],
 )
-def test_a_mistyped_value_or_step_is_refused_before_lightning_is_imported(tmp_path, typo, message):
-    command = [sys.executable, "-c", WITHOUT_TORCH.replace("torch", "pytorch_lightning"), "dataset=images", typo]
-    assert message in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+def test_a_mistyped_value_or_step_is_refused_before_torch_is_imported(tmp_path, typo, message):
+    assert message in shown(tmp_path, "dataset=images", typo).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_steps_that_are_known_without_torch_are_all_the_built_in_ones():
+    claims = registry.registered().items()
+    own = [name for name, classes in claims if any(cls.__module__.startswith("stoker.") for cls in classes)]
+    assert sorted(typos.built_in_steps()) == own
 
 
 def test_hydra_s_flags_work(cli):

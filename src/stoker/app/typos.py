@@ -1,12 +1,19 @@
-"""Mistyped step names and settings, found before Lightning's slow import. The run would find them too."""
+"""Mistyped step names and settings, found before torch's slow import. The run would find them too."""
 
+import importlib.util
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from omegaconf import DictConfig
 
+from stoker.base import plugins
+from stoker.base.errors import ConfigError, suggest
 from stoker.config import composition
+from stoker.config.instantiate import call
 from stoker.config.overrides import key_of
 from stoker.config.trainer import checked_trainer
+from stoker.loading.values import LoaderValues
 
 
 def refuse(composed: DictConfig, overrides: Sequence[str]) -> None:
@@ -24,17 +31,26 @@ def refuse(composed: DictConfig, overrides: Sequence[str]) -> None:
 
 
 def _check_loader(settings: DictConfig, typed: Sequence[str]) -> None:
-    if typed:
-        from stoker.config.instantiate import call
-        from stoker.loading.settings import LoaderSettings
-
-        known = LoaderSettings.__annotations__
-        call(LoaderSettings, {name: settings[name] for name in typed if name in known and name in settings}, "loader")
+    known = LoaderValues.__annotations__
+    call(LoaderValues, {name: settings[name] for name in typed if name in known and name in settings}, "loader")
 
 
-def _check_step(pipelines: DictConfig | dict[str, DictConfig], phase: str, name: str) -> None:
-    step = (pipelines.get(phase) or {}).get(name)
-    if isinstance(step, DictConfig) and "_target_" not in step:
+def _check_step(pipelines: DictConfig | dict[str, DictConfig], phase: str, key: str) -> None:
+    step = (pipelines.get(phase) or {}).get(key)
+    if not isinstance(step, DictConfig) or "_target_" in step:
+        return
+    name, where = step.get("_name_", key), f"dataset.transforms.{phase}.{key}"
+    if any(entry.module != "stoker.plugins" for entry in plugins.entry_points()):
         from stoker.steps import registry
 
-        registry.lookup(step.get("_name_", name), f"dataset.transforms.{phase}.{name}")
+        registry.lookup(name, where)
+    elif name not in (known := built_in_steps()):
+        raise ConfigError(f"{where}: there is no step called {name!r}. {suggest(str(name), known)}")
+
+
+def built_in_steps() -> list[str]:
+    """Read from their source, since importing it would import torch."""
+    package = importlib.util.find_spec("stoker.plugins")
+    assert package and package.origin
+    sources = (file.read_text(encoding="utf-8") for file in Path(package.origin).parent.glob("*.py"))
+    return [name for source in sources for name in re.findall(r'@stoker\.register\("(\w+)"\)', source)]

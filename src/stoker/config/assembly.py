@@ -26,9 +26,10 @@ from stoker.loading.cache_size import announce
 from stoker.loading.feed import Feed
 from stoker.loading.fetch import Fetcher
 from stoker.loading.loader import Loader, Split
-from stoker.loading.sampler import EvalSampler, Job, LastBatch, Order, TrainSampler, repeats_in
+from stoker.loading.sampler import EvalSampler, Job, TrainSampler, repeats_in
 from stoker.loading.settings import LoaderSettings
 from stoker.loading.skips import SkipLog
+from stoker.loading.values import LastBatch, Order
 from stoker.loading.workers import Workers
 from stoker.sources.reader import Reader
 from stoker.sources.source import Source

@@ -16,10 +16,10 @@ from stoker.loading.feed import Feed
 from stoker.loading.fetch import Fetcher
 from stoker.loading.given_order import GivenOrder
 from stoker.loading.passes import Passes
-from stoker.loading.sampler import LastBatch, Order
 from stoker.loading.settings import LoaderSettings
 from stoker.loading.skips import SkipLog
 from stoker.loading.torch_face import CollateGuard, SamplerFace
+from stoker.loading.values import LastBatch, Order
 from stoker.sources.dataset import DatasetSource
 from stoker.sources.source import Source
 from stoker.steps.pipeline import Pipeline, Steps
