@@ -64,6 +64,7 @@ def test_hydra_s_flags_work(cli):
         (["task=export"], "resume=RUN"),
         (["task=export", "task.runs=first"], "resume=FOLDER"),
         (["dataset=images", "model=resnet18"], "model.backbone=NAME"),
+        (["dataset=images", "model.optimizer.lr=1e-3x"], "model.optimizer.lr: got '1e-3x'; expected a valid number"),
         ([*toy.ARGUMENTS, "trainer.max_epochs=2.5"], "trainer.max_epochs: got 2.5"),
         (["--config-dir", "nowhere"], "there is no folder"),
         (["--config-name", "nothing"], "nothing"),

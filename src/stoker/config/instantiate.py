@@ -66,6 +66,10 @@ def call(target: Callable[..., Any], arguments: Mapping[str, Any], where: str, *
     try:
         return target(**{**checked, **extra})
     except Exception as error:
+        if is_library and isinstance(error, TypeError):  # it compared a word with a number, and says only that
+            for name in arguments.keys() & named.keys():
+                if isinstance(arguments[name], str) and type(named[name].default) in (int, float):
+                    check_value(arguments[name], float, f"{where}.{name}")
         if is_library or isinstance(error, ValueError):
             raise ConfigError(f"{where}: {error}") from error
         raise
