@@ -54,6 +54,7 @@ def project(tmp_path):
     return tmp_path / "project"
 
 
+@pytest.mark.full("builds and installs a wheel")
 def test_the_wheel_trains_and_the_example_works_in_ranks_and_spawned_workers(checkout, project, tmp_path):
     run(sys.executable, "-m", "build", "--no-isolation", checkout)  # the sdist, and from it the wheel
     (wheel,) = checkout.glob("dist/*.whl")
@@ -76,6 +77,7 @@ def test_the_wheel_trains_and_the_example_works_in_ranks_and_spawned_workers(che
     assert json.loads((project / "ranks/result.json").read_text())["steps"] == 5  # 70 samples, 16 at a time
 
 
+@pytest.mark.full("installs two packages")
 def test_stoker_from_a_git_url_without_a_compiler_trains_the_editable_example(checkout, project, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", str(tmp_path / "no compiler"))
     git = ("git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com")

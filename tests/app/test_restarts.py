@@ -77,6 +77,7 @@ def test_a_restart_before_any_new_checkpoint_keeps_the_chosen_one(cli, tmp_path)
     assert "Training from step 4," not in cli(*arguments, environment=JOB | {"SLURM_RESTART_COUNT": "2"}).output
 
 
+@pytest.mark.full("waits for a timeout")
 def test_a_rank_gives_up_on_one_that_hangs_and_says_so(cli, tmp_path):
     (tmp_path / "pause 1").touch()
     first, _ = start_ranks(cli, 2, *PAUSING, "trainer.rank_timeout=8")

@@ -5,6 +5,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import torch
 
 from stoker.app import run_folder
@@ -104,6 +105,7 @@ def test_jobs_that_resume_one_run_each_go_on_in_a_copy(sweep, cli):
     assert (run / run_folder.LAST).read_bytes() == before
 
 
+@pytest.mark.full("starts several interpreters")
 def test_a_job_that_submitit_requeues_goes_on_in_its_own_folder(sweep, tmp_path):
     sweep(*TOY, "launcher=submitit", quick=False, PROBE="SIGUSR2")
     assert numbers(tmp_path / "steps") == list(range(8))

@@ -61,6 +61,7 @@ def test_a_name_clash_names_both_owners_and_stops_only_the_runs_that_use_the_nam
     cli(*QUICK, "+dataset.transforms.train.shift={_target_:second.Step}")
 
 
+@pytest.mark.full("spawns workers")
 def test_a_file_works_in_spawned_workers_and_when_its_run_is_resumed_elsewhere(cli, tmp_path):
     write(tmp_path / "my steps/neighbour.py", "NAME = 'shift'\n")
     write(tmp_path / "my steps/é.v2.py", "import neighbour\n" + STEP.replace('"{name}"', "neighbour.NAME"))

@@ -80,7 +80,17 @@ def test_a_plateau_scheduler_steps_once_for_each_scheduled_validation_in_the_mon
     assert last(run)["lr_schedulers"][0]["mode"] == "max"
 
 
-@pytest.mark.parametrize("options", [PLATEAU, [f"trainer.max_steps={STEPS}"], ["trainer.val_check_interval=2"]])
+MANY_RUNS = pytest.mark.full("resumes from every checkpoint")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param(PLATEAU, marks=MANY_RUNS),
+        pytest.param([f"trainer.max_steps={STEPS}"], marks=MANY_RUNS),
+        ["trainer.val_check_interval=2"],
+    ],
+)
 def test_a_run_killed_after_every_checkpoint_ends_like_an_unbroken_one(cli, options):
     """Each run is killed in its second batch or its first validation, so most start from a resumed run's file."""
     options = [*options, "trainer.log_every_n_steps=1"]
@@ -199,10 +209,10 @@ class Recorder(pl.Callback):
     "limits",
     [
         {"max_epochs": 3},
-        {"max_steps": STEPS},
-        {"max_epochs": 3, "val_check_interval": 2},
+        pytest.param({"max_steps": STEPS}, marks=MANY_RUNS),
+        pytest.param({"max_epochs": 3, "val_check_interval": 2}, marks=MANY_RUNS),
         {"max_epochs": 4, "limit_train_batches": 2, "limit_val_batches": 0},
-        {"max_epochs": 3, "check_val_every_n_epoch": 2},
+        pytest.param({"max_epochs": 3, "check_val_every_n_epoch": 2}, marks=MANY_RUNS),
     ],
     ids=str,
 )

@@ -203,6 +203,7 @@ def test_a_step_can_print_when_the_fork_came_while_a_progress_bar_was_drawn():
             done.set()
 
 
+@pytest.mark.full("starts an interpreter")
 def test_a_program_can_end_while_a_worker_hangs():
     program = (
         "from tests.toy import *; steps = {'train': [Trouble('hang')]}\n"

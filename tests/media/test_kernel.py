@@ -29,6 +29,7 @@ def test_the_kernel_gives_the_plain_paths_bits(compare):
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs GCC on Linux")
 @pytest.mark.parametrize("portable", [False, True], ids=["native", "portable"])
+@pytest.mark.full("compiles the kernel")
 def test_each_build_is_clean_under_the_address_and_behaviour_sanitizers(tmp_path, portable):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     if not Path(runtime).is_absolute():

@@ -27,6 +27,7 @@ def first_batch(samples, *steps, **options):
         return next(iter(loader))
 
 
+@pytest.mark.full("trains several times")
 def test_a_run_with_the_whole_recipe_resumes_exactly(cli):
     unbroken = cli(*PRESET)
     run = cli(*PRESET, "trainer.max_steps=2")  # in the warm-up

@@ -258,6 +258,7 @@ def test_a_logged_step_gives_the_batches_that_training_saw(cli, tmp_path):
     assert "seed was 0 and is now 1" in cli(f"resume={run.folder}", "task=preview", "task.count=1", "seed=1").output
 
 
+@pytest.mark.full("runs several commands")
 def test_every_rank_s_batch_is_drawn_without_the_devices(cli, tmp_path):
     (tmp_path / "recording.py").write_text(RECORDING)
     model = ("plugins=[tests.toy,recording.py]", "model._target_=recording.Recording")
