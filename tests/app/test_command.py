@@ -34,9 +34,14 @@ def test_help_and_cfg_need_no_torch_and_leave_no_folder(tmp_path):
         ("loader.mode=thread", "expected 'auto', 'threads'"),
         ("trainer.max_epochs=two", "trainer.max_epochs: got 'two'; expected a valid integer"),
         ("+dataset.transforms.train.hflop={}", "Did you mean hflip"),
+        ("+loader.bach_size=4", "no such setting. Did you mean batch_size"),
+        ("+loader.seed=1", "loader.seed: there is no such setting"),
+        ("dataset.root=fotos", "fotos does not exist"),
+        ("dataset.root=fotos.zip/train", "fotos.zip does not exist"),
+        ("dataset.root=fotos/*.tar", "fotos does not exist"),
     ],
 )
-def test_a_mistyped_value_or_step_is_refused_before_torch_is_imported(tmp_path, typo, message):
+def test_a_mistyped_value_step_or_root_is_refused_before_torch_is_imported(tmp_path, typo, message):
     assert message in shown(tmp_path, "dataset=images", typo).stderr
     assert not list(tmp_path.iterdir())
 

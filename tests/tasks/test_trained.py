@@ -161,7 +161,8 @@ def test_a_report_shows_failed_unfinished_and_damaged_runs_with_what_they_have(c
     for file in ("config.yaml", "logs/metrics.csv", "result.json", "checkpoints/best.ckpt"):
         (tmp_path / "many/damaged" / file).write_bytes(b"\xff[")
     (tmp_path / "many/failed").mkdir()
-    cli.error("dataset=sequential", "dataset.root=/nowhere", "hydra.run.dir=many/failed")
+    (tmp_path / "empty").mkdir()
+    cli.error("dataset=sequential", "dataset.root=empty", "hydra.run.dir=many/failed")
     report = cli("task=report", "task.runs=[many]", "task.mistakes=0")
     rows = {row["run"]: row for row in csv.DictReader((report.folder / "runs.csv").read_text().splitlines())}
     assert {name: row["status"] for name, row in rows.items()} == {
@@ -173,7 +174,7 @@ def test_a_report_shows_failed_unfinished_and_damaged_runs_with_what_they_have(c
     assert float(rows["unfinished"]["val/accuracy"]) == pytest.approx(float(rows["done"]["val/accuracy"]))
     assert "dataset.root" in rows["done"] and "seed" not in rows["done"]
     page = (report.folder / "report.html").read_text()
-    assert "/nowhere does not exist" in page and "best.ckpt is damaged" in page
+    assert "/empty has no train.h5" in page and "best.ckpt is damaged" in page
     assert "there is no run in" in cli.error("task=report", "task.runs=nothing")
 
 

@@ -10,6 +10,7 @@ from stoker.config.assembly import DataOptions
 from stoker.config.instantiate import check_value, instantiate
 from stoker.config.overrides import quoted
 from stoker.lightning.datamodule import DataModule
+from stoker.loading.values import refuse_unknown
 
 
 def load(dataset: str, *overrides: str) -> DataModule:
@@ -39,11 +40,7 @@ def build_datamodule(settings: Mapping[str, Any]) -> DataModule:
     # The config is complete: for what it lacks, the class must not look for a YAML file of its own.
     options["transforms"] = {"train": None, "eval": None} | (options["transforms"] or {})
     options["cache"] = options["cache"] or False
-    if unknown := settings["loader"].keys() - types.keys():
-        name = min(unknown)
-        raise ConfigError(
-            f"loader.{name}: there is no such setting. {suggest(name, settings['loader'].keys() - unknown)}"
-        )
+    refuse_unknown(settings["loader"])
     homes = {name: where for name, (where, _) in common.items()}
     homes |= {name: f"loader.{name}" for name in settings["loader"]}
     if name := min(dataset.keys() & homes.keys(), default=""):

@@ -1,4 +1,4 @@
-"""Mistyped step names and settings, found before torch's slow import. The run would find them too."""
+"""Mistyped step names, settings and paths, found before torch's slow import. The run would find them too."""
 
 import importlib.util
 import re
@@ -13,7 +13,7 @@ from stoker.config import composition
 from stoker.config.instantiate import call
 from stoker.config.overrides import key_of
 from stoker.config.trainer import checked_trainer
-from stoker.loading.values import LoaderValues
+from stoker.loading.values import LoaderValues, refuse_unknown
 
 
 def refuse(composed: DictConfig, overrides: Sequence[str]) -> None:
@@ -28,11 +28,22 @@ def refuse(composed: DictConfig, overrides: Sequence[str]) -> None:
         for key in keys:
             if key[:2] == ["dataset", "transforms"] and len(key) > 3:
                 _check_step(composed.dataset.get("transforms") or {}, key[2], key[3])
+        if ["dataset", "root"] in keys:
+            _check_root(composed)
 
 
 def _check_loader(settings: DictConfig, typed: Sequence[str]) -> None:
-    known = LoaderValues.__annotations__
-    call(LoaderValues, {name: settings[name] for name in typed if name in known and name in settings}, "loader")
+    values = {name: settings[name] for name in typed if name in settings}
+    refuse_unknown(values)
+    call(LoaderValues, values, "loader")
+
+
+def _check_root(composed: DictConfig) -> None:
+    may_need_no_data = composed.resume or composed.ckpt or composed.task.get("name") == "report"
+    if (root := composed.dataset.get("root")) and not may_need_no_data:
+        from stoker.storage import roots
+
+        roots.refuse_missing(str(root))
 
 
 def _check_step(pipelines: DictConfig | dict[str, DictConfig], phase: str, key: str) -> None:

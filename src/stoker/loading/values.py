@@ -1,5 +1,6 @@
 """The `loader.*` settings and their checks. Nothing here imports torch, so a mistyped one is refused at once."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Literal, get_args, get_origin
 
@@ -36,3 +37,9 @@ class LoaderValues:
             raise ConfigError(f"loader.max_bad_fraction: got {self.max_bad_fraction}; expected 0 to 1.")
         if self.timeout <= 0:
             raise ConfigError(f"loader.timeout: got {self.timeout}; expected a number of seconds above 0.")
+
+
+def refuse_unknown(names: Iterable[str]) -> None:
+    known = LoaderValues.__annotations__
+    if name := min(set(names) - known.keys(), default=""):
+        raise ConfigError(f"loader.{name}: there is no such setting. {suggest(name, known)}")

@@ -18,9 +18,21 @@ def open_root(name: str | os.PathLike[str], cache: Cache, enters_archives: bool)
     text = anchored(name)
     root = as_path(text) if enters_archives or is_url(text) else Path(text)
     mounts.begin(str(root), cache)
+    _require(root)
+    return _entered(root) if enters_archives else root
+
+
+def refuse_missing(name: str) -> None:
+    """As far as can be told without opening an archive or a store."""
+    if not is_url(text := anchored(name)):
+        archive = mounts.ARCHIVE.search(text)
+        on_disk = Path(text[: archive.end()] if archive else text)
+        _require(on_disk.parent if on_disk.name == shards.NAME else on_disk)
+
+
+def _require(root: Path) -> None:
     if not root.exists():
         raise ConfigError(f"dataset.root: {root} does not exist. Mend it, or leave it out for demo data.")
-    return _entered(root) if enters_archives else root
 
 
 def _entered(root: Path) -> Path:
