@@ -51,7 +51,7 @@ def _check_step(pipelines: DictConfig | dict[str, DictConfig], phase: str, key: 
     if not isinstance(step, DictConfig) or "_target_" in step:
         return
     name, where = step.get("_name_", key), f"dataset.transforms.{phase}.{key}"
-    if any(entry.module != "stoker.plugins" for entry in plugins.entry_points()):
+    if not all(map(plugins.is_built_in, plugins.entry_points())):
         from stoker.steps import registry
 
         registry.lookup(name, where)
@@ -61,7 +61,8 @@ def _check_step(pipelines: DictConfig | dict[str, DictConfig], phase: str, key: 
 
 def built_in_steps() -> list[str]:
     """Read from their source, since importing it would import torch."""
-    package = importlib.util.find_spec("stoker.plugins")
-    assert package and package.origin
-    sources = (file.read_text(encoding="utf-8") for file in Path(package.origin).parent.glob("*.py"))
+    entries = filter(plugins.is_built_in, plugins.entry_points())
+    packages = (importlib.util.find_spec(entry.module) for entry in entries)
+    folders = (Path(package.origin).parent for package in packages if package and package.origin)
+    sources = (file.read_text(encoding="utf-8") for folder in folders for file in folder.glob("*.py"))
     return [name for source in sources for name in re.findall(r'@stoker\.register\("(\w+)"\)', source)]

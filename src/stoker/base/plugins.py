@@ -24,6 +24,10 @@ def entry_points() -> list[importlib.metadata.EntryPoint]:
     return sorted(importlib.metadata.entry_points(group="stoker.plugins"), key=lambda entry: entry.module)
 
 
+def is_built_in(entry: importlib.metadata.EntryPoint) -> bool:
+    return is_within(entry.module, "stoker")
+
+
 @functools.cache
 def import_installed() -> dict[str, str]:
     """Import each installed plugin, and return a report on each module that is broken."""
@@ -32,7 +36,7 @@ def import_installed() -> dict[str, str]:
         try:
             importlib.import_module(entry.module)
         except (Exception, SystemExit) as error:
-            if entry.module == "stoker.plugins":
+            if is_built_in(entry):
                 raise
             package = entry.dist.name if entry.dist else entry.name
             broken[entry.module] = f"The plugin {entry.module} of the package {package} failed to load: {cause(error)}"
