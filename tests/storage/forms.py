@@ -65,3 +65,7 @@ def seen(data):
     batches = [list(itertools.islice(data.batches(split, 1), 2)) for split in splits]
     data.close()
     return batches, fingerprint(data.source("train")), repr(dict(data.info))
+
+
+def contents(root):
+    return {str(file.relative_to(root)): file.read_bytes() for file in stoker.read_ahead(root.glob("*/*"))}

@@ -8,17 +8,13 @@ import zipfile
 import pytest
 
 import stoker
+from stoker import storage
 from stoker.base.errors import StorageError
-from stoker.storage import members
+from stoker.storage import member
 from tests.batches import assert_identical
 from tests.commands import DATASETS
 from tests.lightning.test_resume import last
-from tests.storage.forms import SMALL, images, load, pack, photographs, seen, shard
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return photographs(tmp_path / "photographs")
+from tests.storage.forms import SMALL, contents, images, load, pack, photographs, seen, shard
 
 
 def with_member(archive, name, content=b"", **fields):
@@ -39,29 +35,29 @@ def test_every_data_set_reads_a_zip_and_shards_as_it_reads_the_folder(dataset, t
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"])
-def test_each_kind_of_archive_is_indexed_once(folder, tmp_path, name, caplog):
+def test_each_kind_of_archive_is_indexed_once(opened, folder, tmp_path, name, caplog):
     archive = pack(folder, tmp_path / name, "./top/", zipfile.ZIP_DEFLATED)
     with caplog.at_level("INFO"):
         for root in (archive, archive / "top", f"file://{archive}"):
-            assert_identical(seen(images(root)), seen(images(folder)))
+            assert contents(opened(root)) == contents(folder)
     assert caplog.text.count(", once.") == 1
 
 
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
-def test_large_members_are_read_by_range_or_from_a_copy(folder, tmp_path, monkeypatch, compression):
-    monkeypatch.setattr(members, "MOST_READ_WHOLE", 100)
+def test_large_members_are_read_by_range_or_from_a_copy(unpacked, folder, tmp_path, monkeypatch, compression):
+    monkeypatch.setattr(member, "MOST_READ_WHOLE", 100)
     archive = pack(folder, tmp_path / "a.zip", "", compression)
-    assert_identical(seen(images(archive)), seen(images(folder)))
+    assert_identical(seen(images(archive)), unpacked)
     assert stoker.local_file(archive / "cat/0.bmp").read_bytes() == (folder / "cat/0.bmp").read_bytes()
 
 
 @pytest.mark.parametrize("workers", ["threads", "fork", pytest.param("forkserver", marks=pytest.mark.full("slow"))])
-def test_any_workers_read_an_archive(folder, tmp_path, workers):
+def test_any_workers_read_an_archive(unpacked, folder, tmp_path, workers):
     data = images(pack(folder, tmp_path / "a.tar.gz"), f"cache.dir={tmp_path}/cache")
     data.configure(
         num_workers=2, **({"mode": workers} if workers == "threads" else {"mode": "processes", "start_method": workers})
     )
-    assert_identical(seen(data), seen(images(folder)))
+    assert_identical(seen(data), unpacked)
     assert pickle.loads(pickle.dumps(data.root)).is_dir()
 
 
@@ -106,10 +102,9 @@ def test_proposals_are_found_beside_an_archive_and_other_downloads_are_left_alon
         assert_identical(seen(load("detection", archive, *overrides)), seen(data))
 
 
-def test_a_folder_stays_a_folder_beside_its_download_or_under_its_name(folder, tmp_path):
-    expected = seen(images(folder))
+def test_a_folder_stays_a_folder_beside_its_download_or_under_its_name(unpacked, folder, tmp_path):
     (folder / "left.tar").write_bytes(b"not even whole")
-    assert_identical(seen(images(folder.rename(tmp_path / "unpacked.zip"))), expected)
+    assert_identical(seen(images(folder.rename(tmp_path / "unpacked.zip"))), unpacked)
 
 
 def test_a_plugin_that_reads_archives_itself_gets_the_plain_path(folder, tmp_path):
@@ -138,11 +133,11 @@ def test_a_replaced_archive_is_never_read_by_its_old_index(folder, tmp_path):
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz"])
 @pytest.mark.parametrize("kept", [0, 100, 3072, 3300, 5000])
-def test_a_truncated_archive_is_named(folder, tmp_path, name, kept):
+def test_a_truncated_archive_is_named(opened, folder, tmp_path, name, kept):
     archive = pack(folder, tmp_path / name)
     archive.write_bytes(archive.read_bytes()[:kept])
     with pytest.raises(stoker.DataError, match=f"{name}: is truncated"):
-        seen(images(archive))
+        opened(archive)
 
 
 def test_a_damaged_member_of_a_zip_is_named(folder, tmp_path):
@@ -190,11 +185,11 @@ def test_what_is_unpacked_counts_together_towards_the_limit(folder, tmp_path):
         seen(images(pack(folder, tmp_path / "b.tar.gz"), *cache))
 
 
-def test_a_zip_may_mark_its_folders_by_their_mode_alone(folder, tmp_path):
+def test_a_zip_may_mark_its_folders_by_their_mode_alone(unpacked, folder, tmp_path):
     with zipfile.ZipFile(pack(folder, tmp_path / "a.zip", "top/"), "a") as archive:
         (entry := zipfile.ZipInfo("top")).external_attr = 0o40755 << 16
         archive.writestr(entry, b"")
-    assert_identical(seen(images(tmp_path / "a.zip")), seen(images(folder)))
+    assert_identical(seen(images(tmp_path / "a.zip")), unpacked)
 
 
 def test_shards_that_share_a_name_are_refused(folder, tmp_path):
@@ -203,30 +198,32 @@ def test_shards_that_share_a_name_are_refused(folder, tmp_path):
         seen(images(tmp_path / "shards"))
 
 
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_damaged_large_member_is_not_copied(opened, folder, tmp_path, monkeypatch, compression):
+    monkeypatch.setattr(member, "MOST_READ_WHOLE", 100)
+    content = bytearray((archive := pack(folder, tmp_path / "a.zip", "", compression)).read_bytes())
+    content[500] ^= 1
+    archive.write_bytes(content)
+    for _ in range(2):
+        with pytest.raises(stoker.DataError, match=r"cat/6\.bmp: is damaged"):
+            stoker.local_file(opened(archive) / "cat/6.bmp")
+
+
 def test_a_rar_gets_the_command_that_unpacks_it(tmp_path):
     (tmp_path / "UCF101.rar").write_bytes(b"Rar!\x1a\x07\x00" + bytes(100))
     with pytest.raises(stoker.ConfigError, match=f"unrar x {tmp_path}/UCF101.rar"):
         seen(load("ucf101", tmp_path / "UCF101.rar"))
 
 
-@pytest.mark.parametrize("url", ["memory://me:hunter2/x@bucket/a", "memory://bucket/a.zip?signature=hunter2"])
-def test_a_url_with_a_secret_is_refused_and_not_repeated(url):
-    with pytest.raises(stoker.ConfigError, match="must hold no password") as raised:
-        images(url)
-    assert "hunter2" not in str(raised.value)
-
-
-def test_any_fsspec_url_is_a_root(folder):
+def test_any_fsspec_url_is_a_root(unpacked, folder):
     import fsspec
 
     fsspec.filesystem("memory").put(str(folder), "/bucket/pets", recursive=True)
-    assert_identical(seen(images("memory://bucket/pets")), seen(images(folder)))
+    assert_identical(seen(images("memory://bucket/pets")), unpacked)
 
 
-def test_workers_that_began_early_are_kept_when_only_earlier_data_changed(folder, tmp_path):
-    for _ in range(2):
-        images(pack(folder, tmp_path / "a.zip")).source("train")
-    with stoker.Loader(range(4), num_workers=1) as loader:
-        workers = loader.passes.feed.workers
-        assert len(list(loader)) == 4
-        assert loader.passes.feed.workers is workers
+def test_a_first_pass_finds_no_change_when_only_earlier_data_changed(opened, folder, tmp_path):
+    opened(pack(folder, tmp_path / "a.zip"))
+    pack(folder, tmp_path / "a.zip", "top/")
+    opened(folder)
+    assert storage.Snapshot() == storage.refresh()

@@ -3,10 +3,12 @@ import multiprocessing
 import os
 import time
 
+import numpy as np
 import pytest
 
 import stoker
-from stoker.media import video_file
+from stoker import storage
+from stoker.media.video import file as video_file
 from tests.batches import assert_identical
 from tests.storage.epochs import FRAMES, SIDE, entries, epoch
 from tests.videos import write_video
@@ -55,17 +57,19 @@ def test_a_changed_resize_gets_entries_of_its_own(videos):
         lambda b: b"",
         lambda b: b[: len(b) // 9],
         lambda b: b[:300] + bytes(len(b) - 300),
-        lambda b: b[:8] + b"\xff" * 16 + b[24:],
+        lambda b: b[:300] + bytes([b[300] ^ 1]) + b[301:],
+        lambda b: b[:-8] + b"\xff" * 8,
     ],
-    ids=["empty", "cut", "zeroed", "absurd shape"],
+    ids=["empty", "cut", "zeroed", "one bit of a frame", "absurd shape"],
 )
-def test_a_damaged_entry_is_written_again(videos, damage):
-    whole = epoch(videos, cache=True)
-    contents = {path: path.read_bytes() for path in entries(videos)}
-    for path, content in contents.items():
-        path.write_bytes(damage(content))
-    assert_identical(epoch(videos, cache=True), whole)
-    assert {path: path.read_bytes() for path in entries(videos)} == contents
+def test_a_damaged_entry_is_written_again(tmp_path, damage):
+    video = stoker.Video.open(write_video(tmp_path / "video.avi", 6), stoker.Cache(tmp_path, keeps_media=True))
+    whole = video.read()
+    (entry,) = tmp_path.glob("media/??/*")
+    content = entry.read_bytes()
+    entry.write_bytes(damage(content))
+    assert video.read().equal(whole)
+    assert entry.read_bytes() == content
 
 
 @pytest.mark.parametrize("mode", ["threads", "processes"])
@@ -109,3 +113,34 @@ def test_processes_that_ask_together_fill_a_folder_once(tmp_path):
     assert ([asker.exitcode for asker in askers], (tmp_path / "fills").read_text()) == ([0, 0, 0], "x")
     next(tmp_path.glob("cache/index/*/content")).write_text("damaged")
     ask()
+
+
+def test_a_cache_takes_its_folder_as_a_string(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cache = stoker.Cache("a/str")
+    assert cache.root == tmp_path / "a/str"
+    array = cache.arrays("counts", 1, lambda: {"all": np.arange(3)})["all"]
+    assert (array.tolist(), array.flags.writeable) == ([0, 1, 2], False)
+
+
+@pytest.mark.parametrize("arguments", [[None], [""], ["s3://a/b"], ["a", "50"], ["a", -1], ["a", 1, "proxy"]])
+def test_a_cache_refuses_what_its_keys_would(arguments):
+    with pytest.raises(stoker.ConfigError, match=f"got {arguments[-1]!r}; expected"):
+        stoker.Cache(*arguments)
+
+
+def test_remembered_bytes_are_made_again_only_when_damaged(tmp_path):
+    cache = stoker.Cache(tmp_path)
+    assert [stoker.remembered(cache, ("a", 1), made) for made in (lambda: b"first", pytest.fail)] == [b"first"] * 2
+    (entry,) = tmp_path.glob("media/??/*")
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert stoker.remembered(cache, ("a", 1), lambda: b"second") == b"second"
+
+
+def test_an_index_is_kept_in_a_full_cache(tmp_path):
+    entry = storage.CacheEntry(stoker.Cache(tmp_path, max_gb=0), "a.avi", 1, is_index=True)
+    assert [entry.get(made) for made in (lambda: b"index", pytest.fail)] == [b"index"] * 2
+
+
+def test_digests_are_those_that_checkpoints_hold():
+    assert storage.digest(("cat/1.jpg", 3, [0.5])) == "2ea23225df1a9c67437c8579d983e4cc"

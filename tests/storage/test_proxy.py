@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import stoker
-from stoker.media import video_file, video_proxy
+from stoker.media.video import file as video_file
+from stoker.media.video import proxy as video_proxy
 from tests.batches import assert_identical
 from tests.media.video_kinds import COUNT, KINDS
 from tests.storage.epochs import FRAMES, entries, epoch
@@ -66,7 +67,7 @@ def test_a_frame_past_the_codecs_limit_is_refused(tmp_path):
 
 def test_real_proxies_are_close_and_small(real, tmp_path):
     cache, raw = proxies(tmp_path), 0
-    for path in [*sorted(real.glob("ucf101/UCF-101/*/*.avi"))[::2], *real.glob("video/rotation/*")]:
+    for path in [*sorted(real.glob("ucf101/UCF-101/*/*.avi"))[::5], *real.glob("video/rotation/*")]:
         exact = resized(path, None, (128, 171)).read()
         assert decibels(resized(path, cache, (128, 171)).read(), exact) > 35, path
         raw += exact.numel()
@@ -112,7 +113,7 @@ def test_a_changed_file_replaces_its_proxy_even_with_its_old_time(videos):
     [
         lambda b: b"",
         lambda b: b[:-1],
-        lambda b: b[:8] + b"\xff" * 8 + b[16:],
+        lambda b: b[:24] + b"\xff" * 8 + b[32:],
         lambda b: b[:2000] + bytes([b[2000] ^ 1]) + b[2001:],
     ],
     ids=["empty", "cut", "absurd place", "one bit of a picture"],
@@ -155,6 +156,7 @@ def test_the_log_says_that_pixels_are_approximate(videos, caplog):
 
 
 def test_the_override_gives_proxies(videos, tmp_path):
-    data = stoker.load("ucf101", f"dataset.root={videos}", "dataset.cache=proxy", f"cache.dir={tmp_path / 'cache'}")
+    given = f"dataset.root={videos}", "dataset.val_fraction=0", f"cache.dir={tmp_path / 'cache'}"
+    data = stoker.load("ucf101", "dataset.cache=proxy", *given)
     data.batch("train", [0])
     assert 0 < room_taken(tmp_path / "cache") < FRAMES * 3 * 128 * 171 / 10

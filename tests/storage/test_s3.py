@@ -5,7 +5,9 @@ import pytest
 import stoker
 from benchmarks.s3 import KEY, SECRET
 from stoker.base.errors import StorageError
-from stoker.storage import blobs, members
+from stoker.sources.source import fingerprint
+from stoker.storage import blob, member
+from stoker.storage.remote import client
 from tests.batches import assert_identical
 from tests.commands import DATASETS
 from tests.lightning.test_resume import last
@@ -23,11 +25,6 @@ def s3(s3_server):
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return photographs(tmp_path / "photographs")
-
-
-@pytest.fixture
 def url(s3, folder, tmp_path):
     return s3.upload(folder, f"{tmp_path.name}/pets")
 
@@ -41,16 +38,16 @@ def test_every_data_set_reads_a_bucket_as_it_reads_the_folder(s3, dataset, tmp_p
 
 
 @pytest.mark.parametrize("start_method", ["fork", "forkserver"])
-def test_worker_processes_read_objects_shards_and_compressed_tars(s3, folder, url, tmp_path, start_method):
+def test_worker_processes_read_objects_shards_and_compressed_tars(unpacked, s3, folder, url, tmp_path, start_method):
     packed = shard(folder, tmp_path / "shards"), pack(folder, tmp_path / "a.tar.gz")
     workers = "loader.num_workers=1", "loader.mode=processes", f"loader.start_method={start_method}"
     for root in (url, *(s3.upload(path, f"{tmp_path.name}/{path.name}") for path in packed)):
-        assert_identical(seen(images(root, *workers)), seen(images(folder)))
+        assert_identical(seen(images(root, *workers)), unpacked)
 
 
 def test_large_videos_are_read_in_blocks(s3, monkeypatch):
-    monkeypatch.setattr(members, "MOST_READ_WHOLE", 100)
-    monkeypatch.setattr(blobs, "_BLOCK", 10_000)
+    monkeypatch.setattr(member, "MOST_READ_WHOLE", 100)
+    monkeypatch.setattr(blob, "BLOCK", 10_000)
     data = load("ucf101", None)
     assert_identical(seen(load("ucf101", s3.upload(data.root, "blocks"), "cache.remote=true")), seen(data))
 
@@ -71,7 +68,7 @@ def test_a_manifest_may_list_urls_or_lie_in_the_bucket(s3, folder, url, tmp_path
 def test_start_up_costs_a_request_a_page_and_a_batch_asks_for_its_files_at_once(s3, tmp_path):
     root = s3.upload(photographs(tmp_path / "many", 1100), "many")
     before, data = int(s3.relay["requests"]), images(root)
-    assert data.state_dict()["order"]["the number of training samples"] == 1100
+    assert len(data.source("train")) == 1100 and fingerprint(data.source("train"))
     assert s3.relay["requests"] - before == 2
     s3.relay["delay_ms"] = 500
     data.batch("train", range(8))
@@ -124,13 +121,13 @@ def test_a_folder_for_each_file_costs_no_request_for_each(s3, folder, tmp_path):
     (tmp_path / "cases.csv").write_text(f"path,label\n{rows}")
     images("s3://data/cases/0").root.exists()  # forgets the bucket's earlier listings
     before, data = int(s3.relay["requests"]), images(None, f"dataset.manifest={tmp_path}/cases.csv")
-    assert data.state_dict()["order"]["the number of training samples"] == 200
+    assert len(data.source("train")) == 200 and fingerprint(data.source("train"))
     assert s3.relay["requests"] - before < 12
     assert data.batch("train", [0, 199])["label"].tolist() == [0, 1]
 
 
 def test_a_long_object_comes_in_several_blocks_at_once(s3, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(blobs, "_BLOCK", 1000)
+    monkeypatch.setattr(blob, "BLOCK", 1000)
     root = s3.upload(pack(folder, tmp_path / "a.tar.gz"), f"{tmp_path.name}/a.tar.gz")
     s3.relay["delay_ms"] = 100
     assert len(images(root).source("train")) == 8
@@ -143,6 +140,7 @@ def test_a_listing_gives_awkward_names_as_they_are(s3, tmp_path):
     top = stoker.as_path("s3://data/na mes+")
     assert {entry.name for entry in stoker.scan_folder(top)} == {name.partition("/")[0] for name in names}
     assert [(top / name).read_text() for name in names] == names
+    assert all(client.seems_unchanged(page) for deep in (True, False) for _, page in client.listing(str(top), deep))
 
 
 def test_an_hdf5_file_is_fetched_once_and_never_served_stale(s3, tmp_path):
@@ -169,7 +167,7 @@ def test_a_brief_fault_is_retried_and_an_outage_skips_no_sample(s3, folder, url)
 
 
 def test_an_outage_while_a_video_is_indexed_is_no_fault_of_the_video(s3, monkeypatch):
-    monkeypatch.setattr(members, "MOST_READ_WHOLE", 100)
+    monkeypatch.setattr(member, "MOST_READ_WHOLE", 100)
     data = load("ucf101", s3.upload(load("ucf101", None).root, "outage"))
     file = data.source("train").file(0)
     s3.relay["failures"] = 10**6
@@ -198,7 +196,7 @@ def test_a_changed_object_is_never_served_stale(s3, folder, url, tmp_path, cachi
     batches = images(url, "loader.batch_size=4", "loader.on_error=skip").batches()
     next(batches)
     s3.upload(folder, url.removeprefix("s3://data/"))
-    with pytest.raises(StorageError, match="was changed or removed"):
+    with pytest.raises(StorageError, match="was changed"):
         next(batches)
 
 

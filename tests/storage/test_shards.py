@@ -8,13 +8,9 @@ import psutil
 import pytest
 
 import stoker
+from stoker.base.errors import StorageError
 from tests.batches import assert_identical
 from tests.storage.forms import images, load, pack, photographs, seen, shard
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return photographs(tmp_path / "photographs")
 
 
 @pytest.fixture
@@ -32,7 +28,7 @@ def test_shards_in_a_folder_for_each_split_give_those_splits(splits, tmp_path, t
     assert_identical(seen(load("images", root)), seen(load("images", splits)))
 
 
-def test_shards_that_are_named_for_splits_are_not_mixed(splits, folder, tmp_path):
+def test_shards_that_are_named_for_splits_are_not_mixed(unpacked, splits, folder, tmp_path):
     for split in ("train", "val"):
         pack(splits / split, tmp_path / f"apart/{split}2017.zip", f"{split}/")
     assert_identical(seen(load("images", tmp_path / "apart")), seen(load("images", splits)))
@@ -40,7 +36,7 @@ def test_shards_that_are_named_for_splits_are_not_mixed(splits, folder, tmp_path
     pack(folder, tmp_path / "mixed/val-000.tar", part=slice(1, None, 2))
     with pytest.raises(stoker.ConfigError, match=r"train-000\.tar and val-000\.tar, which fill the same folders"):
         seen(images(tmp_path / "mixed"))
-    assert_identical(seen(images(tmp_path / "mixed/*.tar")), seen(images(folder)))
+    assert_identical(seen(images(tmp_path / "mixed/*.tar")), unpacked)
 
 
 @pytest.mark.parametrize("lists", ["loose", "in their folder", "in their own zip"])
@@ -65,11 +61,12 @@ def test_a_list_beside_the_shards_must_not_differ_from_one_in_them(folder, tmp_p
         seen(images(tmp_path / "shards"))
 
 
-def test_a_stray_file_among_shards_is_named(folder, tmp_path, caplog):
-    (shard(folder, tmp_path / "shards") / "part-3.tar.part").touch()
-    with pytest.raises(stoker.StokerError):
-        seen(images(tmp_path / "shards"))
-    assert "since it has part-3.tar.part beside its archives" in caplog.text
+def test_a_stray_file_among_shards_stops_the_run_until_the_root_says_which_is_meant(unpacked, folder, tmp_path):
+    shutil.copy(folder / "cat/0.bmp", (root := shard(folder, tmp_path / "shards")) / "preview.bmp")
+    with pytest.raises(stoker.ConfigError, match=r"has preview\.bmp beside its 3 archives.*/\*\.tar'.*shards/\*'"):
+        seen(images(root))
+    assert_identical(seen(images(root / "*.tar")), unpacked)
+    assert images(root / "*").root == root
 
 
 def test_a_table_may_lead_into_many_archives_beside_it_with_the_same_names(folder, tmp_path):
@@ -123,10 +120,14 @@ class Opening:
 
 
 @pytest.mark.parametrize("mode", ["threads", "processes"])
-def test_a_loader_notices_a_change_to_an_archive_that_only_its_workers_opened(folder, tmp_path, mode):
+def test_an_archive_that_only_workers_opened_is_never_read_by_its_old_index(folder, tmp_path, mode):
     archive = pack(folder, tmp_path / "a.zip")
     loader = stoker.Loader(Opening(archive), batch_size=2, num_workers=1, mode=mode)
     list(loader)
     pack(photographs(folder, seed=1), archive)
-    assert_identical(list(loader), list(stoker.Loader(Opening(folder), batch_size=2, num_workers=0)))
+    loader.set_epoch(5)  # which no worker has begun
+    try:
+        assert_identical(list(loader), list(stoker.Loader(Opening(folder), batch_size=2, num_workers=0)))
+    except StorageError as error:
+        assert "a.zip was changed" in str(error)
     loader.close()

@@ -22,7 +22,7 @@ _idle: defaultdict[int, deque[NDArray[np.uint8]]] = defaultdict(lambda: deque(ma
 _allocate: Callable[[int], NDArray[Any]] = functools.partial(np.empty, dtype=np.uint8)
 
 
-def draw_on(allocate: Callable[[int], NDArray[np.uint8]]) -> None:
+def set_allocator(allocate: Callable[[int], NDArray[np.uint8]]) -> None:
     """Take all further blocks from `allocate`."""
     global _allocate
     _allocate = allocate
@@ -30,7 +30,14 @@ def draw_on(allocate: Callable[[int], NDArray[np.uint8]]) -> None:
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
-    """Like `numpy.empty`, but from recycled memory. Use it for whatever grows with the batch."""
+    """A new array, like `numpy.empty`, from memory that is recycled. Use it for whatever grows with the batch.
+
+    A worker process hands such an array to the training process without a copy.
+
+    Args:
+        shape: The array's shape.
+        dtype: Its NumPy type.
+    """
     count = math.prod(shape)
     size = count * np.dtype(dtype).itemsize
     if size < SMALLEST:

@@ -1,4 +1,4 @@
-"""Faults that a user can mend. The command line prints them without a traceback; all else is a bug."""
+"""Errors that a user can fix. The command line prints them without a traceback; any other is a bug."""
 
 import difflib
 import os
@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 
 class StokerError(Exception):
-    """A fault outside the code. The message names the cause and the remedy."""
+    """The base class of errors that come from the data or the settings. The message says how to fix them."""
 
 
 class ConfigError(StokerError):
-    """A wrong override, argument or path."""
+    """An override, an argument or a path is wrong."""
 
 
 class StorageError(StokerError):
@@ -18,7 +18,13 @@ class StorageError(StokerError):
 
 
 class DataError(StokerError):
-    """A file that cannot be used. The only error that `loader.on_error=skip` skips."""
+    """A file cannot be used. This is the only error that `loader.on_error=skip` skips.
+
+    Args:
+        file: The file's path, or the name of what stands for one.
+        reason: What is wrong, as words that go on from the file's name, such as "is truncated".
+        context: A further line for the message.
+    """
 
     def __init__(self, file: str | os.PathLike[str], reason: str, context: str = "") -> None:
         super().__init__(os.fspath(file), reason, context)

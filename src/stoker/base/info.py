@@ -4,9 +4,10 @@ from typing import Any
 
 
 class Info(dict[str, Any]):
-    """Facts such as `classes` or `vocabulary`, as `info.classes` or `info["classes"]`.
+    """A dict of what models and steps need to know about the data, such as its `classes` or `vocabulary`.
 
-    They are saved in checkpoints, so values are plain: numbers, strings, and lists or dicts of them.
+    Read an entry as `info.classes` or `info["classes"]`.
+    Entries are saved in checkpoints, so values are plain: numbers, strings, and lists or dicts of them.
     """
 
     def __getattr__(self, name: str) -> Any:

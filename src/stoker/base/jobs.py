@@ -15,23 +15,49 @@ def in_torchrun() -> bool:
 
 
 def is_first_rank() -> bool:
-    """Known before the ranks have met."""
+    """Whether this process is rank 0. It is known before the ranks have met."""
     names = ("RANK",) if "RANK" in os.environ else ("LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
     return all(os.environ.get(name, "0") == "0" for name in names)
 
 
 def slurm_tasks() -> int:
-    """How many copies of this command srun started. A batch script has its job's number, and is still only one."""
+    """How many copies of this command srun started. A batch script or a shell has its job's number, and is one."""
     is_script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
-    name, tasks = os.environ.get("SLURM_JOB_NAME"), os.environ.get("SLURM_STEP_NUM_TASKS")
-    is_shell = name in ("bash", "interactive") and tasks is None
-    # `srun --ntasks=4 --pty bash` names its job so, and only its first task has a terminal to type in.
-    is_typed = name in ("bash", "zsh") and "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_STEP_ID") == "0"
-    return 1 if is_script or is_shell or is_typed else int(tasks or os.environ.get("SLURM_NTASKS", "1"))
+    if is_script or not os.environ.keys() & {"SLURM_PROCID", "SLURM_STEP_ID"} or _is_typed_in_a_task():
+        return 1
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", "1"))
+
+
+def _is_typed_in_a_task() -> bool:
+    """Of the tasks of `srun --ntasks=4 --pty bash`, only the first has a terminal to type in."""
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    try:
+        program, *arguments = psutil.Process(int(os.environ["SLURM_TASK_PID"])).cmdline()
+    except (KeyError, ValueError, psutil.Error):  # out of sight, as from a container. srun names a job after it.
+        program, arguments = os.environ.get("SLURM_JOB_NAME", ""), []
+    return program.endswith("sh") and all(argument.startswith("-") for argument in arguments)
+
+
+def nccl_interface() -> str | None:
+    """The first working network interface that `NCCL_SOCKET_IFNAME` allows.
+
+    That is a list of prefixes, or after `=` of whole names. With `^` in front, it lists those not to use.
+    """
+    setting = os.environ.get("NCCL_SOCKET_IFNAME", "")
+    names = [name for name in setting.lstrip("^=").split(",") if name]
+    states, has_whole_names = psutil.net_if_stats(), "=" in setting[:2]
+    for interface, addresses in psutil.net_if_addrs().items() if names else ():
+        is_listed = interface in names if has_whole_names else interface.startswith(tuple(names))
+        has_address = any(own.family in (socket.AF_INET, socket.AF_INET6) for own in addresses)
+        works = has_address and interface in states and states[interface].isup
+        if works and (not is_listed and interface != "lo" if setting.startswith("^") else is_listed):
+            return interface
+    return None
 
 
 def slurm_job() -> str:
-    """The name by which `scontrol` knows it."""
+    """The name by which `scontrol` knows this job."""
     if "SLURM_ARRAY_JOB_ID" in os.environ:
         return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ["SLURM_JOB_ID"]

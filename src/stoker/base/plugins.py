@@ -2,8 +2,8 @@
 
 import functools
 import importlib
+import importlib.machinery
 import importlib.metadata
-import importlib.resources
 import importlib.util
 import logging
 import sys
@@ -80,8 +80,20 @@ def make_importable(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
+def look_in_current_folder(name: str) -> None:
+    """Make the current folder importable if a module that the user asked for is there and nowhere else."""
+    top = name.partition(".")[0]
+    is_missing = top.isidentifier() and top not in sys.modules and not importlib.util.find_spec(top)
+    if is_missing and importlib.machinery.PathFinder.find_spec(top, [str(Path.cwd())]):
+        make_importable(Path.cwd())
+
+
+def module_name(plugin: str) -> str:
+    return Path(plugin).resolve().stem.replace(".", "_") if plugin.endswith(".py") else plugin
+
+
 def _import_file(path: Path) -> None:
-    name = path.stem.replace(".", "_")
+    name = module_name(str(path))
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise ConfigError(f"plugins: there is no file {path}.")
@@ -108,14 +120,6 @@ def origin(module: str) -> str:
     return getattr(sys.modules.get(module), "__file__", None) or module
 
 
-@functools.cache
-def reserved() -> dict[str, list[str]]:
-    """For `step` and each config group, the names that Stoker keeps. Its others give way to a plugin's."""
-    import yaml  # not for `--help`
-
-    return dict(yaml.safe_load(importlib.resources.files("stoker.conf").joinpath("reserved.yaml").read_text()))
-
-
 def is_within(module: str, package: str) -> bool:
     return f"{module}.".startswith(f"{package}.")
 
@@ -123,6 +127,7 @@ def is_within(module: str, package: str) -> bool:
 def package_folder(module: str) -> Path | None:
     # Asking `find_spec` for a dotted name would import its parents, and with them torch.
     top, *rest = module.split(".")
+    look_in_current_folder(top)
     spec = importlib.util.find_spec(top) if top.isidentifier() else None
     if spec is None:
         return None

@@ -1,4 +1,4 @@
-"""Keys, not state: every generator is a pure function of what it is for.
+"""Random generators that are seeded by a key, which says what each is for.
 
 A step's generator comes from the seed, the epoch, the index, the step's name, and how often the epoch has drawn that
 index before. Nothing depends on which worker drew before, so worker count, rank count and restarts cannot change a
@@ -7,7 +7,7 @@ draw, and a new step leaves the others' alone.
 
 import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -23,6 +23,8 @@ _CPU = torch.device("cpu")
 
 class _Key(ISeedSequence):
     """Seeds a generator with 256 bits of hash, at a quarter of the cost of NumPy's `SeedSequence`."""
+
+    gave_rows = False
 
     def __init__(self, parts: tuple[KeyPart, ...]) -> None:
         self.parts = parts
@@ -44,28 +46,36 @@ def step_generator(
     return generator(seed, epoch, index, step, repeat) if repeat else generator(seed, epoch, index, step)
 
 
-class _Withheld(np.random.Generator):
+class _Refusing(np.random.Generator):
     def __getattribute__(self, name: str) -> Any:
         if name.startswith("_"):
             return super().__getattribute__(name)
         raise TypeError(f"a step with draws = False used rng.{name}; set draws = True")
 
 
-WITHHELD = _Withheld(np.random.PCG64(0))
+NO_DRAWS = _Refusing(np.random.PCG64(0))
 """What a step gets that has said it draws nothing."""
 
 
 def row_generators(rng: np.random.Generator) -> list[np.random.Generator]:
-    """One generator for each row, from the `rng` that a batch or device step was given.
+    """A random generator for each sample of a batch, for a batch or device step.
 
-    A row then draws the same whichever batch it is in. Only steps that mix rows should use `rng` itself.
+    A sample then draws the same numbers whichever batch it is in. Only steps that mix samples should use `rng` itself.
+
+    Args:
+        rng: The generator that the step was called with.
     """
     key = rng.bit_generator.seed_seq
     if not (isinstance(key, _Key) and isinstance(key.parts[2], tuple)):
         raise TypeError("row_generators takes the generator that the pipeline gave a batch or device step")
+    key.gave_rows = True
     seed, epoch, indices, step, *more = cast(tuple[Any, ...], key.parts)
     repeats = more[0] if more else [0] * len(indices)
     return [step_generator(seed, epoch, index, step, repeat) for index, repeat in zip(indices, repeats, strict=True)]
+
+
+def gave_row_generators(rng: np.random.Generator) -> bool:
+    return getattr(rng.bit_generator.seed_seq, "gave_rows", False)
 
 
 def seed_torch(rng: np.random.Generator, device: torch.device) -> None:
@@ -83,9 +93,30 @@ def seed_globals(rng: np.random.Generator, device: torch.device = _CPU) -> None:
     np.random.seed(int(rng.integers(2**32)))
 
 
-def state_of_globals() -> bytes:
-    """It changes with any draw on the CPU."""
-    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+def seed_of(*key: KeyPart) -> int:
+    """A seed that is cheaper to make than a generator."""
+    return xxhash.xxh3_64_intdigest(repr(key).encode())
+
+
+GLOBALS: dict[str, tuple[Callable[[int], object], Callable[[], object]]] = {
+    "torch": (torch.default_generator.manual_seed, lambda: torch.get_rng_state().numpy().tobytes()),
+    "python": (random.seed, random.getstate),
+    "numpy": (lambda seed: np.random.seed((seed ^ seed >> 32) % 2**32), lambda: pickle.dumps(np.random.get_state())),
+}
+"""How to seed each global generator of the CPU, and how to get its state."""
+
+
+def seed_globals_with(seed: int, names: Iterable[str] = GLOBALS) -> None:
+    for name in names:
+        GLOBALS[name][0](seed)
+
+
+def states_of_globals() -> dict[str, object]:
+    return {name: state() for name, (_, state) in GLOBALS.items()}
+
+
+def globals_used_since(states: dict[str, object]) -> set[str]:
+    return {name for name, now in states_of_globals().items() if now != states[name]}
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import torch.distributed
 
+from stoker.base import jobs
+
 Value = TypeVar("Value")
 
 timeout = timedelta(minutes=15)
@@ -48,5 +50,8 @@ def any_of(*flags: bool) -> list[bool]:
 @functools.lru_cache(maxsize=1)
 def _cpu_group(world: Any) -> Any:
     """Voting through NCCL would make the host wait for the GPU at every step."""
-    is_gloo = torch.distributed.get_backend() == "gloo"
-    return world if is_gloo else torch.distributed.new_group(backend="gloo", timeout=timeout)
+    if torch.distributed.get_backend() == "gloo":
+        return world
+    if interface := jobs.nccl_interface():  # many clusters name their network only for NCCL
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    return torch.distributed.new_group(backend="gloo", timeout=timeout)

@@ -1,4 +1,4 @@
-"""Adding up stretches of time as a device lives them."""
+"""A stopwatch that uses a GPU's own clock where there is one."""
 
 import time
 from collections import deque
@@ -8,7 +8,7 @@ import torch
 
 
 class Stopwatch:
-    """A GPU runs behind its host, and is still at work while the host waits. Its marks are events in its queue."""
+    """Adds up the time from each `start` to its `stop`. On a GPU it times CUDA events, as that works on meanwhile."""
 
     def __init__(self, seconds: float = 0.0) -> None:
         self._seconds = seconds

@@ -1,4 +1,4 @@
-"""Tensors as the arrays that Stoker borrows."""
+"""Viewing tensors as NumPy arrays. In a sample, an array is read-only: it is copied before a step can change it."""
 
 from typing import Any
 

@@ -13,14 +13,16 @@ from typing import Any, NamedTuple, Self
 
 import xxhash
 
-from stoker.storage import mounts, remote
-from stoker.storage.addresses import anchored, is_url, refuse_secrets
-from stoker.storage.members import Member
+from stoker.base.errors import ConfigError
+from stoker.storage import mounts
+from stoker.storage.member import Member
+from stoker.storage.remote.client import DeniedError
+from stoker.storage.urls import anchored, is_url, refuse_secrets
 
 _AS_PATH = re.compile(r"^/([a-zA-Z][a-zA-Z0-9+]+):(/|$)")
 
 
-class Listed(NamedTuple):
+class FolderEntry(NamedTuple):
     """What readers use of an `os.DirEntry`."""
 
     name: str
@@ -36,22 +38,27 @@ class Listed(NamedTuple):
         return False
 
 
-def scan_folder(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]] | list[Listed]:
-    """As `os.scandir`, for any folder. Entries have `name`, `is_dir`, `is_file` and `is_symlink`."""
+def scan_folder(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]] | list[FolderEntry]:
+    """List a folder as `os.scandir` does. Its entries have `name`, `is_dir`, `is_file` and `is_symlink`.
+
+    Args:
+        folder: A folder on the disk, in an archive or in a store.
+    """
     text = os.fspath(folder)
     try:
         with os.scandir(text) as entries:
             return list(entries)
     except OSError:
+        refuse_secrets(text)
         if not (is_url(text) or mounts.ARCHIVE.search(text)):
             raise
     try:
         found = mounts.find(anchored(text), as_folder=True)
-    except remote.DeniedError as error:  # a folder near the root, which may be somebody else's
+    except DeniedError as error:  # a folder near the root, which may be somebody else's
         raise OSError(errno.EACCES, str(error), text) from None
     if found is None or not found[0].is_folder(found[1]):
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), text)
-    return [Listed(*child) for child in found[0].children(found[1])]
+    return [FolderEntry(*child) for child in found[0].children(found[1])]
 
 
 class StoredPath(PosixPath):
@@ -62,14 +69,14 @@ class StoredPath(PosixPath):
         return _AS_PATH.sub(r"\1://", text) if len(self.parts) > 2 else text
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.parts, mounts.Carried())
+        return _unpickled, (self.parts, mounts.Snapshot())
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
         text, mode, size = str(self), stat.S_IFDIR | 0o555, 0
         # A file first, or each remote one would cost a listing of its own.
         try:
             member = None if mounts.is_top(text) else Member.at(text)
-        except (FileNotFoundError, IsADirectoryError, remote.DeniedError):
+        except (FileNotFoundError, IsADirectoryError, DeniedError):
             member = None
         if member:
             mode, size = stat.S_IFREG | 0o444, member.row.size
@@ -109,15 +116,21 @@ class StoredPath(PosixPath):
         return type(self)(os.path.normpath(Path(*self.parts))) if is_url(self) else super().resolve(strict)
 
 
-def _unpickled(parts: tuple[str, ...], _: mounts.Carried) -> StoredPath:
+def _unpickled(parts: tuple[str, ...], _: mounts.Snapshot) -> StoredPath:
     return StoredPath(*parts)
 
 
 def as_path(name: str | os.PathLike[str], start: Path | None = None) -> Path:
-    """`Path(name)` or `start / name`, but `name` may be a URL or lead into an archive."""
-    text = os.fspath(name).removeprefix("file://")
+    """Make a `Path` that can be read and listed, even if it is a URL or leads into an archive.
+
+    Args:
+        name: A path or a URL. A URL with a password, a token or a query is refused.
+        start: The folder that a relative `name` starts from.
+    """
+    refuse_secrets(text := os.fspath(name).removeprefix("file://"))
+    if re.search(r"::\w+://", text):
+        raise ConfigError(f"{text} is a chain of URLs. Give one, which may lead into an archive: s3://bucket/a.zip/b.")
     if is_url(text):
-        refuse_secrets(text)
         path: Path = StoredPath(f"/{text}")
     else:
         path = Path(text) if start is None else start / text

@@ -1,0 +1,1 @@
+"""Making the table of an archive, or of a folder of them."""

@@ -1,0 +1,131 @@
+"""The one format of the cache's single files: decoded frames, proxies, fetched bytes and video indexes.
+
+An entry is a header, a body and a summary. The header has the version that the entry was made for, and the summary's
+checksum and place. The summary is read whole and checked. A body is read in parts, so whoever writes one puts its
+checksums into the summary. Small contents need no body.
+"""
+
+import struct
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from io import FileIO
+from pathlib import Path
+from typing import BinaryIO
+
+import xxhash
+
+from stoker.storage.cache.budget import NoRoomError, budget_of, size_on_disk
+from stoker.storage.cache.folders import Cache, digest
+from stoker.storage.output import locked, replacing
+
+HEADER = struct.Struct("<16s2Q")
+
+_refused_sizes: dict[tuple[str, bytes], int] = {}
+
+
+class CacheEntry:
+    """A file in the cache. One that is damaged, or of another version, reads as absent.
+
+    Args:
+        cache: The cache.
+        name: Strings, numbers and tuples that give the entry its place, such as a file's path and a size.
+        version: All else that decides its content, such as the file's identity. A new version replaces the old.
+        is_index: Whether it is always kept, outside `cache.max_gb`, and outlasts `task.clear=media`.
+    """
+
+    def __init__(self, cache: Cache, name: Hashable, version: Hashable, is_index: bool = False) -> None:
+        self._cache, self._version, self._is_index = cache, version, is_index
+        self._path = f"{cache.root}/{'indexes' if is_index else 'media'}/{_file_name(name)}"
+
+    @property
+    def _stamp(self) -> bytes:
+        return xxhash.xxh3_128_digest(repr(self._version).encode())
+
+    def exists(self) -> bool:
+        """By its header alone."""
+        with suppress(OSError), FileIO(self._path) as file:
+            return file.read(HEADER.size).startswith(self._stamp)
+        return False
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[FileIO, bytes] | None]:
+        """The file and its summary, or None."""
+        try:
+            file = FileIO(self._path)
+        except OSError:
+            yield None
+            return
+        with file:
+            yield None if (summary := self._summary(file)) is None else (file, summary)
+
+    def get(self, compute: Callable[[], bytes]) -> bytes:
+        """The bytes that are kept here. Without any, those from `compute`, which are then kept if there is room."""
+        with suppress(OSError), FileIO(self._path) as file:
+            if (content := self._summary(file)) is not None:
+                return content
+        content = compute()
+        self.write(len(content), lambda _: content)
+        return content
+
+    def write(self, size: int, fill: Callable[[BinaryIO], bytes]) -> bool:
+        """Keep the body that `fill` writes and the summary that it returns, which have about `size` bytes together.
+
+        False if there is no room, or if another worker is writing this entry. `fill` is then seldom called.
+        """
+        scratch = budget_of(self._cache).scratch
+        lock = scratch / f".{self._path.rpartition('/')[2]}.lock"
+        with self._cache.writing(), suppress(BlockingIOError, NoRoomError):
+            scratch.mkdir(parents=True, exist_ok=True)
+            # An index has been made by now, so a lock would save no work.
+            with nullcontext() if self._is_index else locked(lock, wait_s=0):
+                try:
+                    self._write(_refused_sizes.get((self._path, self._stamp), HEADER.size + size), fill)
+                finally:
+                    lock.unlink(missing_ok=True)  # at worst, two then do the same work
+            return True
+        return False
+
+    def _summary(self, file: FileIO) -> bytes | None:
+        with suppress(OSError, OverflowError, struct.error):
+            stamp, checksum, start = HEADER.unpack(file.read(HEADER.size))
+            file.seek(start)
+            if stamp == self._stamp and xxhash.xxh3_64_intdigest(summary := file.read()) == checksum:
+                return summary
+        return None
+
+    def _write(self, estimate: int, fill: Callable[[BinaryIO], bytes]) -> None:
+        path = Path(self._path)
+        self._reserve(reserved := max(estimate - size_on_disk(path), 0))
+        try:
+            with replacing(path, budget_of(self._cache).scratch) as partial, partial.open("wb") as file:
+                file.seek(HEADER.size)
+                summary, start = fill(file), file.tell()
+                size = start + file.write(summary)
+                file.seek(0)
+                file.write(HEADER.pack(self._stamp, xxhash.xxh3_64_intdigest(summary), start))
+                _refused_sizes[self._path, self._stamp] = size  # so that it is not made in vain again
+                self._reserve(size - size_on_disk(path) - reserved)
+                _refused_sizes.pop((self._path, self._stamp), None)
+                reserved = 0
+        finally:
+            self._reserve(-reserved)
+
+    def _reserve(self, size: int) -> None:
+        if size and not self._is_index and not budget_of(self._cache).reserve(size):
+            raise NoRoomError
+
+
+def remembered(cache: Cache, key: object, compute: Callable[[], bytes]) -> bytes:
+    """Bytes that are computed once for each key, and kept like decoded media: within `cache.max_gb`, and checked.
+
+    Args:
+        cache: Where to keep them.
+        key: Strings, numbers and tuples that name all that decides them.
+        compute: Makes them, when they are not in the cache.
+    """
+    return CacheEntry(cache, digest(key), "remembered").get(compute)
+
+
+def _file_name(name: Hashable) -> str:
+    text = digest(name)
+    return f"{text[:2]}/{text}"
