@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from stoker.media.video_index import ANY_TAGS
+from stoker.media.video.container import ANY_TAGS
 
 BITS = 8
 

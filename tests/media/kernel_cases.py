@@ -5,9 +5,9 @@ import sys
 
 import numpy as np
 
-from stoker.media import plain
-from stoker.media.grid import PIXEL, Grid
-from tests.media import jpeg_cases
+from stoker.media import numpy_kernel
+from stoker.media.geometry.grid import PIXEL, Grid
+from tests.media.image import jpeg_cases
 
 
 def load(library):
@@ -25,7 +25,7 @@ def side(rng):
 def grid(rng, available):
     length, (start, stop) = side(rng), rng.uniform(0, available, 2) if rng.random() < 0.6 else (0, available)
     step = (stop - start) / length
-    return Grid(round((start + step / 2) * PIXEL), round(step * PIXEL), length)
+    return Grid(round((start + step / 2) * PIXEL), round(step * PIXEL), length, rng.random() < 0.4)
 
 
 def pixels_of(rng, *shape):
@@ -42,7 +42,7 @@ def compare_resampling(kernel, rng):
     y, x, nearest = grid(rng, size[0]), grid(rng, size[1]), rng.random() < 0.25
     pixels, out = pixels_of(rng, *leading, *size), pixels_of(rng, *leading, y.length, x.length)
     expected = np.empty_like(out)
-    plain.resample(plain.plan(size, y, x, nearest), pixels, expected)
+    numpy_kernel.resample(numpy_kernel.plan(size, y, x, nearest), pixels, expected)
     kernel.resample(kernel.plan(size, y, x, nearest), pixels, out)
     assert np.array_equal(out, expected), (size, y, x, nearest)
 
@@ -50,7 +50,7 @@ def compare_resampling(kernel, rng):
 def compare_copying(kernel, rng):
     shape, mirrored = (2, side(rng), side(rng)), rng.random() < 0.5
     pixels, out, expected = (pixels_of(rng, *shape) for _ in range(3))
-    plain.copy(pixels, expected, mirrored)
+    numpy_kernel.copy(pixels, expected, mirrored)
     kernel.copy(pixels, out, mirrored)
     assert np.array_equal(out, expected), shape
 
@@ -59,7 +59,7 @@ def compare_mixing(kernel, rng):
     pixels = pixels_of(rng, 3, 2, side(rng), side(rng))
     mixing = tuple((*rng.integers(-20_000, 20_000, 3).tolist(), int(rng.integers(-(10**6), 10**6))) for _ in range(3))
     expected = pixels.copy()
-    plain.mix(expected, mixing)
+    numpy_kernel.mix(expected, mixing)
     kernel.mix(pixels, mixing)
     assert np.array_equal(pixels, expected), mixing
 
@@ -68,12 +68,37 @@ def compare_taking(kernel, rng):
     table = rng.integers(2**16, size=(side(rng), side(rng)), dtype=np.uint16)
     rows = rng.integers(len(table), size=(2, side(rng)))
     out, expected = np.empty((2, *rows.shape, table.shape[1]), np.int64)
-    plain.take(table, rows, expected)
+    numpy_kernel.take(table, rows, expected)
     kernel.take(table, table.shape[1], rows, out)
     assert np.array_equal(out, expected) and np.array_equal(out, table[rows])
 
 
-COMPARISONS = [compare_resampling, compare_copying, compare_mixing, compare_taking]
+def compare_turning_the_hue(kernel, rng):
+    pixels, in_steps = pixels_of(rng, 3, side(rng), side(rng)), rng.random() < 0.5
+    shift, expected = int(rng.integers(256)) if in_steps else rng.uniform(0, 6), pixels.copy()
+    numpy_kernel.turn_hue(expected, shift, in_steps)
+    kernel.turn_hue(pixels, shift, in_steps)
+    assert np.array_equal(pixels, expected), (shift, in_steps)
+
+
+def compare_projecting(kernel, rng):
+    pixels, out = pixels_of(rng, 2, side(rng) + 4, side(rng) + 4), pixels_of(rng, 2, side(rng), side(rng))
+    spread = np.array([[0.5, 0.5, 20], [0.5, 0.5, 20], [0.01, 0.01, 0]]) * rng.choice([0, 1, 1, 1, 1e20])
+    matrix = (np.eye(3) + rng.normal(size=(3, 3)) * spread).ravel().tolist()
+    taps, reach, expected = int(rng.choice([1, 2, 4])), float(rng.choice([0, 0.5])), np.empty_like(out)
+    numpy_kernel.project(pixels, expected, matrix, taps, reach, [7, 200])
+    kernel.project(pixels, out, matrix, taps, reach, bytes([7, 200]))
+    assert np.array_equal(out, expected), (matrix, taps, reach)
+
+
+COMPARISONS = [
+    compare_resampling,
+    compare_turning_the_hue,
+    compare_projecting,
+    compare_copying,
+    compare_mixing,
+    compare_taking,
+]
 
 if __name__ == "__main__":
     built = load(sys.argv[1])

@@ -12,7 +12,7 @@ import pytest
 
 import stoker
 from stoker.media import kernel
-from stoker.media.grid import PIXEL, Grid
+from stoker.media.geometry.grid import PIXEL, Grid
 from tests.batches import assert_identical
 from tests.commands import REPOSITORY
 from tests.media import kernel_cases

@@ -7,15 +7,20 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.base import tensors
+from stoker.media.geometry.projection import Projection
+from stoker.media.geometry.window import Size, Window
 from stoker.media.lazy import Spatial
-from stoker.media.window import Size, Window
 
 
 class Boxes(Spatial):
-    """float32 [N,4]: x1, y1, x2, y2 on the pixel edges of a picture of `size`.
+    """Bounding boxes that geometric steps move together with their picture.
 
-    Geometry clips boxes and never drops one, so rows stay in step with their labels and scores.
-    A box that left the picture has no area.
+    A step clips boxes and never drops one, so rows stay in step with their labels and scores. A box that left the
+    picture has no area.
+
+    Args:
+        corners: [N,4], as x1, y1, x2, y2 on pixel edges. The model gets them as float32.
+        size: The picture's height and width.
     """
 
     def __init__(self, corners: NDArray[Any] | torch.Tensor, size: Size) -> None:
@@ -39,7 +44,12 @@ class Boxes(Spatial):
         return self.at(tensor, self._size)
 
     def at(self, corners: NDArray[Any] | torch.Tensor, size: Size) -> Self:
-        """Boxes of the same kind, elsewhere."""
+        """New boxes of this class.
+
+        Args:
+            corners: [N,4], as x1, y1, x2, y2.
+            size: The height and width of their picture.
+        """
         return type(self)(corners, size)
 
     def borrowed(self) -> Self:
@@ -48,7 +58,11 @@ class Boxes(Spatial):
     def write(self, out: NDArray[Any]) -> None:
         out[...] = self.corners
 
-    def warp(self, window: Window) -> Self:
+    def warp(self, window: Window | Projection) -> Self:
+        if isinstance(window, Projection):
+            points = window.moved(self.corners[..., [[0, 1], [2, 1], [2, 3], [0, 3]]])
+            enclosing = np.concatenate([points.min(-2), points.max(-2)], -1)
+            return self.at(enclosing.clip(0, window.size[::-1] * 2).astype(np.float32), window.size)
         # As rows of x1, y1, x2, y2, since NumPy is slow over an inner axis of four.
         corners, (y, x) = self.corners, window[:2]
         order = [2 * (x.step < 0), 1 + 2 * (y.step < 0), 2 * (x.step > 0), 1 + 2 * (y.step > 0)]
@@ -59,5 +73,5 @@ class Boxes(Spatial):
 
     @property
     def corners(self) -> NDArray[Any]:
-        """The numbers without a copy, to be read only."""
+        """The coordinates [N,4], without a copy. Do not change them."""
         return tensors.as_array(self._corners) if isinstance(self._corners, torch.Tensor) else self._corners

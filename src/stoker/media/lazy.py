@@ -8,11 +8,15 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.base import buffers
-from stoker.media.window import Size, Window
+from stoker.media.geometry.projection import Projection
+from stoker.media.geometry.window import Size, Window
 
 
 class Lazy:  # not an ABC, whose `isinstance` is several times slower and would run for every value
-    """An array that has not been read yet."""
+    """An array that is read only when its batch is made, straight into its place there.
+
+    To make one of your own, give a subclass `shape`, `dtype` and `write`.
+    """
 
     @property
     @abstractmethod
@@ -24,10 +28,14 @@ class Lazy:  # not an ABC, whose `isinstance` is several times slower and would 
 
     @abstractmethod
     def write(self, out: NDArray[Any]) -> None:
-        """Fill `out`, which has this shape. It may be a window of a larger array, or of a wider type."""
+        """Read the values into an array.
+
+        Args:
+            out: It has this shape. It may be a slice of a larger array, or have a wider type.
+        """
 
     def read(self) -> torch.Tensor:
-        """A new tensor that the caller owns."""
+        """Read the values into a new tensor."""
         out = buffers.empty(self.shape, self.dtype)
         self.write(out)
         return torch.from_numpy(out)
@@ -45,15 +53,23 @@ class Spatial(Lazy):
         """The picture's height and width, after the geometry so far."""
 
     @abstractmethod
-    def warp(self, window: Window) -> Self:
-        """This value as seen through `window`. The original is unchanged."""
+    def warp(self, window: Window | Projection) -> Self:
+        """This value cropped, resized or flipped. Nothing is decoded, and the original is unchanged.
+
+        Args:
+            window: What to do to it.
+        """
 
     @abstractmethod
     def holding(self, tensor: torch.Tensor) -> Self:
-        """A value of the same kind with other contents."""
+        """A copy of this value with other contents.
+
+        Args:
+            tensor: The new contents, which the copy owns.
+        """
 
     def borrowed(self) -> Self:
-        """This value over an array in place of a tensor, so that a step which works in place gets a copy."""
+        """A read-only view of this value, so that a step which works in place changes a copy."""
         return self
 
     def plain(self) -> torch.Tensor | None:

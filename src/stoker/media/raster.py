@@ -1,17 +1,23 @@
-"""Pixels with a pending window: what images, videos and masks have in common."""
+"""Pixels with pending geometry and colour edits: what images, videos and masks have in common."""
 
-from typing import Any, ClassVar, Protocol, Self
+import itertools
+import math
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import PIL.Image
 import torch
 from numpy.typing import NDArray
 
-from stoker.base import tensors
+from stoker.base import buffers, tensors
 from stoker.base.errors import ConfigError
+from stoker.media.edits import Edit
+from stoker.media.geometry.projection import Projection
+from stoker.media.geometry.window import Size, Window
 from stoker.media.lazy import Spatial
-from stoker.media.render import render
-from stoker.media.window import Size, Window
+from stoker.media.render import project, render
+
+_BYTES = np.dtype(np.uint8)
 
 
 class MediaFile(Protocol):
@@ -27,6 +33,23 @@ class MediaFile(Protocol):
         """The pixels, which the caller must not change."""
 
 
+class Rendered(NamedTuple):
+    """A raster in the place of a file, for geometry that must start from its finished pixels."""
+
+    raster: "Raster"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.raster.shape
+
+    def resized(self, size: Size) -> None:
+        return None
+
+    def read(self) -> NDArray[Any]:
+        self.raster.write(pixels := buffers.empty(self.shape, self.raster.dtype))
+        return pixels
+
+
 class Raster(Spatial):
     """Pixels [..., H, W] in a file, an array (borrowed: never changed) or a tensor (owned)."""
 
@@ -37,7 +60,8 @@ class Raster(Spatial):
             name = type(self).__name__
             raise ConfigError(f"stoker.{name} takes no Pillow image. Give it numpy.asarray(image).")
         self._pixels = pixels
-        self._window: Window | None = None
+        self._window: Window | Projection | None = None
+        self._edits: tuple[Edit, ...] = ()
         self.tensor = pixels if isinstance(pixels, torch.Tensor) else None
 
     @property
@@ -57,48 +81,63 @@ class Raster(Spatial):
     def dtype(self) -> np.dtype[Any]:
         if isinstance(self._pixels, torch.Tensor | np.ndarray):
             return self._array().dtype.newbyteorder("=")
-        return np.dtype(np.uint8)
+        return self._pixels.raster.dtype if isinstance(self._pixels, Rendered) else _BYTES
 
     @property
     def file(self) -> MediaFile | None:
-        """Where the pixels will come from, while they are unread."""
+        """The undecoded file that the pixels will come from, or None if they are in memory."""
+        if isinstance(self._pixels, Rendered):
+            return self._pixels.raster.file
         return None if isinstance(self._pixels, torch.Tensor | np.ndarray) else self._pixels
 
     def holding(self, tensor: torch.Tensor) -> Self:
         return self._with(tensor)
 
     def like(self, plain: torch.Tensor) -> Self:
-        """The inverse of `plain`."""
+        """A copy of this value with other contents, which undoes `plain`.
+
+        Args:
+            plain: A tensor in the layout that the model gets.
+        """
         return self.holding(plain)
 
     def borrowed(self) -> Self:
         return self if self.tensor is None else self._with(tensors.borrowed(self.tensor))
 
-    def warp(self, window: Window) -> Self:
-        """The same pixels as seen through `window`, still unread. The original is unchanged."""
+    def warp(self, window: Window | Projection) -> Self:
+        """These pixels cropped, resized, flipped or turned. Nothing is decoded, and the original is unchanged.
+
+        Args:
+            window: What to do to them.
+        """
         pixels, pending = self._pixels, self._window
-        if pending is None:
+        if pending is None and not self._edits and hasattr(pixels, "expect_view"):
+            pixels.expect_view()
+        if self._edits or (pending and not _can_join(pending, window)):
+            return self._with(Rendered(self), window)
+        if isinstance(window, Window):
+            if isinstance(pending, Window):
+                return self._with(pixels, pending.then(window))
             # A step of its own with and without the cache, so that both give the same bits.
-            resized = None
-            if window.fixed and not isinstance(pixels, torch.Tensor | np.ndarray):
-                resized = pixels.resized(window.size)
-            return self._with(resized) if resized else self._with(pixels, window)
-        if pending.pads and window.pads and pending.fill != window.fill:
-            return self._with(self.read(), window)
-        return self._with(pixels, pending.then(window))
+            is_kept = window.fixed and not window.cubic
+            if is_kept and not isinstance(pixels, torch.Tensor | np.ndarray) and (file := pixels.resized(window.size)):
+                return self._with(file)
+        return self._with(pixels, window)
 
     def write(self, out: NDArray[Any]) -> None:
-        if self._window is None:
+        if (window := self._window) is None:
             out[...] = self._array()
-            return
-        if self._window.pads:
-            out[...] = self._padding(self._window)
-        self._render(self._window, out)
+        elif isinstance(window, Projection):
+            project(self._array(), window, out, self._padding(window), self.nearest)
+        else:
+            if window.pads:
+                out[...] = self._padding(window)
+            self._render(window, out)
 
     def _render(self, window: Window, out: NDArray[Any]) -> None:
         render(self._array(), window, out, self.nearest)
 
-    def _padding(self, window: Window) -> NDArray[Any] | int:
+    def _padding(self, window: Window | Projection) -> NDArray[Any] | int:
         return 0
 
     def _array(self) -> NDArray[Any]:
@@ -106,23 +145,56 @@ class Raster(Spatial):
             return np.ascontiguousarray(tensors.as_array(self._pixels))
         return self._pixels if isinstance(self._pixels, np.ndarray) else self._pixels.read()
 
-    def _with(self, pixels: MediaFile | NDArray[Any] | torch.Tensor, window: Window | None = None) -> Self:
+    def _with(self, pixels: Any, window: Window | Projection | None = None, edits: tuple[Edit, ...] = ()) -> Self:
         other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__, _pixels=pixels, _window=window)
-        other.tensor = pixels if window is None and isinstance(pixels, torch.Tensor) else None
+        other.__dict__.update(self.__dict__, _pixels=pixels, _window=window, _edits=edits)
+        other.tensor = pixels if window is None and not edits and isinstance(pixels, torch.Tensor) else None
         return other
 
 
+def _can_join(first: Window | Projection, second: Window | Projection) -> bool:
+    if isinstance(first, Projection) or isinstance(second, Projection) or second.separate:
+        return False
+    return first.fill == second.fill or not (first.pads and second.pads)
+
+
 class Picture(Raster):
-    """An image or a video: RGB values, which colour steps change."""
+    """What `Image` and `Video` have in common: RGB values, which colour steps change.
+
+    Args:
+        pixels: An array or a tensor. Its channels are moved to `channel_axis`.
+    """
 
     channel_axis: ClassVar[int]
-    """Counted from the end, so that it holds with any clip and batch axes in front."""
+    """The axis of the colours. It counts from the end, so that it holds with any clip and batch axes in front."""
 
     def __init__(self, pixels: MediaFile | NDArray[Any] | torch.Tensor) -> None:
         if isinstance(pixels, np.ndarray | torch.Tensor) and pixels.ndim >= -self.channel_axis:
             pixels = self._channels_in_place(pixels)
         super().__init__(pixels)
+
+    def edit(self, edit: Edit) -> Self:
+        """This picture with other colours. Nothing is decoded, and the original is unchanged.
+
+        Args:
+            edit: What to do to its bytes, once the geometry so far has been applied.
+        """
+        if self.dtype != _BYTES or self.shape[self.channel_axis] != 3:
+            raise ConfigError(
+                f"This step needs RGB bytes; got {self.dtype} {list(self.shape)}. Put it before normalize."
+            )
+        return self._with(self._pixels, self._window, edit.after(self._edits))
+
+    def write(self, out: NDArray[Any]) -> None:
+        if self._edits and not (out.dtype == _BYTES and out.flags.c_contiguous):
+            out[...] = Rendered(self).read()
+            return
+        super().write(out)
+        if self._edits:
+            clips = out.reshape(-1, 3, math.prod(out.shape[self.channel_axis + 1 : -2]), *out.shape[-2:])
+            for frame in itertools.chain.from_iterable(clips.swapaxes(1, 2)):
+                for edit in self._edits:
+                    edit.change(frame)
 
     def _channels_in_place(self, pixels: NDArray[Any] | torch.Tensor) -> NDArray[Any] | torch.Tensor:
         """Pillow and OpenCV put the channels last, and torchvision puts a video's after its frames."""
@@ -137,7 +209,7 @@ class Picture(Raster):
             return pixels.movedim(found[0], own).contiguous()
         return np.ascontiguousarray(np.moveaxis(pixels, found[0], own))
 
-    def _padding(self, window: Window) -> NDArray[Any]:
+    def _padding(self, window: Window | Projection) -> NDArray[Any]:
         fill = window.fill if isinstance(window.fill, tuple | list) else (window.fill,)
         if self.dtype == np.uint8:
             if not 0 <= min(fill) <= max(fill) <= 255:

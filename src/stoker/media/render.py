@@ -5,10 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.base import buffers
 from stoker.media import kernel
-from stoker.media.grid import PIXEL, Grid
-from stoker.media.window import Window
+from stoker.media.geometry.grid import PIXEL, Grid
+from stoker.media.geometry.projection import Projection
+from stoker.media.geometry.window import Window
+from stoker.media.numpy_kernel import BORDER
 
+_TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
 _TIE = 1e-3  # a centre that falls on an edge takes the later pixel, as nearest-exact does
 _SQUEEZE = 16  # rows are blended first, which is wasteful for a picture that gets this much taller and narrower
 
@@ -23,7 +27,7 @@ def render(pixels: NDArray[Any], window: Window, out: NDArray[Any], nearest: boo
 def visible_part(window: Window, out: NDArray[Any]) -> tuple[Grid, Grid, NDArray[Any]]:
     """The part of `out` that is not padding, after its grids."""
     rows, columns = window.y.visible, window.x.visible
-    return Grid.of(window.y, rows), Grid.of(window.x, columns), out[..., rows, columns]
+    return Grid.of(window.y, rows, window.cubic), Grid.of(window.x, columns, window.cubic), out[..., rows, columns]
 
 
 def sample(pixels: NDArray[Any], y: Grid, x: Grid, out: NDArray[Any], nearest: bool = False) -> None:
@@ -38,3 +42,20 @@ def sample(pixels: NDArray[Any], y: Grid, x: Grid, out: NDArray[Any], nearest: b
         kernel.Resampler((height, width), Grid.over(slice(0, height)), x, nearest)(pixels, narrowed)
         pixels, width, x = narrowed, x.length, Grid.over(slice(0, x.length))
     kernel.Resampler((height, width), y, x, nearest)(pixels, out)
+
+
+def project(pixels: NDArray[Any], projection: Projection, out: NDArray[Any], fill: Any, nearest: bool = False) -> None:
+    """Show `pixels` [..., h, w] through `projection` in `out` [..., H, W]. `fill` is broadcast to the planes."""
+    taps = 1 if nearest else _TAPS[projection.interpolation]
+    is_soft, (height, width) = projection.soft_edges and taps > 1, pixels.shape[-2:]
+    fills = np.broadcast_to(fill, (*pixels.shape[:-2], 1, 1))
+    framed = buffers.empty((*pixels.shape[:-2], height + 2 * BORDER, width + 2 * BORDER), pixels.dtype)
+    framed[..., BORDER:-BORDER, BORDER:-BORDER] = pixels
+    for planes in (framed, framed.swapaxes(-1, -2)):
+        planes[..., :BORDER] = fills if is_soft else planes[..., BORDER, None]
+        planes[..., -BORDER:] = fills if is_soft else planes[..., -BORDER - 1, None]
+    target = out if out.flags.c_contiguous and out.dtype == pixels.dtype else buffers.empty(out.shape, pixels.dtype)
+    flat = framed.reshape(-1, *framed.shape[-2:]), target.reshape(-1, *out.shape[-2:])
+    kernel.project(*flat, projection.matrix.ravel().tolist(), taps, 0.5 * is_soft, fills.ravel())
+    if target is not out:
+        out[...] = target

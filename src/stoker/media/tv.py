@@ -10,10 +10,11 @@ from torchvision import tv_tensors
 from stoker.base import tensors
 from stoker.base.errors import ConfigError
 from stoker.media.boxes import Boxes
-from stoker.media.image import Image, Mask
+from stoker.media.geometry.projection import Projection
+from stoker.media.geometry.window import Size, Window
+from stoker.media.image.image import Image, Mask
 from stoker.media.lazy import Spatial
-from stoker.media.video import Video
-from stoker.media.window import Size, Window
+from stoker.media.video.video import Video
 
 _STAND_IN = np.zeros((3, 1, 1, 1), np.uint8)
 
@@ -76,10 +77,10 @@ class Coordinates(Boxes):
         wrapped: torch.Tensor = self._kind(tensor, **{**self._options, "canvas_size": self.size})
         return wrapped
 
-    def warp(self, window: Window) -> Self:
-        values, (y, x) = self.corners.astype(np.float64), window[:2]
+    def warp(self, window: Window | Projection) -> Self:
+        values = self.corners.astype(np.float64)
         if self._kind is tv_tensors.KeyPoints:  # they name pixels, whose centres lie half a pixel in
-            moved = (values + 0.5 - (x.start, y.start)) / (x.step, y.step) - 0.5
+            moved = window.moved(values + 0.5) - 0.5
         else:
             there, back = self._conversions()
             moved = Boxes(values @ there, self.size).warp(window).corners @ back

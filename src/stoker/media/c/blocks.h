@@ -42,11 +42,12 @@ AVX2 INLINE void transform(const __m256i pairs[4], int side, int shift, __m256i 
 
 #define PICK(a, b, which) _mm256_castps_si256(_mm256_shuffle_ps(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b), which))
 
-AVX2 INLINE void invert_to(int side, const int16_t *block, const int16_t *steps, uint8_t *out, ptrdiff_t stride) {
-    __m256i pairs[4], lines[8], packed[4];
+AVX2 INLINE int invert_to(int side, const int16_t *block, const int16_t *steps, uint8_t *out, ptrdiff_t stride) {
+    __m256i pairs[4], lines[8], packed[4], sizes = _mm256_setzero_si256();
     for (int j = 0; j < 4; j++) pairs[j] = _mm256_mullo_epi16(LOAD(block + 16 * j), LOAD(steps + 16 * j));
     transform(pairs, side, 11, lines);
     for (int j = 0; j < 4; j++) packed[j] = _mm256_packs_epi32(lines[2 * j], lines[2 * j + 1]);
+    for (int j = 0; j < 4; j++) sizes = _mm256_or_si256(sizes, _mm256_abs_epi16(packed[j]));
     __m256i upper[2] = {PICK(packed[0], packed[1], 0x88), PICK(packed[0], packed[1], 0xDD)};
     __m256i lower[2] = {PICK(packed[2], packed[3], 0x88), PICK(packed[2], packed[3], 0xDD)};
     for (int j = 0; j < 2; j++) {
@@ -65,15 +66,21 @@ AVX2 INLINE void invert_to(int side, const int16_t *block, const int16_t *steps,
     STORE(rows, _mm256_unpacklo_epi32(packed[0], packed[1]));
     STORE(rows + 4, _mm256_unpackhi_epi32(packed[0], packed[1]));
     for (int y = 0; y < side; y++) memcpy(out + y * stride, &rows[y % 2 + (y & 2) * 2 + (y & 4) / 2], side);
+    return _mm256_testz_si256(sizes, _mm256_set1_epi16(-(1 << 14)));
 }
 
-/* Write a block as a square of 8, 4, 2 or 1 samples, and leave it zeroed. */
-AVX2 INLINE void invert(int side, int16_t *block, const int16_t *steps, uint8_t *out, ptrdiff_t stride) {
-    if (side == 8) invert_to(8, block, steps, out, stride);
-    else if (side == 4) invert_to(4, block, steps, out, stride);
-    else if (side == 2) invert_to(2, block, steps, out, stride);
-    else *out = to_byte(128 + ((block[0] * steps[0] + 4) >> 3));
+/* Write a block as a square of 8, 4, 2 or 1 samples, and leave it zeroed.
+ *
+ * Returns 0 if its values are larger than any picture's. libjpeg then overflows, and gives other bytes.
+ */
+AVX2 INLINE int invert(int side, int16_t *block, const int16_t *steps, uint8_t *out, ptrdiff_t stride) {
+    int mean = (block[0] * steps[0] + 4) >> 3, fits = abs(mean) < 512;
+    if (side == 8) fits = invert_to(8, block, steps, out, stride);
+    else if (side == 4) fits = invert_to(4, block, steps, out, stride);
+    else if (side == 2) fits = invert_to(2, block, steps, out, stride);
+    else *out = to_byte(128 + mean);
     for (int j = 0; j < 4; j++) STORE(block + 16 * j, _mm256_setzero_si256());
+    return fits;
 }
 
 #define ROW_SLACK 64 /* rows are worked on in whole vectors, so their buffers are this much longer */

@@ -7,6 +7,13 @@
 #define DC_LOOKUP_BITS 8
 #define PAST_THE_END 64  /* an advance that marks a block as damaged */
 #define END_OF_BLOCK 128 /* and one that ends it properly */
+#define FIRST_RESTART 0xD0
+#define END_OF_IMAGE 0xD9
+
+typedef struct {
+    char *bytes;
+    Py_ssize_t size;
+} Table;
 
 /* One or two symbols. The last one's value is the low bits of what it consumes. A lone symbol is also the first. */
 typedef struct {
@@ -26,7 +33,7 @@ INLINE int signed_value(int raw, int mask) { return raw + raw > mask ? raw : raw
 
 static Symbols single(int symbol, int length, int is_dc) {
     int run = symbol >> 4, size = symbol & 15;
-    int advance = is_dc ? (run ? PAST_THE_END : 0) : size || run == 15 ? run + 1 : END_OF_BLOCK;
+    int advance = !is_dc && (size || run == 15) ? run + 1 : run ? PAST_THE_END : is_dc ? 0 : END_OF_BLOCK;
     return (Symbols){length + size, advance, length + size, advance, 0, (1 << size) - 1};
 }
 
@@ -49,14 +56,15 @@ AVX2 static Symbols *pair_up(const Codes *codes, Symbols *next, Symbols first, i
     return repeat(next, first, (int)(end - next));
 }
 
-/* `table` is as in the file: the number of codes of each length from 1 to 16, then their symbols. */
-AVX2 static int make_codes(Codes *codes, const uint8_t *table, Py_ssize_t size, int is_dc) {
-    if (size < 16 || size > 16 + 256) return 0;
+/* `stored` is as in the file: the number of codes of each length from 1 to 16, then their symbols. */
+AVX2 static int make_codes(Codes *codes, Table stored, int is_dc) {
+    const uint8_t *table = (const uint8_t *)stored.bytes;
+    if (stored.size < 16 || stored.size > 16 + 256) return 0;
     codes->limits[0] = codes->counts[0] = 0;
     for (int length = 1, i = 0; length <= 16; length++) {
         codes->counts[length] = codes->counts[length - 1] + table[length - 1];
         codes->limits[length] = codes->limits[length - 1] + (table[length - 1] << (16 - length));
-        if (codes->counts[length] > size - 16 || codes->limits[length] > 1 << 16) return 0;
+        if (codes->counts[length] > stored.size - 16 || codes->limits[length] > 1 << 16) return 0;
         for (; i < codes->counts[length]; i++) codes->singles[i] = single(table[16 + i], length, is_dc);
     }
     int bits = is_dc ? DC_LOOKUP_BITS : LOOKUP_BITS;
@@ -124,14 +132,20 @@ AVX2 INLINE void prepare_unit(Stream *stream) {
 
 INLINE int has_run_out(const Stream *stream) { return stream->position > 8 * stream->filled; }
 
-/* Move past the next marker, which must be the restart of this `number`. */
-static int restart(Stream *stream, int number) {
+/* Whether nothing lies before the next marker but the bits that fill the last byte. */
+AVX2 static int is_used_up(Stream *stream) {
+    prepare_unit(stream);
+    return 8 * stream->filled - stream->position < 8;
+}
+
+/* Move past the next marker and return its code, or 0 if there is none. */
+static int next_marker(Stream *stream) {
     const uint8_t *next = stream->next, *end = stream->end;
     while (end - next >= 2 && (next = memchr(next, 0xFF, end - next - 1))) {
         next++;
         if (*next == 0 || *next == 0xFF) continue;
         stream->next = next + 1, stream->is_at_marker = 0, stream->filled = stream->position = 0;
-        return *next == 0xD0 + number % 8;
+        return *next;
     }
     return 0;
 }

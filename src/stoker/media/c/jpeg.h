@@ -1,19 +1,20 @@
-/* A rectangle of a baseline JPEG, whose header `jpeg.py` has read.
+/* A rectangle of a baseline JPEG, whose header `jpeg_layout.py` has read.
  *
  * The picture is a grid of units, each with one to four blocks of luma and one of each chroma. Units below the
- * rectangle are never read. Those above and beside it are passed over, whole restart intervals without a look.
+ * rectangle are not read. Those above and beside it are passed over, whole restart intervals without a look.
+ *
+ * Most damage shows only in that the coded data ends too soon or too late. `checks_all` reads every unit to see that.
  */
 
 #include "blocks.h"
 #include "huffman.h"
 
 typedef struct {
-    const char *steps, *dc, *ac;
-    Py_ssize_t steps_size, dc_size, ac_size;
+    Table steps, dc, ac;
 } Tables;
 
 typedef struct {
-    int height, width, down, across, restart_interval, channels;
+    int height, width, down, across, restart_interval, channels, checks_all;
     Tables tables[3];
     int reduction, top, left; /* of the rectangle, which is counted in reduced pixels */
 } Jpeg;
@@ -53,16 +54,15 @@ AVX2 static int read_tables(Decoder *decoder, const Jpeg *jpeg) {
     for (int c = 0; c < jpeg->channels; c++) {
         const Tables *tables = &jpeg->tables[c];
         Channel *channel = &decoder->channels[c];
-        if (tables->steps_size != 64) return 0;
-        for (int k = 0; k < 64; k++) channel->steps[decoder->places[k]] = (uint8_t)tables->steps[k];
-        if (c && tables->dc == tables[-1].dc && tables->ac == tables[-1].ac) {
+        if (tables->steps.size != 64) return 0;
+        for (int k = 0; k < 64; k++) channel->steps[decoder->places[k]] = (uint8_t)tables->steps.bytes[k];
+        if (c && tables->dc.bytes == tables[-1].dc.bytes && tables->ac.bytes == tables[-1].ac.bytes) {
             channel->dc = channel[-1].dc, channel->ac = channel[-1].ac;
             continue;
         }
         Codes *codes = decoder->codes[c];
         channel->dc = &codes[0], channel->ac = &codes[1];
-        if (!make_codes(&codes[0], (const uint8_t *)tables->dc, tables->dc_size, 1)) return 0;
-        if (!make_codes(&codes[1], (const uint8_t *)tables->ac, tables->ac_size, 0)) return 0;
+        if (!make_codes(&codes[0], tables->dc, 1) || !make_codes(&codes[1], tables->ac, 0)) return 0;
     }
     return 1;
 }
@@ -83,16 +83,18 @@ AVX2 INLINE int read_unit(Decoder *decoder, int lumas, int count, int16_t dc[3],
 }
 
 /* `row` and `column` count from the first unit that is wanted. */
-AVX2 INLINE void write_unit(const Decoder *decoder, const Jpeg *jpeg, int16_t (*block)[BLOCK_ROOM], int row,
-                            int column) {
+AVX2 INLINE int write_unit(const Decoder *decoder, const Jpeg *jpeg, int16_t (*block)[BLOCK_ROOM], int row,
+                           int column) {
+    int fits = 1;
     for (int c = 0; c < jpeg->channels; c++) {
         const Channel *channel = &decoder->channels[c];
         int down = c ? 1 : jpeg->down, across = c ? 1 : jpeg->across, side = channel->side;
         for (int y = row * down; y < (row + 1) * down; y++)
             for (int x = column * across; x < (column + 1) * across; x++)
-                invert(side, *block++, channel->steps, row_of(channel->plane, y * side) + x * side,
-                       channel->plane.stride);
+                fits &= invert(side, *block++, channel->steps, row_of(channel->plane, y * side) + x * side,
+                               channel->plane.stride);
     }
+    return fits;
 }
 
 /* The number of the first wanted unit from `unit` on, if there is one. */
@@ -105,24 +107,27 @@ static int next_wanted(Units rows, Units columns, int unit) {
 AVX2 static int read_units(Decoder *decoder, const Jpeg *jpeg) {
     Units rows = decoder->rows, columns = decoder->columns;
     int lumas = jpeg->down * jpeg->across, count = lumas + jpeg->channels - 1;
-    int end = (rows.stop - 1) * columns.count + columns.stop,
-        interval = jpeg->restart_interval ? jpeg->restart_interval : end;
+    int last_wanted = (rows.stop - 1) * columns.count + columns.stop - 1;
+    int end = jpeg->checks_all ? rows.count * columns.count : last_wanted + 1;
+    int interval = jpeg->restart_interval ? jpeg->restart_interval : end;
     int16_t blocks[6][BLOCK_ROOM] __attribute__((aligned(32))) = {{0}};
     for (int first = 0; first < end; first += interval) {
-        if (first && !restart(&decoder->stream, first / interval - 1)) return 0;
+        if (first && next_marker(&decoder->stream) != FIRST_RESTART + (first / interval - 1) % 8) return 0;
         int16_t dc[3] = {0};
-        for (int unit = first, stop = MIN(first + interval, end), wanted;
-             (wanted = next_wanted(rows, columns, unit)) < stop;) {
+        for (int unit = first, stop = MIN(first + interval, end); unit < stop;) {
+            int wanted = unit > last_wanted ? stop : MIN(next_wanted(rows, columns, unit), stop);
+            if (wanted == stop && !jpeg->checks_all) break;
             for (; unit < wanted; unit++)
                 if (!read_unit(decoder, lumas, count, dc, NULL)) return 0;
             int row = unit / columns.count;
             for (int column = unit % columns.count; column < columns.stop && unit < stop; column++, unit++) {
                 if (!read_unit(decoder, lumas, count, dc, blocks)) return 0;
-                write_unit(decoder, jpeg, blocks, row - rows.first, column - columns.first);
+                if (!write_unit(decoder, jpeg, blocks, row - rows.first, column - columns.first)) return 0;
             }
         }
+        if (jpeg->checks_all && !is_used_up(&decoder->stream)) return 0;
     }
-    return 1;
+    return !jpeg->checks_all || next_marker(&decoder->stream) == END_OF_IMAGE;
 }
 
 /* `scratch` has four rows. */

@@ -1,6 +1,7 @@
 /* The module `stoker.media._kernel`. Each function checks all that it is given, and then works without the GIL. */
 
 #include "planes.h"
+#include "project.h"
 #include "resample.h"
 #include "rows.h"
 #ifdef WITH_AVX2
@@ -24,8 +25,8 @@ static void release_plan(PyObject *capsule) { free_plan(PyCapsule_GetPointer(cap
 static PyObject *plan(PyObject *module, PyObject *arguments) {
     int height, width, nearest;
     Grid y, x;
-    if (!PyArg_ParseTuple(arguments, "(ii)(LLi)(LLi)p", &height, &width, &y.first, &y.step, &y.length, &x.first,
-                          &x.step, &x.length, &nearest))
+    if (!PyArg_ParseTuple(arguments, "(ii)(LLip)(LLip)p", &height, &width, &y.first, &y.step, &y.length, &y.cubic,
+                          &x.first, &x.step, &x.length, &x.cubic, &nearest))
         return NULL;
     if (!lies_within(y, height) || !lies_within(x, width)) return refuse("the grid is empty, or leaves the picture");
     Plan *made = calloc(1, sizeof(Plan));
@@ -118,6 +119,45 @@ static PyObject *mix(PyObject *module, PyObject *arguments) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *turn_hue(PyObject *module, PyObject *arguments) {
+    PyObject *pixels;
+    Py_buffer view;
+    float shift;
+    int in_steps;
+    if (!PyArg_ParseTuple(arguments, "Ofp", &pixels, &shift, &in_steps) || !borrow(pixels, &view, 1)) return NULL;
+    if (plane_count(&view) != 3 || !(shift >= 0 && shift < 256)) refuse("expected three planes, and a small shift");
+    else {
+        Plane planes[3] = {plane_of(&view, 0), plane_of(&view, 1), plane_of(&view, 2)};
+        Py_BEGIN_ALLOW_THREADS
+        FASTEST(turn_hue)(planes, shift, in_steps);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&view);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *project(PyObject *module, PyObject *arguments) {
+    PyObject *pixels, *target, *fills;
+    Py_buffer in, out;
+    Projecting job;
+    float *m = job.matrix;
+    if (!PyArg_ParseTuple(arguments, "OO(fffffffff)ifS", &pixels, &target, m, m + 1, m + 2, m + 3, m + 4, m + 5, m + 6,
+                          m + 7, m + 8, &job.taps, &job.reach, &fills) ||
+        !borrow_both(pixels, &in, target, &out))
+        return NULL;
+    int fits = in.ndim == 3 && out.ndim == 3 && in.shape[0] == out.shape[0] && PyBytes_Size(fills) == in.shape[0];
+    if (!fits || MIN(in.shape[1], in.shape[2]) <= 2 * BORDER || llabs(in.shape[1] * in.strides[1]) > LONGEST ||
+        !(job.reach >= 0 && job.reach <= 0.5f))
+        refuse("expected planes with a border, and a fill for each");
+    else {
+        const uint8_t *colours = (const uint8_t *)PyBytes_AsString(fills);
+        Py_BEGIN_ALLOW_THREADS
+        FASTEST(project)(&in, &out, colours, job);
+        Py_END_ALLOW_THREADS
+    }
+    return release_both(&in, &out);
+}
+
 static PyObject *take(PyObject *module, PyObject *arguments) {
     Py_buffer table, rows, out;
     int width;
@@ -137,14 +177,19 @@ static PyObject *take(PyObject *module, PyObject *arguments) {
 }
 
 #ifdef WITH_AVX2
+static int as_table(PyObject *bytes, void *address) {
+    Table *table = address;
+    return PyBytes_AsStringAndSize(bytes, &table->bytes, &table->size) == 0;
+}
+
 static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
     PyObject *content, *channels, *target;
     Py_ssize_t start;
     Py_buffer view;
     Jpeg jpeg;
-    if (!PyArg_ParseTuple(arguments, "S(ii)n(ii)iO!i(ii)O", &content, &jpeg.height, &jpeg.width, &start, &jpeg.down,
+    if (!PyArg_ParseTuple(arguments, "S(ii)n(ii)iO!i(ii)Op", &content, &jpeg.height, &jpeg.width, &start, &jpeg.down,
                           &jpeg.across, &jpeg.restart_interval, &PyTuple_Type, &channels, &jpeg.reduction, &jpeg.top,
-                          &jpeg.left, &target))
+                          &jpeg.left, &target, &jpeg.checks_all))
         return NULL;
     Py_ssize_t size = PyBytes_Size(content), count = PyTuple_Size(channels);
     if (!HAS_AVX2 || start < 0 || start > size || (count != 1 && count != 3))
@@ -152,8 +197,8 @@ static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
     jpeg.channels = (int)count;
     for (int c = 0; c < count; c++) {
         Tables *own = &jpeg.tables[c];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(channels, c), "y#y#y#", &own->steps, &own->steps_size, &own->dc,
-                              &own->dc_size, &own->ac, &own->ac_size))
+        if (!PyArg_ParseTuple(PyTuple_GetItem(channels, c), "O&O&O&", as_table, &own->steps, as_table, &own->dc,
+                              as_table, &own->ac))
             return NULL;
     }
     if (!borrow(target, &view, 1)) return NULL;
@@ -182,6 +227,8 @@ static PyMethodDef functions[] = {
     {"resample", resample, METH_VARARGS, NULL},
     {"copy", copy, METH_VARARGS, NULL},
     {"mix", mix, METH_VARARGS, NULL},
+    {"turn_hue", turn_hue, METH_VARARGS, NULL},
+    {"project", project, METH_VARARGS, NULL},
     {"take", take, METH_VARARGS, NULL},
 #ifdef WITH_AVX2
     {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},

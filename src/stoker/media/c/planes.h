@@ -1,7 +1,8 @@
 /* Planes of bytes, taken from Python's arrays, and the choice of instructions. */
 
+/* No PY_SSIZE_T_CLEAN, and so no `#` in argument formats. Python 3.13's headers ignore that macro, and a module built
+ * with them would fail at each `#` on Python 3.11. Without the macro, such a format fails in the tests too. */
 #define Py_LIMITED_API 0x030B0000
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <stddef.h>

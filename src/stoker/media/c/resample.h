@@ -1,4 +1,4 @@
-/* Separable resampling with a triangle filter, in integers. `plain.py` defines the arithmetic, and gives the same bits.
+/* Separable resampling with a triangle or a cubic filter, in integers. `numpy_kernel.py` defines the arithmetic.
  *
  * Rows are blended first, into 16-bit values with 7 binary places, and then columns. Only a few blended rows exist at
  * a time, so they never leave the CPU's cache.
@@ -12,7 +12,7 @@
 
 typedef struct {
     long long first, step;
-    int length;
+    int length, cubic;
 } Grid;
 
 /* Output i is the sum of `weights[i * taps + k]` times input `low + starts[i] + k`. The weights come in pairs. */
@@ -40,15 +40,20 @@ static void find_inputs(int64_t centre, int64_t reach, int available, int *low, 
     *high = (int)MIN(MAX(last, 0), available - 1) + 1;
 }
 
+static double weight_at(int64_t offset, int64_t reach, int cubic) {
+    double nearness = (double)(reach - llabs(offset)), t = 2 - nearness * (2.0 / (double)reach);
+    return !cubic ? nearness : t < 1 ? (1.5 * t - 2.5) * t * t + 1 : ((2.5 - 0.5 * t) * t - 4) * t + 2;
+}
+
 /* Rounding the running sum makes the weights add up to exactly one. */
-static void weigh(int64_t centre, int64_t reach, int low, int count, int16_t *weights) {
+static void weigh(int64_t centre, int64_t reach, int cubic, int low, int count, int16_t *weights) {
     int64_t offset = low * PIXEL + PIXEL / 2 - centre;
     double total = 0, sum = 0;
-    for (int k = 0; k < count; k++) total += (double)(reach - llabs(offset + k * PIXEL));
+    for (int k = 0; k < count && count > 1; k++) total += weight_at(offset + k * PIXEL, reach, cubic);
     double scale = count > 1 ? (2 << WEIGHT_BITS) / total : 0;
     int given = 0;
     for (int k = 0; k < count - 1; k++) {
-        sum += (double)(reach - llabs(offset + k * PIXEL));
+        sum += weight_at(offset + k * PIXEL, reach, cubic);
         int due = ((int)(sum * scale) + 1) >> 1;
         weights[k] = (int16_t)(due - given);
         given = due;
@@ -64,7 +69,7 @@ static void free_filter(Filter *filter) {
 
 /* With `paired`, every start is even, so that two neighbouring inputs can travel as one 32-bit value. */
 static int make_filter(Filter *filter, Grid grid, int available, int nearest, int paired) {
-    int64_t reach = nearest ? 0 : MAX(llabs(grid.step), PIXEL);
+    int64_t reach = nearest ? 0 : MAX(llabs(grid.step), PIXEL) << grid.cubic;
     int64_t last = grid.first + grid.step * (grid.length - 1);
     int low, high, most = 0;
     *filter = (Filter){.available = available, .length = grid.length};
@@ -84,7 +89,7 @@ static int make_filter(Filter *filter, Grid grid, int available, int nearest, in
     for (int i = 0; i < grid.length; i++) {
         find_inputs(grid.first + grid.step * i, reach, available, &low, &high);
         int16_t *weights = filter->weights + (size_t)i * filter->taps + (low - filter->low - filter->starts[i]);
-        weigh(grid.first + grid.step * i, reach, low, high - low, weights);
+        weigh(grid.first + grid.step * i, reach, grid.cubic, low, high - low, weights);
     }
     return 1;
 }
@@ -106,13 +111,13 @@ static void resample_portably(Plane in, Plane out, const Filter *rows, const Fil
             int16_t weight = rows->weights[(size_t)y * rows->taps + k];
             for (int x = 0; x < width; x++) sums[x] += weight * source[x];
         }
-        for (int x = 0; x < width; x++) scratch[x] = (int16_t)(sums[x] >> ROWS_SHIFT);
+        for (int x = 0; x < width; x++) scratch[x] = (int16_t)MIN(sums[x] >> ROWS_SHIFT, INT16_MAX);
         uint8_t *target = row_of(out, y);
         for (int x = 0, taps = columns->taps; x < out.width; x++) {
             const int16_t *weights = columns->weights + (size_t)x * taps, *line = scratch + columns->starts[x];
             int32_t sum = 1 << (COLUMNS_SHIFT - 1);
             for (int k = 0; k < taps; k += 2) sum += weights[k] * line[k] + weights[k + 1] * line[k + 1];
-            target[x] = (uint8_t)(sum >> COLUMNS_SHIFT);
+            target[x] = to_byte(sum >> COLUMNS_SHIFT);
         }
     }
 }
@@ -213,6 +218,7 @@ AVX2 static void resample_with_avx2(Plane in, Plane out, const Filter *rows, con
         if (columns->taps == 2) blend_columns(turned, columns, 2, targets);
         else if (columns->taps == 4) blend_columns(turned, columns, 4, targets);
         else if (columns->taps == 6) blend_columns(turned, columns, 6, targets);
+        else if (columns->taps == 8) blend_columns(turned, columns, 8, targets);
         else blend_columns(turned, columns, columns->taps, targets);
     }
 }

@@ -1,0 +1,1 @@
+"""Images and masks, and how their files are decoded."""

@@ -1,0 +1,1 @@
+"""Videos, and how their files are indexed and decoded."""
