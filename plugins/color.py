@@ -18,7 +18,15 @@ _FACTORS = ("brightness", "contrast", "saturation")
 @stoker.register("color_jitter")
 @dataclass
 class ColorJitter(stoker.Transform):
-    """Change brightness, contrast, saturation and hue by up to these amounts, alike for a whole clip."""
+    """Change brightness, contrast, saturation and hue by random amounts, the same for all frames of a clip.
+
+    Args:
+        brightness: The factor is drawn from 1 minus this to 1 plus this.
+        contrast: Likewise.
+        saturation: Likewise.
+        hue: The largest turn around the colour circle, either way, where 0.5 is half of it.
+        p: The probability of changing a sample.
+    """
 
     brightness: NonNegativeFloat = 0
     contrast: NonNegativeFloat = 0
@@ -27,22 +35,20 @@ class ColorJitter(stoker.Transform):
     p: Probability = 1
 
     def __post_init__(self) -> None:
-        from torchvision.transforms.v2 import functional  # slow to import, so only for those who use this step
-
-        self._adjust = {name: getattr(functional, f"adjust_{name}") for name in (*_FACTORS, "hue")}
         self._has_checked_range = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         is_batch = self.stage != "sample"
         drawn = [self._draw(row) for row in (stoker.row_generators(rng) if is_batch else [rng])]
         for holder, key, picture in sample.pictures() if any(drawn) else []:
-            pixels = holder[key].transpose(picture.channel_axis, -3)
-            self._check_range(pixels)
-            if is_batch:
-                adjust_rows(pixels, drawn)
+            if is_batch or picture.dtype != np.uint8:
+                pixels = holder[key].transpose(picture.channel_axis, -3)
+                self._check_range(pixels)
+                adjust_rows(pixels if is_batch else pixels[None], drawn)
             else:
                 for name, amount in drawn[0]:
-                    pixels.copy_(self._adjust[name](pixels, amount))
+                    options = () if name == "brightness" else (True,)  # like tensors, as at the later stages
+                    holder[key] = picture = picture.edit(getattr(stoker.Edit, name)(amount, *options))
         return sample
 
     def _check_range(self, pixels: torch.Tensor) -> None:
@@ -66,7 +72,11 @@ class ColorJitter(stoker.Transform):
 @stoker.register("channel_order")
 @dataclass
 class ChannelOrder(stoker.Transform):
-    """Give the channels as `bgr`, for weights from Caffe. Put it after `normalize`, whose values are RGB."""
+    """Reorder the channels to `bgr`, for weights from Caffe. Put it after `normalize`, whose arguments are RGB.
+
+    Args:
+        order: `rgb` changes nothing.
+    """
 
     order: Literal["rgb", "bgr"] = "bgr"
     stage = "device"

@@ -23,11 +23,17 @@ Tokens = NDArray[np.int64]
 @stoker.register("history")
 @dataclass
 class History(stoker.Transform):
-    """Replace `caption` by `hist`: the newest `max_length` tokens said before each round, right-aligned.
+    """Build each round's dialog history, `hist`, from the caption and the earlier rounds. It replaces `caption`.
 
+    It holds the newest tokens, right-aligned.
     Round 1 has the caption. `previous` gives each later round the question and answer before it; `concat` gives
     it the history before it, END, and that question and answer. The width is the batch's longest, or with
     `fixed_width` always `max_length`.
+
+    Args:
+        mode: What a round's history holds. `none` makes no `hist`.
+        max_length: The most tokens.
+        fixed_width: Pad to `max_length`, so that the shape never changes.
     """
 
     mode: Literal["concat", "previous", "none"] = "concat"
@@ -76,7 +82,12 @@ class History(stoker.Transform):
 @stoker.register("right_align")
 @dataclass
 class RightAlign(stoker.Transform):
-    """Move the padding of `key` to the left, and call the result `to`."""
+    """Move the padding of `key` to the left, and call the result `to`.
+
+    Args:
+        key: Tokens that are padded on the right.
+        to: The key of the result.
+    """
 
     key: str = "question"
     to: str = "ques_fwd"
@@ -95,7 +106,11 @@ class RightAlign(stoker.Transform):
 @stoker.register("start_end")
 @dataclass
 class StartEnd(stoker.Transform):
-    """Replace `key` by a decoder's input `KEY_in` (START, then the words) and target `KEY_out` (the words, END)."""
+    """Replace `key` by a decoder's input `KEY_in` (START, then the words) and target `KEY_out` (the words, END).
+
+    Args:
+        key: Tokens [B,rounds,n] that are padded on the right.
+    """
 
     key: str = "answer"
     stage = "batch"
@@ -116,6 +131,10 @@ class Options(stoker.Transform):
     """Give the candidate answers as bare `options` (disc), or as `option_in` and `option_out` (gen).
 
     A generative decoder trains without them, so with `training` they are then never read.
+
+    Args:
+        decoder: The model's kind: `disc` scores each answer, and `gen` is a language model.
+        training: Whether this is the training pipeline.
     """
 
     decoder: Literal["disc", "gen"] = "disc"
@@ -138,7 +157,11 @@ class Options(stoker.Transform):
 @stoker.register("trim")
 @dataclass
 class Trim(stoker.Transform):
-    """Cut each of `keys` that the batch has to its longest row, whichever side the padding is on."""
+    """Cut each of `keys` that the batch has to its longest row, whichever side the padding is on.
+
+    Args:
+        keys: Tokens that are padded with 0.
+    """
 
     keys: tuple[str, ...] = ("ques_fwd", "answer_in", "answer_out", "options", "option_in", "option_out")
     stage = "batch"
@@ -156,7 +179,12 @@ class Trim(stoker.Transform):
 @stoker.register("normalize_features")
 @dataclass
 class NormalizeFeatures(stoker.Transform):
-    """Scale each feature vector of `key`, where the batch has it, to unit length. A zero vector stays zero."""
+    """Scale each feature vector of `key`, where the batch has it, to unit length. A zero vector stays zero.
+
+    Args:
+        enabled: False leaves them as they are.
+        key: Features, whose last axis is the vector.
+    """
 
     enabled: bool = True
     key: str = "img_feat"

@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from pydantic import PositiveFloat
 
 import stoker
 from stoker import Size, Window
 
-from ._arguments import Probability, Sides, check_range, sides
+from ._arguments import Probability, Range, Sides, sides
+
+Filter = Literal["bilinear", "bicubic"]
 
 _CROP_TRIES = 10
 
@@ -17,22 +19,33 @@ _CROP_TRIES = 10
 @stoker.register("resize")
 @dataclass
 class Resize(stoker.Geometric):
-    """Resize to [height, width], or with one number make the short side that long."""
+    """Resize to [height, width], or with one number make the short side that long.
+
+    Args:
+        size: The [height, width], or the length of the short side.
+        interpolation: How pictures are resampled. Masks take the nearest label.
+    """
 
     size: Sides
+    interpolation: Filter = "bilinear"
     draws = False
 
     def window(self, size: Size, rng: np.random.Generator) -> Window | None:
         to = sides(self.size)
         if isinstance(self.size, int):
             to = (size[0] * self.size // min(size), size[1] * self.size // min(size))
-        return Window.resize(size, to, fixed=True)
+        return Window.resize(size, to, fixed=True)._replace(cubic=self.interpolation == "bicubic")
 
 
 @stoker.register("random_crop")
 @dataclass
 class RandomCrop(stoker.Geometric):
-    """Crop at a random place. A smaller picture is padded with `fill`, and its masks with void."""
+    """Crop at a random place. A smaller picture is padded with `fill`, and its masks with void.
+
+    Args:
+        size: The result's [height, width], or one number for a square.
+        fill: The value of the padding, or its [red, green, blue].
+    """
 
     size: Sides
     fill: float | tuple[float, float, float] = 0
@@ -50,7 +63,12 @@ def _random_offset(spare: int, rng: np.random.Generator) -> int:
 @stoker.register("center_crop")
 @dataclass
 class CenterCrop(stoker.Geometric):
-    """Crop the centre, rounding the offsets down. A smaller picture is padded with `fill`."""
+    """Crop the centre, rounding the offsets down. A smaller picture is padded with `fill`.
+
+    Args:
+        size: The result's [height, width], or one number for a square.
+        fill: The value of the padding, or its [red, green, blue].
+    """
 
     size: Sides
     fill: float | tuple[float, float, float] = 0
@@ -65,15 +83,19 @@ class CenterCrop(stoker.Geometric):
 @stoker.register("random_resized_crop")
 @dataclass
 class RandomResizedCrop(stoker.Geometric):
-    """Crop a random share (`scale`) of the area with a random width-to-height `ratio`, and resize it."""
+    """Crop a random share (`scale`) of the area with a random width-to-height `ratio`, and resize it.
+
+    Args:
+        size: The result's [height, width], or one number for a square.
+        scale: The smallest and the largest share of the picture's area.
+        ratio: The smallest and the largest width over height.
+        interpolation: How pictures are resampled. Masks take the nearest label.
+    """
 
     size: Sides
-    scale: tuple[PositiveFloat, PositiveFloat] = (0.08, 1.0)
-    ratio: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)
-
-    def __post_init__(self) -> None:
-        check_range("scale", self.scale)
-        check_range("ratio", self.ratio)
+    scale: Range = (0.08, 1.0)
+    ratio: Range = (3 / 4, 4 / 3)
+    interpolation: Filter = "bilinear"
 
     def window(self, size: Size, rng: np.random.Generator) -> Window:
         for _ in range(_CROP_TRIES):
@@ -85,18 +107,20 @@ class RandomResizedCrop(stoker.Geometric):
         else:  # the largest crop of an allowed ratio
             height, width = min(size[0], size[1] / self.ratio[0]), min(size[1], size[0] * self.ratio[1])
         top, left = rng.random() * (size[0] - height), rng.random() * (size[1] - width)
-        return Window.crop(size, top, left, height, width, to=sides(self.size))
+        window = Window.crop(size, top, left, height, width, to=sides(self.size))
+        return window._replace(cubic=True) if self.interpolation == "bicubic" else window
 
 
 @stoker.register("random_stretch")
 @dataclass
 class RandomStretch(stoker.Geometric):
-    """Scale the height and the width by independent random factors."""
+    """Scale the height and the width by independent random factors.
 
-    scale: tuple[PositiveFloat, PositiveFloat] = (0.5, 1.5)
+    Args:
+        scale: The smallest and the largest factor.
+    """
 
-    def __post_init__(self) -> None:
-        check_range("scale", self.scale)
+    scale: Range = (0.5, 1.5)
 
     def window(self, size: Size, rng: np.random.Generator) -> Window:
         low, high = self.scale
@@ -107,9 +131,28 @@ class RandomStretch(stoker.Geometric):
 @stoker.register("hflip")
 @dataclass
 class HorizontalFlip(stoker.Geometric):
-    """Mirror left and right with probability `p`."""
+    """Mirror left and right with probability `p`.
+
+    Args:
+        p: The probability of changing a sample.
+    """
 
     p: Probability = 0.5
 
     def window(self, size: Size, rng: np.random.Generator) -> Window | None:
         return Window.flip(size) if rng.random() < self.p else None
+
+
+@stoker.register("vflip")
+@dataclass
+class VerticalFlip(stoker.Geometric):
+    """Mirror top and bottom with probability `p`.
+
+    Args:
+        p: The probability of changing a sample.
+    """
+
+    p: Probability = 0.5
+
+    def window(self, size: Size, rng: np.random.Generator) -> Window | None:
+        return Window.flip(size, vertical=True) if rng.random() < self.p else None

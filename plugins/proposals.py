@@ -3,7 +3,6 @@
 `rois` and every key that starts with `roi_` have one row for each proposal, and these steps keep them aligned.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,9 +23,7 @@ def _row_keys(sample: stoker.Sample) -> list[str]:
 
 def _array(value: Any) -> NDArray[Any]:
     """The value's numbers, to be read only."""
-    if isinstance(value, stoker.Boxes):
-        return value.corners
-    return np.asarray(value.numpy() if isinstance(value, torch.Tensor) else value)
+    return value.corners if isinstance(value, stoker.Boxes) else np.asarray(value)
 
 
 def _like(old: Any, new: NDArray[Any]) -> Any:
@@ -57,7 +54,11 @@ def _select(sample: stoker.Sample, values: dict[str, Any], rows: NDArray[np.intp
 @stoker.register("min_box_size")
 @dataclass
 class MinBoxSize(stoker.Transform):
-    """Drop proposals that are narrower or lower than `size` pixels, at this point of the pipeline."""
+    """Drop proposals that are narrower or lower than `size` pixels, at this point of the pipeline.
+
+    Args:
+        size: The least width and height of a proposal that stays.
+    """
 
     size: NonNegativeFloat = 21
     draws = False
@@ -72,7 +73,11 @@ class MinBoxSize(stoker.Transform):
 @stoker.register("top_proposals")
 @dataclass
 class TopProposals(stoker.Transform):
-    """Keep the `count` proposals with the highest scores, in their order. Proposals without scores all stay."""
+    """Keep the `count` proposals with the highest scores, in their order. Proposals without scores all stay.
+
+    Args:
+        count: The most proposals to keep.
+    """
 
     count: PositiveInt = 2048
     draws = False
@@ -87,7 +92,12 @@ class TopProposals(stoker.Transform):
 @stoker.register("cap_proposals")
 @dataclass
 class CapProposals(stoker.Transform):
-    """Keep the first `count` proposals, after shuffling them if asked."""
+    """Keep the first `count` proposals, after shuffling them if asked.
+
+    Args:
+        count: The most proposals to keep.
+        shuffle: Put them in a random order first.
+    """
 
     count: PositiveInt = 8192
     shuffle: bool = False
@@ -116,30 +126,21 @@ class WholeImageBox(stoker.Transform):
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         for key in _row_keys(sample):
-            column = _column(sample, key)
-            firsts: Sequence[Any] = [0] * len(column.rows)
-            if key == "rois":
-                firsts = [_whole(boxes.size) for boxes in column.rows if isinstance(boxes, stoker.Boxes)]
-            elif key == "roi_originals":
-                firsts = [_whole(size) for size in sample["size"].tolist()]
-            rows = [_like(row, _prepended(first, _array(row))) for first, row in zip(firsts, column.rows, strict=True)]
+            column, rows = _column(sample, key), []
+            for number, row in enumerate(column.rows):
+                longer = np.zeros((row.shape[0] + 1, *row.shape[1:]), (values := _array(row)).dtype)
+                longer[1:] = values
+                if key in ("rois", "roi_originals"):
+                    height, width = row.size if isinstance(row, stoker.Boxes) else sample["size"][number].tolist()
+                    longer[0] = 0, 0, width, height
+                rows.append(_like(row, longer))
             sample[key] = stoker.Column(key, rows, column.indices)
         return sample
 
 
-def _whole(size: Sequence[int]) -> tuple[int, ...]:
-    return 0, 0, size[1], size[0]
-
-
-def _prepended(first: Any, rows: NDArray[Any]) -> NDArray[Any]:
-    longer = np.empty((len(rows) + 1, *rows.shape[1:]), rows.dtype)
-    longer[0], longer[1:] = first, rows
-    return longer
-
-
 @stoker.register("pad_boxes")
 class PadBoxes(stoker.Transform):
-    """Pad proposals and objects to the batch's most, add `roi_mask`, and put `rois` back in the original image."""
+    """Pad proposals and objects to one count in a batch, add `roi_mask`, and give `rois` in the original's pixels."""
 
     stage = "batch"
     draws = False

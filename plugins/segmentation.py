@@ -33,7 +33,11 @@ class OneLabelledPixel(stoker.Transform):
 @stoker.register("pad_to_largest")
 @dataclass
 class PadToLargest(stoker.Transform):
-    """Pad a batch's images (with `fill`) and masks (with void) right and below, and add each one's `size`."""
+    """Pad a batch's images (with `fill`) and masks (with void) right and below, and add each one's `size`.
+
+    Args:
+        fill: The value of the padding in images.
+    """
 
     fill: Annotated[int, Field(ge=0, le=255)] = 0
     stage = "batch"
@@ -50,5 +54,6 @@ class PadToLargest(stoker.Transform):
                     sample[key] = value.pad(fill=first.void if isinstance(first, stoker.Mask) else self.fill)
         if sizes is None:
             raise lacking(sample, "images or masks")
-        sample["size"] = torch.tensor(sizes)
+        if sample.takes_new_keys:
+            sample["size"] = torch.tensor(sizes)
         return sample

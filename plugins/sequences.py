@@ -21,7 +21,13 @@ _PER_FRAME = ("data", "labels")
 @stoker.register("window")
 @dataclass
 class Window(stoker.Transform):
-    """Keep `length` consecutive frames, at random or the last. Only those are read; shorter sequences stay whole."""
+    """Keep `length` consecutive frames, at random or the last. Only those are read; shorter sequences stay whole.
+
+    Args:
+        length: The most frames to keep.
+        position: Where in the sequence they lie.
+        keys: The values that have a row for each frame.
+    """
 
     length: PositiveInt
     position: Literal["random", "last"] = "random"
@@ -47,7 +53,12 @@ class Window(stoker.Transform):
 @stoker.register("shift_labels")
 @dataclass
 class ShiftLabels(stoker.Transform):
-    """Add `by` to the labels; `auto` makes the smallest training label `first`. `label_shift` records the total."""
+    """Add `by` to the labels; `auto` makes the smallest training label `first`. `label_shift` records the total.
+
+    Args:
+        by: A number, or `auto`.
+        first: What `auto` makes of the smallest label.
+    """
 
     by: int | FiniteFloat | Literal["auto"] = "auto"
     first: int = 0
@@ -74,7 +85,13 @@ class ShiftLabels(stoker.Transform):
 @stoker.register("pad")
 @dataclass
 class Pad(stoker.Transform):
-    """Pad sequences with zeros to the longest of the `batch` or the `dataset`, or to a number, and add `mask`."""
+    """Pad sequences with zeros to the longest of the `batch` or the `dataset`, or to a number, and add `mask`.
+
+    Args:
+        side: Where the zeros go.
+        length: `batch`, `dataset` or a number of frames. A sequence longer than that number is an error.
+        keys: The values that have a row for each frame.
+    """
 
     side: Literal["left", "right"] = "left"
     length: PositiveInt | Literal["batch", "dataset"] = "batch"
@@ -118,7 +135,11 @@ class Pad(stoker.Transform):
 @stoker.register("standardize")
 @dataclass
 class Standardize(stoker.Transform):
-    """Give frames zero mean and unit std by the training split's statistics, for each value, channel or for all."""
+    """Subtract the mean of the training split's frames, and divide by their standard deviation.
+
+    Args:
+        per: One mean and std for each `value` of a frame, for each `channel` (its first axis), or for `all`.
+    """
 
     per: Literal["value", "channel", "all"] = "value"
     stage = "device"
@@ -146,7 +167,13 @@ class Standardize(stoker.Transform):
 @stoker.register("time_mask")
 @dataclass
 class TimeMask(stoker.Transform):
-    """Zero `count` random spans of up to `length` frames in a share `p` of the sequences. They stay in `mask`."""
+    """Zero `count` random spans of up to `length` frames in a share `p` of the sequences. They stay in `mask`.
+
+    Args:
+        length: The most frames in a span.
+        count: How many spans a sequence gets.
+        p: The probability of changing a sample.
+    """
 
     length: PositiveInt = 4
     count: PositiveInt = 1

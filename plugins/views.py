@@ -5,14 +5,21 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt
 
 import stoker
 from stoker import Size, Window
 
 from ._keys import require
 
-Limit = tuple[PositiveInt, PositiveInt]
+
+def _within_limit(size: Size) -> Size:
+    if size[0] * size[1] > stoker.MAX_PIXELS:
+        raise ValueError(f"no more than the limit of {stoker.MAX_PIXELS:,} pixels")
+    return size
+
+
+Limit = Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_within_limit)]
 Limits = Annotated[list[Limit], Field(min_length=1)]
 
 
@@ -22,22 +29,17 @@ def _fitted(size: Size, limit: Limit) -> Size:
     return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
 
 
-def _check_limits(limits: list[Limit]) -> None:
-    for height, width in limits:
-        if height * width > stoker.MAX_PIXELS:
-            raise ValueError(f"[{height}, {width}] is more than the limit of {stoker.MAX_PIXELS:,} pixels")
-
-
 @stoker.register("fit")
 @dataclass
 class Fit(stoker.Geometric):
-    """Enlarge or shrink, keeping the shape, to just fit within `size`: a largest [height, width]."""
+    """Resize, keeping the aspect ratio, to just fit within `size`.
+
+    Args:
+        size: The largest [height, width].
+    """
 
     size: Limit
     draws = False
-
-    def __post_init__(self) -> None:
-        _check_limits([self.size])
 
     def window(self, size: Size, rng: np.random.Generator) -> Window:
         return Window.resize(size, _fitted(size, self.size))
@@ -46,12 +48,13 @@ class Fit(stoker.Geometric):
 @stoker.register("random_scale")
 @dataclass
 class RandomScale(stoker.Geometric):
-    """Fit within one of `scales`, each a largest [height, width], chosen at random."""
+    """Resize, keeping the aspect ratio, to just fit within one of `scales`, chosen at random.
+
+    Args:
+        scales: A list of [height, width].
+    """
 
     scales: Limits
-
-    def __post_init__(self) -> None:
-        _check_limits(self.scales)
 
     def window(self, size: Size, rng: np.random.Generator) -> Window:
         return Window.resize(size, _fitted(size, self.scales[int(rng.random() * len(self.scales))]))
@@ -60,18 +63,19 @@ class RandomScale(stoker.Geometric):
 @stoker.register("views")
 @dataclass
 class Views(stoker.Transform):
-    """Replace `image` with `views`: each of `scales` (null: the image as it is), then with `mirror` each mirrored.
+    """Replace `image` with a list of `views`: one at each of `scales`, or as it is, and with `mirror` also flipped.
 
     A view has `image` [B,3,H,W], padded right and below, `size` [B,2], `flipped` [B] and `rois` [B,R,4].
+
+    Args:
+        scales: A list of the largest [height, width] of each view, or None.
+        mirror: Add a flipped copy of each view.
     """
 
     scales: Limits | None = None
     mirror: bool = False
     stage = "batch"
     draws = False
-
-    def __post_init__(self) -> None:
-        _check_limits(self.scales or [])
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         require(sample, "image")

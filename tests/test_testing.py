@@ -10,9 +10,9 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.media import raster
-from stoker.steps import registry
-from stoker.steps.foreign import Foreign
-from stoker.steps.pipeline import Pipeline
+from stoker.pipeline import registry
+from stoker.pipeline.pipeline import Pipeline
+from stoker.pipeline.torchvision_adapter import TorchvisionAdapter
 from stoker.testing import check_plugin
 from tests.batches import assert_identical
 
@@ -84,7 +84,7 @@ def built_in(name, **arguments):
         built_in("color_jitter", brightness=0.5, contrast=0.5),
         built_in("normalize", mean=100, std=50),
         *map(
-            Foreign,
+            TorchvisionAdapter,
             [
                 v2.RandomRotation(60),
                 v2.RandomResizedCrop(64),
@@ -121,7 +121,7 @@ def test_a_faulty_step_fails_with_the_reason(step, message):
 def test_a_video_s_masks_follow_a_torchvision_step():
     pixels = np.random.default_rng(0).integers(256, size=(3, 4, 20, 30), dtype=np.uint8)
     sample = {"video": stoker.Video(pixels), "label": stoker.Mask(pixels[0, 0])}
-    check_plugin(Foreign(v2.RandomAffine(30, translate=(0.2, 0.2))), sample)
+    check_plugin(TorchvisionAdapter(v2.RandomAffine(30, translate=(0.2, 0.2))), sample)
     with pytest.raises(AssertionError, match="not aligned"):
         check_plugin(Rolls("video"), sample)
 

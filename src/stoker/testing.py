@@ -10,20 +10,16 @@ import torch
 
 from stoker.base import randomness
 from stoker.base.info import Info
+from stoker.engine.fetch import Fetcher
+from stoker.engine.sampler import Job
 from stoker.lightning.datamodule import DataModule
-from stoker.loading.delivery import Delivery
-from stoker.loading.fetch import Fetcher
-from stoker.loading.sampler import Job
-from stoker.media.boxes import Boxes
-from stoker.media.image import Image, Mask
-from stoker.media.lazy import Spatial
-from stoker.media.raster import Picture
-from stoker.media.video import Video
+from stoker.media import Boxes, Image, Mask, Picture, Spatial, Video
+from stoker.pipeline.pipeline import Pipeline
+from stoker.pipeline.sample import Sample
+from stoker.pipeline.transform import Transform
 from stoker.sources.source import Source
 from stoker.sources.splits import SPLITS
-from stoker.steps.pipeline import Pipeline
-from stoker.steps.sample import Sample
-from stoker.steps.transform import Transform
+from stoker.tasks.check.inspection import digest
 
 _SIZE = (96, 128)
 _TOP, _LEFT, _BOTTOM, _RIGHT = 24, 36, 56, 76  # off-centre, so that each flip and turn moves it
@@ -37,14 +33,17 @@ def check_plugin(
     info: Mapping[str, Any] | None = None,
     draws: int = 16,
 ) -> None:
-    """Raise `AssertionError` unless a step, or a datamodule with its pipelines, is sound in three ways.
+    """Test a step, or a datamodule with its pipelines. It raises `AssertionError` unless the plugin is:
 
     - Repeatable: its output depends on neither earlier calls nor the global generators.
     - Picklable: a copy, such as a spawned worker gets, gives the same output.
     - Aligned: masks and boxes still lie on the object that they marked.
 
-    A step is set up with `info` and tried `draws` times on `sample`, which by default has an `image`, a mask called
-    `label` and `boxes`. A datamodule is tried on that many samples of each split.
+    Args:
+        plugin: A step or a datamodule.
+        sample: What a step is tried on. By default it has an `image`, a mask called `label` and `boxes`.
+        info: The facts that a step is set up with, such as `classes`.
+        draws: How often a step is tried, or on how many samples of each split a datamodule is.
     """
     if isinstance(plugin, DataModule):
         fetchers = [plugin.fetcher(split) for split in SPLITS if plugin.has_split(split)]
@@ -92,14 +91,14 @@ def _default_sample() -> dict[str, Any]:
 
 def _check_repeats(subject: str, fetcher: Fetcher, jobs: Sequence[Job]) -> None:
     # As among threads, where only a source that draws has the global generators seeded.
-    fetcher = dataclasses.replace(fetcher, seeds_globals=any(map(fetcher.draws_globally, jobs)))
-    expected = dict(_batches(fetcher, jobs, global_seed=0))
-    for job, batch in _batches(fetcher, jobs[::-1], global_seed=1):
-        if difference := _difference(batch, expected[job]):
-            raise AssertionError(
-                f"{subject} is not repeatable: {difference}\nDraw only from `rng`, keep no state between calls, "
-                "and set `uses_global_rng = True` on a step that must use a global generator."
-            )
+    without_steps = dataclasses.replace(fetcher, pipeline=Pipeline([]))
+    fetcher = dataclasses.replace(fetcher, seeds_globals=any(map(without_steps.draws_globally, jobs)))
+    expected = _digests(fetcher, jobs, global_seed=0)
+    if difference := _difference(_digests(fetcher, jobs[::-1], global_seed=1), expected):
+        raise AssertionError(
+            f"{subject} is not repeatable: {difference}\nDraw only from `rng`, keep no state between calls, "
+            "and set `uses_global_rng = True` on a step that must use a global generator."
+        )
     try:
         copy = pickle.loads(pickle.dumps(fetcher))
     except Exception as error:
@@ -107,32 +106,19 @@ def _check_repeats(subject: str, fetcher: Fetcher, jobs: Sequence[Job]) -> None:
             f"{subject} cannot be pickled for spawned workers: {error}\n"
             "Define classes at the top of a module, and hold no lambda, lock or open file."
         ) from error
-    for job, batch in _batches(copy, jobs, global_seed=0):
-        if difference := _difference(batch, expected[job]):
-            raise AssertionError(f"{subject} gives other output once it has been pickled: {difference}")
+    if difference := _difference(_digests(copy, jobs, global_seed=0), expected):
+        raise AssertionError(f"{subject} gives other output once it has been pickled: {difference}")
 
 
-def _batches(fetcher: Fetcher, jobs: Sequence[Job], global_seed: int) -> list[tuple[Job, dict[str, Any]]]:
-    delivery = Delivery(fetcher, "cpu")
-    with randomness.global_generators(np.random.default_rng(global_seed), torch.device("cpu")):
-        return [(job, delivery.receive(delivery.send(fetcher(job)))) for job in jobs]
+def _digests(fetcher: Fetcher, jobs: Sequence[Job], global_seed: int) -> set[tuple[str, Job, bytes]]:
+    """Of each key of each job's batch."""
+    with randomness.global_generators(np.random.default_rng(global_seed)):
+        return {(key, job, digest(value)) for job in jobs for key, value in fetcher(job, finish=True).batch.items()}
 
 
-def _difference(left: Any, right: Any, where: str = "batch") -> str:
-    if isinstance(left, torch.Tensor | np.ndarray):
-        try:
-            torch.testing.assert_close(left, right, rtol=0, atol=0, equal_nan=True)
-        except AssertionError:
-            return f"{where} differs for the same seed, epoch and index."
-        return ""
-    if isinstance(left, dict) and left.keys() == right.keys():
-        differences = (_difference(left[key], right[key], f"{where}[{key!r}]") for key in left)
-    elif isinstance(left, list | tuple) and len(left) == len(right):
-        differences = (_difference(left[row], right[row], f"{where}[{row}]") for row in range(len(left)))
-    else:
-        is_same = not isinstance(left, dict | list | tuple) and left == right
-        return "" if is_same else f"{where} differs for the same seed, epoch and index."
-    return next(filter(None, differences), "")
+def _difference(left: set[tuple[str, Job, bytes]], right: set[tuple[str, Job, bytes]]) -> str:
+    keys = sorted({key for key, _, _ in left ^ right})
+    return f"batch[{keys[0]!r}] differs for the same seed, epoch and index." if keys else ""
 
 
 def _check_alignment(subject: str, fetcher: Fetcher, draws: int) -> None:
@@ -201,8 +187,7 @@ def _marked(holder: Sample) -> Iterator[tuple[str, torch.Tensor]]:
             yield key, (holder[key] != 0).reshape(-1, *value.size).any(0)
         elif isinstance(value, Boxes) and holder[key].numel():
             covered = torch.zeros(value.size, dtype=torch.bool)
-            for left, top, right, bottom in (
-                holder[key].reshape(-1, 4).unique(dim=0).round().clamp(min=0).int().tolist()
-            ):
+            corners = holder[key].reshape(-1, 4).unique(dim=0).round().clamp(min=0).int()
+            for left, top, right, bottom in corners.tolist():
                 covered[top:bottom, left:right] = True
             yield key, covered

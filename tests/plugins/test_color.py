@@ -6,7 +6,7 @@ import torch
 
 import stoker
 from stoker.plugins.color import ColorJitter
-from stoker.plugins.normalize import BatchStandardize, Normalize, _scaled
+from stoker.plugins.normalize import BatchStandardize, Normalize
 
 
 def jitter(stage, **amounts):
@@ -17,7 +17,7 @@ def jitter(stage, **amounts):
 
 def batch_of(pixels, steps, device=None):
     kind = stoker.Image if pixels.ndim == 4 else stoker.Video
-    (batch,) = stoker.Loader(list(map(kind, pixels)), steps, len(pixels), num_workers=0, device=device)
+    (batch,) = stoker.Loader(list(map(kind, pixels)), steps, len(pixels), num_workers=0, seed=0, device=device)
     return batch
 
 
@@ -38,7 +38,9 @@ def test_a_whole_batch_is_jittered_as_torchvision_jitters_each_row(shape, names)
 @pytest.mark.parametrize("reverses", [False, True])
 def test_the_devices_way_to_normalise_gives_the_cpus_values(reverses):
     pixels, terms = noise(2, 3, 4, 5, 6), torch.tensor([[0.1, 0.2, 0.3], [-1, -2, -3]], dtype=torch.float64)
-    torch.testing.assert_close(_scaled(pixels.short(), -4, terms, reverses), _scaled(pixels, -4, terms, reverses))
+    torch.testing.assert_close(
+        stoker.to_floats(pixels.short(), -4, terms, reverses), stoker.to_floats(pixels, -4, terms, reverses)
+    )
 
 
 def test_no_step_asks_the_device_for_a_value():

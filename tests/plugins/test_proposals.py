@@ -4,7 +4,7 @@ import torch
 
 import stoker
 from stoker.datamodules.detection import Detection
-from stoker.media import still
+from stoker.media.image.file import ImageFile
 from tests.batches import assert_identical
 from tests.datamodules.detection.voc import BOXES, SIZES, cell, collection, load, save_v5
 
@@ -18,8 +18,8 @@ def painted_box(image):
 
 
 def test_default_evaluation_is_five_scales_plain_then_mirrored_from_one_decode(root, monkeypatch):
-    decodes, decode = [], still._Decoded._make
-    monkeypatch.setattr(still._Decoded, "_make", lambda *arguments: decodes.append(1) or decode(*arguments))
+    decodes, decode = [], ImageFile._decode
+    monkeypatch.setattr(ImageFile, "_decode", lambda *arguments: decodes.append(1) or decode(*arguments))
     batch = Detection(root, num_workers=0).batch("test", [0])
     assert len(decodes) == 1
     assert [view["size"][0].tolist() for view in batch["views"]] == FIVE_SIZES * 2

@@ -11,8 +11,8 @@ from torchvision.transforms import v2
 import stoker
 from stoker.plugins.geometry import HorizontalFlip
 from stoker.plugins.normalize import Normalize
-from tests.loading.test_like_torch import Parts, Record
-from tests.steps.test_door import BOX, FLIPPED_BOX, FLIPS, LABELS, PIXELS, through_loader
+from tests.loader.test_like_torch import Parts, Record
+from tests.pipeline.test_convert import BOX, FLIPPED_BOX, FLIPS, LABELS, PIXELS, through_loader
 
 IMAGE, MASK = tv_tensors.Image(PIXELS), tv_tensors.Mask(LABELS)
 

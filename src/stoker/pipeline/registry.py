@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from stoker.base import plugins
+from stoker.base.arguments import check_arguments
 from stoker.base.errors import ConfigError, suggest
-from stoker.steps.transform import Transform
+from stoker.pipeline.transform import Transform
 
 log = logging.getLogger(__name__)
 
@@ -18,13 +19,20 @@ _transforms: defaultdict[str, dict[str, type[Transform]]] = defaultdict(dict)
 
 
 def register(name: str) -> Callable[[Registered], Registered]:
-    """Make a `Transform` class available to YAML and the command line as `name`."""
+    """A decorator that makes a `Transform` class available to YAML and the command line.
+
+    From then on its arguments are checked against their annotations, also when it is made in Python.
+
+    Args:
+        name: What configs call the step.
+    """
     if not isinstance(name, str):
         raise TypeError('register takes the name of the step: write @stoker.register("my_step")')
 
     def add(cls: Registered) -> Registered:
         if not (isinstance(cls, type) and issubclass(cls, Transform)):
             raise TypeError(f"{cls!r} cannot be registered as {name!r}: it must subclass stoker.Transform")
+        check_arguments(cls)
         _transforms[name][f"{cls.__module__}.{cls.__qualname__}"] = cls
         return cls
 
@@ -54,7 +62,7 @@ def lookup(name: str, where: str) -> type[Transform]:
         message = f"{where}: there is no step called {name!r}. {suggest(name, known)}"
         raise ConfigError("\n".join([message, *plugins.import_installed().values()]))
     others = [cls for cls in known[name] if not plugins.is_within(cls.__module__, "stoker")]
-    if len(others) == 1 < len(known[name]) and name not in plugins.reserved()["step"]:
+    if len(others) == 1 < len(known[name]):
         log.info("%s is the step of %s, in place of Stoker's own.", name, plugins.origin(others[0].__module__))
         return others[0]
     if len(known[name]) > 1:

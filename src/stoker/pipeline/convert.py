@@ -1,7 +1,7 @@
-"""The one door for samples: whatever a source or a step gives is converted here, at any depth.
+"""Converting whatever a source or a step gives into a `Sample`, at any depth.
 
 Inside, pictures, masks and boxes have Stoker's types, and lie in samples and lists, where steps find them.
-Nothing that is inside can change the source: tensors are borrowed, and containers are new.
+No step can change the source: its tensors are viewed as arrays, which are copied on use, and containers are new.
 """
 
 import copy
@@ -15,13 +15,10 @@ import PIL.Image
 import torch
 
 from stoker.base import tensors
-from stoker.media.lazy import Lazy, Spatial
-from stoker.media.pillow import from_pillow
-from stoker.media.raster import Picture
-from stoker.media.video import Video
-from stoker.steps.column import Column, PerRow
-from stoker.steps.nesting import ATOMS, Form, fields_of, is_flat, is_sequence, mapped
-from stoker.steps.sample import Sample
+from stoker.media import Lazy, Picture, Spatial, Video, from_pillow
+from stoker.pipeline.column import Column, PerRow
+from stoker.pipeline.nesting import ATOMS, Form, fields_of, is_flat, is_sequence, mapped
+from stoker.pipeline.sample import Sample
 
 _AS_THEY_ARE = ATOMS | {np.ndarray, tensors.TensorView, Column}
 _AS_THEY_ARE_IF_OWNED = _AS_THEY_ARE | {torch.Tensor}
@@ -30,19 +27,19 @@ _PICTURE_KEY = re.compile("image|img|photo|picture|frame|view|pixel", re.IGNOREC
 
 
 def from_source(values: Mapping[str, Any], pillow: bool = True, borrows: bool = True) -> Sample:
-    return Sample().with_values(_Door(pillow, borrows).entries(values))
+    return Sample().with_values(_Converter(pillow, borrows).entries(values))
 
 
 def from_dataset(item: Any, borrows: bool = True) -> Sample:
     """A sample that remembers its container. Steps call a tuple's picture `image` or `video`, and the next `label`."""
-    door = _Door(pillow=True, borrows=borrows, has_forms=True)
+    converter = _Converter(pillow=True, borrows=borrows, has_forms=True)
     if isinstance(item, Mapping):
-        values, form = door.entries(item), Form.of(item, hidden=() if "index" in item else ("index",))
+        values, form = converter.entries(item), Form.of(item, hidden=() if "index" in item else ("index",))
     elif fields := fields_of(item):
-        values, form = door.entries(fields), Form.of(item, fields)
+        values, form = converter.entries(fields), Form.of(item, fields)
     else:
         is_lone = not is_sequence(item) or (type(item) is list and is_flat(item))
-        parts = [door.admitted("", part) for part in ([item] if is_lone else item)]
+        parts = [converter.converted("", part) for part in ([item] if is_lone else item)]
         values = dict(zip(_names(parts), parts, strict=True))
         form = Form(None, tuple(values)) if is_lone else Form.of(item, values)
     return Sample.formed(values, form)
@@ -54,11 +51,15 @@ def from_step(result: Mapping[str, Any], before: Sample) -> Sample:
         sample = Sample({key: before.raw(key) for key in result if key in before})
         sample.update(result)
         result = sample
-    door = _Door(pillow=before.form is not None, borrows=False)
-    return before.with_values(door.entries(result))
+    converter = _Converter(pillow=before.form is not None, borrows=False)
+    return before.with_values(converter.entries(result))
 
 
-class _Door:
+def holds_media(item: Any) -> bool:
+    return _Converter(pillow=True, borrows=False, has_forms=True).holds_media(item)
+
+
+class _Converter:
     def __init__(self, pillow: bool, borrows: bool, has_forms: bool = False) -> None:
         self._pillow = pillow
         self._borrows = borrows
@@ -68,9 +69,9 @@ class _Door:
     def entries(self, values: Mapping[str, Any]) -> dict[str, Any]:
         items = values.raw_items() if isinstance(values, Sample) else values.items()
         plain = _AS_THEY_ARE if self._borrows else _AS_THEY_ARE_IF_OWNED
-        return {key: value if type(value) in plain else self.admitted(key, value) for key, value in items}
+        return {key: value if type(value) in plain else self.converted(key, value) for key, value in items}
 
-    def admitted(self, key: str, value: Any) -> Any:
+    def converted(self, key: str, value: Any) -> Any:
         if type(value) in _AS_THEY_ARE:
             return value
         if isinstance(value, Lazy):
@@ -78,14 +79,14 @@ class _Door:
             return value.borrowed() if self._borrows and isinstance(value, Spatial) else value
         if isinstance(value, torch.Tensor):
             if media := _tv_media(value):
-                return self.admitted(key, media)
+                return self.converted(key, media)
             return tensors.borrowed(value) if self._borrows else value
         if isinstance(value, PIL.Image.Image) and self._pillow:
-            return self.admitted(key, self._from_pillow(key, value))
-        if isinstance(value, Mapping) and (self._has_forms or self._holds_media(value)):
+            return self.converted(key, self._from_pillow(key, value))
+        if isinstance(value, Mapping) and (self._has_forms or self.holds_media(value)):
             form = value.form if isinstance(value, Sample) else None
             return Sample.formed(self.entries(value), form or (Form.of(value) if self._has_forms else None))
-        if self._holds_media(value):
+        if self.holds_media(value):
             if fields := fields_of(value):
                 return Sample.formed(self.entries(fields), Form.of(value, fields))
             if is_sequence(value):
@@ -98,19 +99,19 @@ class _Door:
         for value in values:
             self._has_picture = had_picture
             is_array = isinstance(value, np.ndarray | torch.Tensor) and not _is_tv(value)
-            items.append(_copied(value) if is_array and self._borrows else self.admitted(key, value))
+            items.append(_copied(value) if is_array and self._borrows else self.converted(key, value))
             has_picture |= self._has_picture
         self._has_picture = has_picture
         return items
 
-    def _holds_media(self, value: Any) -> bool:
+    def holds_media(self, value: Any) -> bool:
         if isinstance(value, Sample | Lazy | Column):
             return True
         if self._has_forms:  # a `Source`'s own objects are for its own steps
             value = fields_of(value) or value
         if isinstance(value, Mapping) or is_sequence(value):
             parts = value.values() if isinstance(value, Mapping) else value
-            return not is_flat(parts) and any(map(self._holds_media, parts))
+            return not is_flat(parts) and any(map(self.holds_media, parts))
         return _is_tv(value) or (self._pillow and isinstance(value, PIL.Image.Image))
 
     def _from_pillow(self, key: str, image: PIL.Image.Image) -> Spatial:

@@ -1,6 +1,5 @@
 """Whatever a data set gives, in whatever nesting, reaches the steps and the batch rightly."""
 
-import logging
 import random
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import stoker
+from stoker.plugins.clips import Clip
 from stoker.plugins.geometry import CenterCrop, HorizontalFlip, Resize
 from stoker.plugins.normalize import Normalize
 from tests.batches import assert_identical
@@ -120,7 +120,7 @@ def test_reading_leaves_the_callers_generators_alone():
     torch.manual_seed(3), np.random.seed(3)
     expected = torch.rand(1), np.random.random()
     torch.manual_seed(3), np.random.seed(3)
-    list(stoker.Loader(Draws(), batch_size=8, num_workers=0))
+    list(stoker.Loader(Draws(), batch_size=8, num_workers=0, seed=0))
     assert_identical((torch.rand(1), np.random.random()), expected)
 
 
@@ -168,16 +168,36 @@ def test_an_image_with_its_channels_last_is_read_rightly():
     assert_identical(through_loader(last, [Resize((12, 16))]), through_loader(first, [Resize((12, 16))]))
 
 
-def test_an_own_index_is_kept_by_a_loader_and_reported_by_a_datamodule(caplog):
-    class OwnIndex(Rows):
-        pass
-
+def test_an_own_index_is_kept_by_a_loader_and_refused_by_a_datamodule_that_would_lose_it():
     rows = [{"index": 70}, {"index": 80}]
-    for dataset in (rows, OwnIndex(rows)):
+    for dataset in (rows, Rows(rows)):
         assert through_loader(dataset, [Noise()])["index"].tolist() == [70, 80]
-    with caplog.at_level(logging.WARNING):
-        assert next(Module(OwnIndex(rows)).batches())["index"].tolist() == [0, 1]
-    assert "OwnIndex gives a key 'index'" in caplog.text
+    with pytest.raises(stoker.ConfigError, match="Rows gives a key 'index'"):
+        through_datamodule(rows)
+    assert through_datamodule([{"index": 0}, {"index": 1}])["index"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("item", [(1.0, 2), 1.0, [torch.ones(1), 2]])
+def test_a_key_that_a_step_adds_to_a_sample_without_keys_does_not_vanish(item):
+    with pytest.raises(stoker.ConfigError, match=r"added the key 'noise'.*return a dict"):
+        through_loader([item], [Noise()])
+
+
+def test_a_clip_is_taken_from_a_video_in_a_tuple():
+    videos, labels = through_loader([(stoker.Video(torch.zeros(3, 9, 6, 8)), 7)], [Clip(4)])
+    assert (videos.shape, labels.tolist()) == ((1, 3, 4, 6, 8), [7])
+
+
+def test_a_sample_step_that_would_give_all_rows_one_draw_is_refused():
+    late = Noise()
+    late.stage = "batch"
+    with pytest.raises(stoker.ConfigError, match="per_row = True"):
+        through_datamodule([{"x": 0}] * 2, [late])
+
+
+def test_a_printed_pipeline_shows_where_pictures_are_decoded():
+    steps = stoker.Loader([], [Resize(4), Normalize()]).steps
+    assert str(steps) == "read | sample: resize | collate | decode | device: normalize"
 
 
 @pytest.mark.parametrize("rows", [[1.5, None], [None, 1.5], [np.ones(2), None]])

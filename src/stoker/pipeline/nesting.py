@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stoker.media.lazy import Lazy
-from stoker.steps.column import PerRow
+from stoker.base.errors import ConfigError
+from stoker.media import Lazy
+from stoker.pipeline.column import PerRow
 
 ATOMS = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeDict.values()})
 LISTS = (list, PerRow)
@@ -22,7 +23,7 @@ class Form(NamedTuple):
     blank: Any
     """One like it, without the contents. None for a lone value."""
     keys: tuple[str, ...] = ()
-    """What steps call the entries, unless it is a mapping. Any other key is dropped."""
+    """What steps call the entries, unless it is a mapping."""
     hidden: tuple[str, ...] = ()
     """Keys that were added to a mapping for the steps alone."""
 
@@ -40,10 +41,15 @@ class Form(NamedTuple):
         return cls({}, hidden=hidden)
 
     def holding(self, values: dict[Any, Any]) -> Any:
-        if self.blank is None:
-            return values[self.keys[0]]
         if isinstance(self.blank, Mapping):
             return refilled(self.blank, {key: value for key, value in values.items() if key not in self.hidden})
+        if added := values.keys() - {*self.keys, "index"}:
+            raise ConfigError(
+                f"A step added the key {min(added)!r}, and the data set's samples have no place for it. "
+                "Let the data set return a dict."
+            )
+        if self.blank is None:
+            return values[self.keys[0]]
         return refilled(self.blank, {key: values[key] for key in self.keys if key in values})
 
 

@@ -1,20 +1,18 @@
 """A pipeline: named steps that run by stage, then in the order they were written."""
 
-import functools
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 import torch
 
 from stoker.base import activity, randomness
+from stoker.base.errors import ConfigError
 from stoker.base.info import Info
-from stoker.steps import door, registry
-from stoker.steps.collate import collate, split_rows
-from stoker.steps.sample import Sample
-from stoker.steps.transform import Geometric, Stage, Transform
-
-log = logging.getLogger(__name__)
+from stoker.media import Window
+from stoker.pipeline import convert, registry
+from stoker.pipeline.collate import collate, split_rows
+from stoker.pipeline.sample import Sample
+from stoker.pipeline.transform import Geometric, Stage, Transform
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
 _CPU = torch.device("cpu")
@@ -23,50 +21,41 @@ _PROBED_SIZE, _PROBES = (480, 640), 20
 Steps = Mapping[str, Any] | Sequence[Callable[..., Any]]
 """Transform objects, or a mapping from step name to an object or to its arguments."""
 
+Rows = int | tuple[int, ...]
+"""A number for one sample, or one for each sample of a batch."""
+
 
 class Step(NamedTuple):
     name: str
     transform: Transform
 
-    def apply(
-        self,
-        sample: Sample,
-        seed: int,
-        epoch: int,
-        index: int | tuple[int, ...],
-        device: torch.device,
-        repeat: int | tuple[int, ...],
-    ) -> Sample:
+    def apply(self, sample: Sample, seed: int, epoch: int, index: Rows, device: torch.device, repeat: Rows) -> Sample:
         name, transform = self
         draws = transform.draws or transform.uses_global_rng
-        rng = randomness.step_generator(seed, epoch, index, name, repeat) if draws else randomness.WITHHELD
+        rng = randomness.step_generator(seed, epoch, index, name, repeat) if draws else randomness.NO_DRAWS
         if transform.uses_global_rng:
             with randomness.global_generators(rng, device):
                 result = transform(sample, rng)
         elif draws and isinstance(index, tuple) and type(transform).stage == "sample":
             unused = rng.bit_generator.state
             result = transform(sample, rng)
-            if rng.bit_generator.state != unused:
-                _warn_of_shared_draw(name)
+            if rng.bit_generator.state != unused and not randomness.gave_row_generators(rng):
+                raise ConfigError(
+                    f"{name} was written as a sample step, but runs on whole batches, where all rows would share its "
+                    "draws. Set per_row = True on its class, or declare its stage there if it is meant to mix rows."
+                )
         else:
             result = transform(sample, rng)
         if type(result) is Sample and type(transform).__call__ is Geometric.__call__:
             return result
         if not isinstance(result, Mapping):
             raise TypeError(f"step {name!r} returned {type(result).__name__}; it must return the sample")
-        return door.from_step(result, sample)
-
-
-@functools.cache
-def _warn_of_shared_draw(name: str) -> None:
-    log.warning(
-        "%s was written as a sample step, but runs on whole batches, so all rows share its draws. "
-        "Set per_row = True on its class, or declare its stage there if it is meant to mix rows.",
-        name,
-    )
+        return convert.from_step(result, sample)
 
 
 class Pipeline:
+    """Steps by their stage. `run` applies one stage."""
+
     def __init__(self, steps: Sequence[Step]) -> None:
         self.stages = {stage: [step for step in steps if step.transform.stage == stage] for stage in STAGES}
 
@@ -109,10 +98,10 @@ class Pipeline:
         if len(pair) < 2:
             return None
         ((first, resize), (second, crop)), rng = pair, randomness.generator("probe")
-        if (window := resize.window(_PROBED_SIZE, rng)) is None or not window.fixed:
+        if not isinstance(window := resize.window(_PROBED_SIZE, rng), Window) or not window.fixed:
             return None
         cropped = [crop.window(window.size, rng) for _ in range(_PROBES)]
-        return (first, second) if all(later and later.pads for later in cropped) else None
+        return (first, second) if all(isinstance(later, Window) and later.pads for later in cropped) else None
 
     def run(
         self,
@@ -120,9 +109,9 @@ class Pipeline:
         sample: Sample,
         seed: int,
         epoch: int,
-        index: int | tuple[int, ...],
+        index: Rows,
         device: torch.device = _CPU,
-        repeat: int | tuple[int, ...] = 0,
+        repeat: Rows = 0,
     ) -> Sample:
         """Apply one stage to a sample, or to the batch of the samples that `index` lists.
 
@@ -138,13 +127,14 @@ class Pipeline:
             keys = zip(rows, index, repeat if isinstance(repeat, tuple) and repeat else [0] * len(index), strict=True)
             done = [step.apply(Sample(row), seed, epoch, own, device, again) for row, own, again in keys]
             sample = _rejoined(sample, rows, done, index)
-            if is_away:
+            if device != _CPU:
                 sample = sample.map_tensors(lambda tensor: tensor.to(device))
         return sample
 
     def __str__(self) -> str:
-        parts = (f"{stage}: {', '.join(step.name for step in steps)}" for stage, steps in self.stages.items() if steps)
-        return " | ".join(parts) or "no steps"
+        names = {stage: ", ".join(step.name for step in steps) for stage, steps in self.stages.items()}
+        sample, batch, device = (f"{stage}: {own}" * bool(own) for stage, own in names.items())
+        return " | ".join(filter(None, ["read", sample, "collate", batch, "decode", device]))
 
 
 def _rejoined(batch: Sample, rows: list[Sample], done: list[Sample], indices: tuple[int, ...]) -> Sample:
@@ -170,6 +160,6 @@ def named(transforms: Steps) -> Mapping[str, Any]:
 def adapted(transform: Callable[..., Any]) -> Transform:
     if isinstance(transform, Transform):
         return transform
-    from stoker.steps.foreign import Foreign
+    from stoker.pipeline.torchvision_adapter import TorchvisionAdapter
 
-    return Foreign(transform)
+    return TorchvisionAdapter(transform)

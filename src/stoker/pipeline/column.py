@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stoker.base import activity, buffers
 from stoker.base.errors import ConfigError
-from stoker.media.lazy import Lazy, Spatial
+from stoker.media import Lazy, Raster, Spatial
 
 NUMERIC = "biufc"
 """The kinds of NumPy type that a tensor can hold."""
@@ -20,13 +20,21 @@ class PerRow(list[Any]):
 
 
 class Column:
-    """One key of a batch, as its rows. They are stacked on first use, unless a step pads them first."""
+    """One key's values in all samples of a batch, before they are stacked into a tensor.
+
+    A batch step gets one from `batch.raw(key)`, and can `pad` it where the samples differ in shape.
+
+    Args:
+        key: The key, for messages.
+        rows: Each sample's array, or its value that is not yet read, such as an `Image`.
+        indices: Each sample's position in its split, for messages.
+    """
 
     may_vary = False
     """Whether rows of different lengths, as boxes and their labels have, become a list."""
 
     cast: torch.dtype | None = None
-    """The rows' own type, if NumPy lacks it."""
+    """The type to give the tensor, where NumPy lacks it, such as bfloat16."""
 
     def __init__(self, key: str, rows: Sequence[Lazy | NDArray[Any]], indices: Sequence[int]) -> None:
         self.key = key
@@ -34,7 +42,7 @@ class Column:
         self.indices = indices
 
     def stack(self) -> Any:
-        """A tensor, a `Spatial` that holds one, or a list of those."""
+        """Stack rows of one shape into a tensor. Images, videos, masks and boxes keep their type around it."""
         if len(shapes := {row.shape for row in self.rows}) > 1:
             if self.may_vary:
                 return PerRow(map(self._alone, self.rows))
@@ -56,7 +64,10 @@ class Column:
     def pad(self, length: int | None = None, fill: float = 0, left: bool = False) -> torch.Tensor | Spatial:
         """Stack the rows, padded at the end of each axis to the largest. Each is read straight into place.
 
-        The first axis can be given a `length`, and can be padded on the `left`.
+        Args:
+            length: What to pad the first axis to, in place of the longest.
+            fill: The value of the padding.
+            left: Pad the first axis at its start.
         """
         first, shapes = self.rows[0], [row.shape for row in self.rows]
         if len(shapes) == 1 and length is None and isinstance(first, np.ndarray):
@@ -71,7 +82,9 @@ class Column:
         for slot, row, extents, index in zip(out, self.rows, shapes, self.indices, strict=True):
             place = slot if extents == slot.shape else _pad_around(slot, extents, fill, left)
             if isinstance(row, Lazy):
-                now.begin("collate" if isinstance(row, Spatial) else "read", index)
+                now.begin(
+                    "render" if isinstance(row, Raster) else "collate" if isinstance(row, Spatial) else "read", index
+                )
                 row.write(place)
             else:
                 place[...] = row

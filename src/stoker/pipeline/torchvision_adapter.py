@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,35 +10,41 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from stoker.base.errors import ConfigError
-from stoker.media.boxes import Boxes
-from stoker.media.image import Image, Mask
-from stoker.media.lazy import Spatial
+from stoker.media import Boxes, Image, Mask, Spatial, Video
 from stoker.media.tv import Coordinates
-from stoker.media.video import Video
-from stoker.steps.sample import Sample
-from stoker.steps.transform import Stage, Transform
+from stoker.pipeline import convert
+from stoker.pipeline.fuse.fused import finished, run
+from stoker.pipeline.fuse.pending import Pending
+from stoker.pipeline.sample import Sample
+from stoker.pipeline.transform import Stage, Transform
 
 _OLD_TRANSFORMS = ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
 
 
-class Foreign(Transform):
-    """Gives a callable the sample as a dict of `tv_tensors`, with the global generators seeded by key."""
+class TorchvisionAdapter(Transform):
+    """A callable as a step, with the global generators seeded by key.
+
+    What `stoker.fuse` knows is fused. Anything else gets the sample as a dict of `tv_tensors`.
+    """
 
     uses_global_rng = True
+
+    def __new__(cls, transform: object = None, *_: Any, **__: Any) -> Any:
+        if any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__):
+            from stoker.pipeline.albumentations_adapter import AlbumentationsAdapter
+
+            return AlbumentationsAdapter(transform)
+        return super().__new__(cls)
 
     def __init__(self, transform: Callable[[Any], Any], stage: Stage | None = None) -> None:
         self.transform = transform
         parts = list(_parts(transform))
-        if old := [part for part in parts if type(part).__module__ in _OLD_TRANSFORMS]:
-            raise ConfigError(
-                f"{type(old[0]).__name__} takes a lone picture, and a step is given the whole sample. "
-                "Import it from torchvision.transforms.v2, or leave it in the data set's own transform."
-            )
         mixes = any(isinstance(part, v2.MixUp | v2.CutMix) for part in parts)
         self.stage = stage or ("device" if mixes else "sample")
         # v2 draws once for whatever it is given.
         self.per_row = not mixes and all(map(_is_torchvisions, parts)) and any(map(_may_draw, parts))
-        self._wants_pillow = any(type(part).__name__ == "ToTensor" for part in parts)
+        self._wants_pillow = any(type(part).__name__ in ("ToTensor", "PILToTensor") for part in parts)
+        self._may_fuse = all(_is_torchvisions(part) and type(part).__name__ != "Lambda" for part in parts)
         self._wants_arrays = any(isinstance(part, v2.ToImage) for part in parts)
         self.is_v2 = isinstance(transform, v2.Transform)
         for part in parts:
@@ -46,24 +52,37 @@ class Foreign(Transform):
                 part.dtype = _ByBaseType(part.dtype)
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        if self._wants_pillow and sample.find(Image):
+        if self._may_fuse and self.stage == "sample" and (pending := Pending.of(sample)):
+            pending.form = "pillow" if self._wants_pillow else "tensor"
+            return cast(Sample, finished(run(self.transform, pending, self._as_it_is)))
+        return self._as_it_is(self.transform, sample)
+
+    def _as_it_is(self, transform: Any, sample: Sample) -> Sample:
+        if old := [part for part in _parts(transform) if type(part).__module__ in _OLD_TRANSFORMS]:
+            raise ConfigError(
+                f"{type(old[0]).__name__} takes a lone picture, and a step is given the whole sample. "
+                "Import it from torchvision.transforms.v2, or leave it in the data set's own transform."
+            )
+        if any(type(part) is v2.ToTensor for part in _parts(transform)) and sample.find(Image):
             raise ConfigError("ToTensor would leave these pictures uint8. Use v2.ToDtype(torch.float32, scale=True).")
         takes_arrays = self._wants_arrays and not sample.find(Image)  # only in an array are the channels last
         arrays = [key for key, own in sample.raw_items() if takes_arrays and type(own) is np.ndarray and own.ndim == 3]
         sample = Sample(sample).load()
-        index = sample.pop("index")  # v2 would take the first plain tensor for the image
+        index = (
+            {"index": sample.pop("index")} if "index" in sample else {}
+        )  # v2 would take the first plain tensor for the image
         given = _wrapped(sample) | {key: sample[key].numpy() for key in arrays}
         if self.is_v2 and sample.form and type(sample.form.blank) in (tuple, list):  # v2 seeks labels by position
-            result = self.transform(tuple(given.values()))
+            result = transform(tuple(given.values()))
             result = dict(zip(given, result, strict=True)) if isinstance(result, tuple | list) else result
         else:
-            result = self.transform(given)
+            result = transform(given)
         if not isinstance(result, Mapping):
             raise ConfigError(
-                f"{type(self.transform).__name__} returned a {type(result).__name__}. A _target_ step takes and "
+                f"{type(transform).__name__} returned a {type(result).__name__}. A _target_ step takes and "
                 "returns a dict, as torchvision.transforms.v2 does."
             )
-        return Sample({**dict(_unwrapped(result, sample).raw_items()), "index": index})
+        return convert.from_step({**dict(_unwrapped(result, sample).raw_items()), **index}, sample.with_values({}))
 
 
 class _ByBaseType(dict[Any, Any]):
@@ -175,7 +194,7 @@ def _wrapped(value: Any) -> Any:
 
 
 def _unwrapped(new: Any, old: Any) -> Any:
-    """Media get back the types that they had. The door converts whatever is new."""
+    """Media get back the types that they had. Whatever is new is converted later."""
     if isinstance(old, Sample) and isinstance(new, Mapping):
         return old.with_values({key: _unwrapped(new[key], old.raw(key) if key in old else None) for key in new})
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):

@@ -13,21 +13,19 @@ from torch.utils.data import default_collate
 
 from stoker.base import tensors
 from stoker.base.errors import ConfigError
-from stoker.media.boxes import Boxes
-from stoker.media.lazy import Lazy, Spatial
-from stoker.media.raster import Picture
-from stoker.steps.column import NUMERIC, Column, PerRow
-from stoker.steps.nesting import Form, fields_of, is_flat, is_sequence
-from stoker.steps.sample import Sample
+from stoker.media import Boxes, Lazy, Picture, Spatial
+from stoker.pipeline.column import NUMERIC, Column, PerRow
+from stoker.pipeline.nesting import Form, fields_of, is_flat, is_sequence
+from stoker.pipeline.sample import Sample
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _ARRAYS = (np.ndarray, torch.Tensor)
 
 
 def collate(samples: Sequence[Sample], indices: Sequence[int]) -> Sample:
-    joiner = _Joiner(indices, samples[0].form is not None)
-    batch = joiner.samples(samples)
-    joiner.let_boxes_vary()
+    collator = _Collator(indices, samples[0].form is not None)
+    batch = collator.samples(samples)
+    collator.let_boxes_vary()
     return batch
 
 
@@ -56,7 +54,7 @@ def _length(column: Any) -> int | None:
     return len(column) if isinstance(column, Sized) else None
 
 
-class _Joiner:
+class _Collator:
     def __init__(self, indices: Sequence[int], like_torch: bool) -> None:
         self._indices = indices
         self._like_torch = like_torch
@@ -73,7 +71,7 @@ class _Joiner:
         # `default_collate` gives a list for a tuple, and within either a tuple of strings.
         in_sequence = bool(first.form and is_sequence(first.form.blank))
         rows = tuple if in_sequence else list
-        batch = first.with_values({key: self._joined(key, rows([one.raw(key) for one in samples])) for key in first})
+        batch = first.with_values({key: self._collated(key, rows([one.raw(key) for one in samples])) for key in first})
         if first.form and isinstance(first.form.blank, tuple) and not fields_of(first.form.blank):
             batch.form = first.form._replace(blank=[])
         return batch
@@ -92,7 +90,7 @@ class _Joiner:
             for column in self._columns:
                 column.may_vary = not isinstance(column.rows[0], Picture) and lengths(column) in counts
 
-    def _joined(self, key: str, rows: Sequence[Any]) -> Any:
+    def _collated(self, key: str, rows: Sequence[Any]) -> Any:
         first, kinds = rows[0], set(map(type, rows))
         if len(kinds) > 1:
             self._check_alike(key, rows)
@@ -159,7 +157,7 @@ class _Joiner:
             return self.samples([Sample.formed(dict(zip(names, row, strict=True)), form) for row in rows])
         if not self._like_torch:
             rows = [[Sample(part) if isinstance(part, Mapping) else part for part in row] for row in rows]
-        return [self._joined(key, parts if self._like_torch else list(parts)) for parts in zip(*rows, strict=True)]
+        return [self._collated(key, parts if self._like_torch else list(parts)) for parts in zip(*rows, strict=True)]
 
     def _refuse(self, key: str, reason: str, remedy: str) -> NoReturn:
         raise ConfigError(f"Cannot collate {key!r}: {reason}. {remedy}.")

@@ -13,11 +13,9 @@ import torch
 
 from stoker.base import activity, buffers
 from stoker.base.errors import ConfigError
-from stoker.media.lazy import Lazy, Spatial
-from stoker.media.raster import Picture
-from stoker.media.window import Size, Window
-from stoker.steps.column import NUMERIC, Column, PerRow
-from stoker.steps.nesting import ATOMS, LISTS, Form, can_move, fields_of, is_flat, mapped, refilled
+from stoker.media import Edit, Lazy, Picture, Projection, Size, Spatial, Window
+from stoker.pipeline.column import NUMERIC, Column, PerRow
+from stoker.pipeline.nesting import ATOMS, LISTS, Form, can_move, fields_of, is_flat, mapped, refilled
 
 Kind = TypeVar("Kind")
 
@@ -25,14 +23,18 @@ _WRAP_IT = "A plain tensor or array is never taken for a picture: wrap it in sto
 
 
 class Sample(MutableMapping[str, Any]):
-    """One sample, or in the batch and device stages one batch.
+    """What a step gets: a dict of one sample's values, or in the batch and device stages of one batch's.
 
-    A NumPy array put here is borrowed and is copied before anything can change it. A tensor is owned.
-    Assigning a tensor to an image, video, mask or boxes keeps that type.
+    `sample[key]` reads or decodes the value, and gives a tensor that the step may change in place. A NumPy array that
+    is put here is never changed, since it is copied first. Assigning a tensor to an image, a video, a mask or boxes
+    keeps that type.
+
+    Args:
+        values: The keys and their values.
     """
 
     form: Form | None = None
-    """Set where a torch `Dataset` gave the sample."""
+    """The tuple, dict or other container that a torch `Dataset` gave it in, to be given back so. Otherwise None."""
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
         self._values: dict[Any, Any] = dict(values._values if isinstance(values, Sample) else values or {})
@@ -76,19 +78,33 @@ class Sample(MutableMapping[str, Any]):
         return f"Sample({self._values!r})"
 
     def raw(self, key: str) -> Any:
-        """The value without reading it: `Lazy`, an array, or in a batch a `Column` that is not yet stacked."""
+        """A value as it stands, without decoding it: an `Image` or the like, an array, or in a batch a `Column`.
+
+        Args:
+            key: Its key.
+        """
         try:
             return self._values[key]
         except KeyError as error:
             error.add_note(f"The sample has {', '.join(map(str, self))}.")
             raise
 
+    @property
+    def takes_new_keys(self) -> bool:
+        """Whether a step may add a key. A torch `Dataset`'s tuple has no place for one."""
+        return self.form is None or isinstance(self.form.blank, Mapping)
+
     def raw_items(self) -> Iterable[tuple[Any, Any]]:
         return self._values.items()
 
     @staticmethod
     def formed(values: dict[Any, Any], form: Form | None) -> "Sample":
-        """A sample that takes `values` over."""
+        """Make a sample without copying its dict.
+
+        Args:
+            values: The dict, which now belongs to the sample.
+            form: Its `form`.
+        """
         sample = Sample()
         sample._values, sample.form = values, form
         return sample
@@ -97,7 +113,11 @@ class Sample(MutableMapping[str, Any]):
         return Sample.formed(values, self.form)
 
     def find(self, kind: type[Kind]) -> list[tuple["Sample", str, Kind]]:
-        """(holder, key, value) for each value of a type such as `Picture`, however deeply it is nested."""
+        """Each value of a type, however deeply it is nested, as (holder, key, value). `holder[key]` reads or sets it.
+
+        Args:
+            kind: Such as `Picture`, `Mask` or `Boxes`.
+        """
         found: list[tuple[Sample, str, Kind]] = []
         for key, value in self.raw_items():
             if type(value) in ATOMS:
@@ -113,7 +133,7 @@ class Sample(MutableMapping[str, Any]):
         return found
 
     def pictures(self) -> list[tuple["Sample", str, Picture]]:
-        """`find(Picture)`, for a step that would be pointless without one. A torch `Dataset` must give one."""
+        """Each image and video, as `find(Picture)` gives them. A torch `Dataset`'s sample must have one."""
         if not (found := self.find(Picture)) and self.form:
             raise ConfigError(f"This step needs an image or a video, and the sample has none. {_WRAP_IT}")
         return found
@@ -137,15 +157,36 @@ class Sample(MutableMapping[str, Any]):
         has_plain = any(len(shape) > 2 and size in (shape[-2:], shape[-3:-1]) for shape in shapes)
         return bool(has_plain or self.form) and not self.find(Picture)
 
-    def warp(self, window: Window) -> "Sample":
-        """A new sample with each image, video, mask and set of boxes seen through `window`.
+    def warp(self, window: Window | Projection) -> "Sample":
+        """A new sample in which each image, video, mask and set of boxes is cropped, resized, flipped or rotated.
 
-        No pixel is touched. A `flipped` entry, where a `Source` gave one, follows the mirroring.
+        Nothing is decoded yet. A `flipped` entry, where a `Source` gave one, follows the mirroring.
+
+        Args:
+            window: What to do to them.
         """
         warped = self.with_values({key: _warped(value, window) for key, value in self._values.items()})
-        if "flipped" in warped._values and window.mirrors and not self.form:
+        if "flipped" in warped._values and isinstance(window, Window) and window.mirrors and not self.form:
             warped["flipped"] = not warped["flipped"]
         return warped
+
+    def edit(self, edit: Edit) -> "Sample":
+        """Change the colours of each image and video once it is decoded, and return this sample.
+
+        Args:
+            edit: Such as `Edit.brightness(1.2)`.
+        """
+        for holder, key, picture in self.pictures():
+            holder[key] = picture.edit(edit)
+        return self
+
+    def apply(self, change: Edit | Window | Projection | None) -> "Sample":
+        """The sample after a change of colour (`edit`) or of geometry (`warp`).
+
+        Args:
+            change: Either kind. None leaves the sample as it is.
+        """
+        return self if change is None else self.edit(change) if isinstance(change, Edit) else self.warp(change)
 
     def load(self) -> "Sample":
         """Read every value that is still unread."""
@@ -159,15 +200,23 @@ class Sample(MutableMapping[str, Any]):
         return self
 
     def map_tensors(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Sample":
-        """Read every value, and return a new sample with `change` applied to each tensor. Types are kept."""
-        return self.with_values({key: map_tensors(value, change) for key, value in self.load().raw_items()})
+        """Read every value, and return a new sample with a function applied to each tensor. Types are kept.
+
+        Args:
+            change: Takes a tensor and returns one.
+        """
+        return cast(Sample, map_tensors(self.load(), change))
 
     def to_dict(self, plain: Callable[[Spatial], Any] = operator.attrgetter("tensor")) -> dict[str, Any]:
-        """Plain dicts, lists and tensors. `plain` gives the tensor of an image, a video, a mask or boxes."""
+        """Read every value, and return the sample as plain dicts, lists and tensors.
+
+        Args:
+            plain: Gives the tensor of an image, a video, a mask or boxes.
+        """
         return {key: _plain(value, plain) for key, value in Sample(self).load().raw_items()}
 
     def unpacked(self) -> Any:
-        """As the model gets it: read, in plain containers, and in the form that it came in."""
+        """The sample as the model gets it: tensors in a plain dict, or in the container that its `Dataset` gave."""
         return _plain(self, operator.methodcaller("plain"))
 
 
@@ -190,18 +239,22 @@ class _Items(Sample):
         return enumerate(self._values)
 
 
-def map_tensors(batch: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """Any nesting of values that have been read, with `change` applied to each tensor."""
+def map_tensors(batch: Any, change: Callable[[torch.Tensor], torch.Tensor], to: torch.device | None = None) -> Any:
+    """Any nesting of values in new containers, with `change` applied to each tensor. What is unread stays so.
+
+    An object with a `to` method of its own, such as a `PackedSequence`, is moved `to` that device if one is given.
+    """
 
     def changed(value: Any) -> Any:
         if isinstance(value, Sample):
-            return value.map_tensors(change)
+            return value.with_values({key: mapped(part, changed) for key, part in value.raw_items()})
         if isinstance(value, Spatial) and value.tensor is not None:
             return value.holding(change(value.tensor))
         if isinstance(value, torch.Tensor):
             return change(value)
-        fields = None if can_move(value) else fields_of(value)
-        return refilled(value, mapped(fields, changed)) if fields else value
+        if can_move(value):
+            return value.to(to) if to else value
+        return refilled(value, mapped(fields, changed)) if (fields := fields_of(value)) else value
 
     return mapped(batch, changed)
 
@@ -210,7 +263,7 @@ def _is_nested(value: Any) -> bool:
     return type(value) in LISTS and not is_flat(value)
 
 
-def _warped(value: Any, window: Window) -> Any:
+def _warped(value: Any, window: Window | Projection) -> Any:
     if isinstance(value, Spatial) or type(value) is Sample:
         return value.warp(window)
     return type(value)(_warped(part, window) for part in value) if _is_nested(value) else value
