@@ -35,24 +35,27 @@ class Data(stoker.DataModule):
 @pytest.mark.parametrize("sizes", [[5] * 100, [2] * 200, [1] * 20 + [3] * 50 + [300]])
 def test_the_share_is_met_and_train_keeps_every_class(sizes, fraction):
     source = Labelled(sizes)
-    kept, held = hold_out(source, fraction)
-    assert len(held) == pytest.approx(fraction * len(source), rel=0.2)
-    assert len(set(kept.classes())) == len(sizes)
-    assert sorted([*kept.indices, *held.indices]) == list(range(len(source)))
+    held = hold_out(source, fraction)
+    assert held.sum() == pytest.approx(fraction * len(source), rel=0.2)
+    assert len(set(source.labels[~held])) == len(sizes)
 
 
 def test_a_group_of_mixed_classes_takes_none_away():
     groups = np.array([*range(10), *range(10)])
     for fraction in (0.2, 0.5):
-        kept, held = hold_out(Labelled([10] + [1] * 5 + [5], groups), fraction)
-        assert len(set(kept.classes())) == 7
-        assert not set(kept.groups()) & set(held.groups())
+        held = hold_out(source := Labelled([10] + [1] * 5 + [5], groups), fraction)
+        assert held.any() and len(set(source.labels[~held])) == 7
+        assert not set(groups[held]) & set(groups[~held])
 
 
 def test_a_stored_run_keeps_its_split():
     data = Data(".", val_fraction=0.1)
     state = data.state_dict()
     assert len(data.source("val")) == 50
-    del state["held_out_by"]
+    del state["held_out_by"], state["samples"]
     data.keep_split_of(state)
     assert len(data.source("val")) == 1
+    state["order"] = data.state_dict()["order"]
+    data.load_state_dict(state)
+    data.check_untrained("test")
+    assert len(data.source("test")) == 1

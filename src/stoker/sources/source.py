@@ -2,23 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
+from stoker.base.errors import DataError
 from stoker.base.info import Info
-from stoker.steps.sample import Sample
-from stoker.storage.cache import digest
-from stoker.storage.paths import known_path
+from stoker.pipeline.sample import Sample
+from stoker.storage import Blocks, digest, known_path, open_bytes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_CHECKSUM_BYTES = 1 << 16
+
 
 class Source(ABC):
-    """A split that is read sample by sample.
+    """One split of a data set, read sample by sample. Define `__len__` and `__getitem__`; the rest is optional.
 
     Threads share it and spawned workers get a pickled copy, so keep indexes in flat arrays and open files
     on first use. Raise `DataError` for whatever is wrong with the data.
@@ -32,30 +37,66 @@ class Source(ABC):
 
     @abstractmethod
     def __getitem__(self, index: int) -> Mapping[str, Any]:
-        """Numbers, NumPy arrays (never changed), and undecoded `Image`, `Video`, `Mask` and `Boxes`."""
+        """Read one sample: a dict of numbers, NumPy arrays, and undecoded `Image`, `Video`, `Mask` and `Boxes`.
+
+        Steps never change the arrays that it returns.
+
+        Args:
+            index: The sample's position.
+        """
 
     def name(self, index: int) -> str:
-        """What messages and predictions call the sample: its id, or its path below the root."""
+        """What messages and predictions call a sample: its id, or its path below the root.
+
+        Args:
+            index: The sample's position.
+        """
         return str(index)
 
     def file(self, index: int) -> str | None:
-        """The file that the sample comes from."""
+        """The full path of the file that a sample comes from. With its name, this identifies the sample.
+
+        Args:
+            index: The sample's position.
+        """
         return None
 
     def files_to_fetch(self, index: int) -> Sequence[str]:
-        """The files that reading the sample opens. Remote ones are fetched for a whole batch at once."""
+        """The files that reading a sample opens. Remote ones are fetched for a whole batch at once.
+
+        Args:
+            index: The sample's position.
+        """
         return [file] if (file := self.file(index)) else []
+
+    def checksum(self, index: int) -> object:
+        """Strings, numbers or bytes that tell a sample by its content, so that a trained one is known once it moves.
+
+        By default they come from its file. They are None if all samples share one file, or if it cannot be read.
+
+        Args:
+            index: The sample's position.
+        """
+        if (file := str(self.file(index) or "")) and (len(self) == 1 or self.file(0) != self.file(len(self) - 1)):
+            with suppress(OSError, DataError), open_bytes(file) as opened:
+                opened.seek(max((size := opened.seek(0, 2)) - _CHECKSUM_BYTES, 0) // 2)  # headers are often alike
+                return size, xxhash.xxh3_64_intdigest(opened.read(_CHECKSUM_BYTES)), name_within_file(self, index, file)
+        return None
 
     def lengths(self) -> NDArray[np.integer[Any]] | None:
         """Each sample's length, for `loader.order=by_length`."""
         return None
 
     def groups(self) -> NDArray[Any] | None:
-        """A value for each sample. Samples that share one must not be on both sides of a split."""
+        """Each sample's group, such as its patient or speaker. A group must not be in train and in another split."""
         return None
 
     def classes(self) -> NDArray[np.integer[Any]] | None:
         """Each sample's class, for `loader.order=balanced`, and so that `val_fraction` takes its share of each."""
+        return None
+
+    def blocks(self) -> Blocks | None:
+        """Where a sample is dear to read alone: the blocks that the samples lie in. It is asked for each batch."""
         return None
 
     def fingerprint(self) -> object:
@@ -68,26 +109,32 @@ class Source(ABC):
         return [self.name(index) for index in range(len(self))], sizes
 
     def check_unchanged(self) -> None:  # noqa: B027 (optional)
-        """Called before each pass. Raise `DataError` if the files are no longer those that were indexed."""
+        """Raise `DataError` if the files are no longer those that were indexed. It is called before each pass."""
 
     def preview(self, sample: Sample, info: Info, panel: Callable[[str, float, float], "Axes"]) -> None:  # noqa: B027
         """Draw for `task=preview` what is not an image, a video, a mask or boxes.
 
-        `panel(title, width, height)` gives Matplotlib axes of that size in inches. `sample` is a copy of one row
-        after any step, so keys may be missing. Media that this adds to it are drawn with the rest.
+        Args:
+            sample: A copy of one row after any step, so keys may be missing. Media that you add to it are drawn too.
+            info: The data set's facts, such as its classes.
+            panel: `panel(title, width, height)` gives Matplotlib axes of that size in inches.
         """
 
     def advice(self) -> Sequence[str]:
-        """For `task=bench`: what makes these files slow to read, each cause with its remedy."""
+        """What makes these files slow to read, each cause with its remedy. `task=bench` prints it."""
         return ()
 
 
 class ColumnSource(Source):
-    """A split of small records, which is read a batch at a time with array operations."""
+    """A split of small records, which is read a batch at a time. Define `__len__` and `gather`."""
 
     @abstractmethod
     def gather(self, indices: NDArray[np.int64]) -> Mapping[str, Any]:
-        """An array, or a new tensor, for each key, with one row for each index."""
+        """Read a batch: for each key an array, or a new tensor, with one row for each sample.
+
+        Args:
+            indices: The samples' positions.
+        """
 
     def __getitem__(self, index: int) -> Mapping[str, Any]:
         return {key: column[0] for key, column in self.gather(np.array([index], np.int64)).items()}
@@ -100,6 +147,7 @@ class Subset(Source):
         self.whole = whole
         self.indices = indices
         self.draws = whole.draws
+        self._blocks = (blocks := whole.blocks()) and replace(blocks, of_sample=blocks.of_sample[indices])
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -125,6 +173,9 @@ class Subset(Source):
     def classes(self) -> NDArray[np.integer[Any]] | None:
         return None if (classes := self.whole.classes()) is None else classes[self.indices]
 
+    def blocks(self) -> Blocks | None:
+        return self._blocks
+
     def fingerprint(self) -> object:
         return self.whole.fingerprint(), self.indices.tobytes()
 
@@ -145,6 +196,17 @@ class ColumnSubset(Subset, ColumnSource):
         return self.whole.gather(self.indices[indices])
 
 
+def subset(whole: Source, indices: NDArray[np.int64]) -> Subset:
+    return (ColumnSubset if isinstance(whole, ColumnSource) else Subset)(whole, indices)
+
+
+def name_within_file(source: Source, index: int, file: str) -> str:
+    """What a sample's name adds to its file's, such as the times of a clip. It stays when the file is moved."""
+    if type(source).name is Source.name or file.rpartition(".")[0].endswith(f"/{(name := str(source.name(index)))}"):
+        return ""
+    return name.rpartition(file.rpartition("/")[2] or "\0")[2]
+
+
 def describe(source: Source, index: int) -> str:
     """A sample, for messages."""
     name, file = source.name(index), source.file(index)
@@ -156,7 +218,7 @@ def describe(source: Source, index: int) -> str:
 _fingerprints: WeakKeyDictionary[Source, str] = WeakKeyDictionary()
 
 
-def fingerprint(source: Source | None) -> str | None:
-    if source is not None and source not in _fingerprints:
+def fingerprint(source: Source) -> str:
+    if source not in _fingerprints:
         _fingerprints[source] = digest(source.fingerprint())[:16]
-    return None if source is None else _fingerprints[source]
+    return _fingerprints[source]
