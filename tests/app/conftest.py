@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from tests.app import quick_stoker
-from tests.commands import REPOSITORY
+from tests.commands import PYTHONPATH
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +32,7 @@ class Sweeps:
     def __init__(self, cwd, server):
         self.cwd = cwd
         self.folder = cwd / "my sweep, é"
-        self.environment = {**os.environ, "QUICK_STOKER": server, "PYTHONPATH": str(REPOSITORY)}
+        self.environment = {**os.environ, "QUICK_STOKER": server, "PYTHONPATH": PYTHONPATH}
         self.started = []
 
     def start(self, *arguments, quick=True, **environment):

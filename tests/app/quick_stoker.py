@@ -14,6 +14,7 @@ from pathlib import Path
 
 def serve(listener):
     import stoker.__main__
+    from stoker.app.cli import main
 
     while True:
         link, _ = listener.accept()
@@ -31,7 +32,7 @@ def serve(listener):
             os.environ.update(environment)
             sys.modules["__main__"], sys.argv = stoker.__main__, ["stoker", *arguments]
             try:
-                stoker.__main__.main()
+                main()
             finally:
                 sys.stdout.flush()
                 os._exit(0)

@@ -1,16 +1,15 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
 import stoker
-from stoker.app import typos
-from stoker.steps import registry
 from tests import toy
 
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from stoker.cli import main; main()"
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from stoker.app.cli import main; main()"
 
 
 def shown(folder, *arguments):
@@ -37,19 +36,13 @@ def test_help_and_cfg_need_no_torch_and_leave_no_folder(tmp_path):
         ("+loader.bach_size=4", "no such setting. Did you mean batch_size"),
         ("+loader.seed=1", "loader.seed: there is no such setting"),
         ("dataset.root=fotos", "fotos does not exist"),
-        ("dataset.root=fotos.zip/train", "fotos.zip does not exist"),
-        ("dataset.root=fotos/*.tar", "fotos does not exist"),
+        ("dataset.root=fotos.zip/train", "fotos.zip/train does not exist"),
+        ("dataset.root=fotos/*.tar", "fotos/*.tar does not exist"),
     ],
 )
-def test_a_mistyped_value_step_or_root_is_refused_before_torch_is_imported(tmp_path, typo, message):
-    assert message in shown(tmp_path, "dataset=images", typo).stderr
-    assert not list(tmp_path.iterdir())
-
-
-def test_the_steps_that_are_known_without_torch_are_all_the_built_in_ones():
-    claims = registry.registered().items()
-    own = [name for name, classes in claims if any(cls.__module__.startswith("stoker.") for cls in classes)]
-    assert sorted(typos.built_in_steps()) == own
+def test_a_mistyped_value_step_or_root_is_refused_and_leaves_no_folder(cli, tmp_path, typo, message):
+    assert message in cli.error("dataset=images", typo)
+    assert not any(map(Path.is_dir, tmp_path.iterdir()))
 
 
 def test_hydra_s_flags_work(cli):
@@ -66,6 +59,9 @@ def test_hydra_s_flags_work(cli):
     [
         (["--frobnicate"], "unrecognized arguments"),
         (["--dataset", "images"], "Settings have no dashes"),
+        ([*toy.ARGUMENTS, "+lr=0.1"], "Nothing uses the key lr. Did you mean model.optimizer.lr?"),
+        (["experiment=images_finetune"], "give dataset.root=PATH"),
+        (["-m", "experiment=images_finetune", "seed=0,1"], "Error: This experiment needs your data"),
         (["task=export"], "resume=RUN"),
         (["task=export", "task.runs=first"], "resume=FOLDER"),
         (["dataset=images", "model=resnet18"], "model.backbone=NAME"),
@@ -73,7 +69,7 @@ def test_hydra_s_flags_work(cli):
         ([*toy.ARGUMENTS, "trainer.max_epochs=2.5"], "trainer.max_epochs: got 2.5"),
         (["--config-dir", "nowhere"], "there is no folder"),
         (["--config-name", "nothing"], "nothing"),
-        ([*toy.ARGUMENTS, "dataset.sise=3"], "Did you mean size"),
+        ([*toy.ARGUMENTS, "dataset.sise=3"], "Did you mean dataset.size"),
         ([*toy.ARGUMENTS, "+trainer.max_epoch=3"], "Did you mean max_epochs"),
         ([*toy.ARGUMENTS, "+dataset.transforms.train.hflip={p:2}"], "train.hflip.p: got 2; expected less than or"),
         ([*toy.ARGUMENTS, "+task.every=3"], "task.every: Train has no such argument"),
@@ -96,6 +92,7 @@ def test_a_run_with_awkward_paths_can_be_tested_from_another_folder(cli, tmp_pat
 
 
 def test_a_run_that_fails_on_its_config_leaves_no_folder(cli, tmp_path):
-    for mistake in ("dataset.root=/nowhere", "+dataset.transforms.train.nothing={}", "model.hidden_size=-1"):
-        cli.error("dataset=sequential", mistake, "hydra.run.dir=outputs/new/run")
+    late = {"+dataset.transforms.train.nothing={}": "no step called", "model.hidden_size=-1": "model.hidden_size: got"}
+    for mistake, message in late.items():  # both are found after the folder was made
+        assert message in cli.error("dataset=sequential", mistake, "hydra.run.dir=outputs/new/run")
         assert not (tmp_path / "outputs").exists()

@@ -21,7 +21,7 @@ import pytest
 import stoker
 from stoker.config import composition
 from stoker.config.overrides import quoted
-from stoker.steps import registry
+from stoker.pipeline import registry
 from tests.commands import DATASETS, REPOSITORY
 
 DOCS = REPOSITORY / "docs"
@@ -32,6 +32,8 @@ QUICK = ("guides/own-loop.md", "guides/plugins.md", "guides/runs.md")
 SLOW = {
     "tutorial.md": "needs pretrained weights",
     "guides/own-data.md": "needs pretrained weights",
+    "datasets/boxes.md": "needs pretrained weights",
+    "datasets/masks.md": "trains on the demo data",
     "guides/clusters.md": "starts torchrun",
     "guides/sweeps.md": "runs seven jobs",
     "guides/speed.md": "measures for half a minute",

@@ -25,6 +25,8 @@ class Rows(stoker.Source):
         return f"=row{index}"
 
 class Tagged(stoker.DataModule):
+    def splits(self):
+        return ["train", "val", "test"]
     def open(self, split):
         return Rows()
     def describe(self):
@@ -74,18 +76,18 @@ def table(file):
 
 def test_a_data_set_that_reads_no_files_needs_no_root(own, run):
     assert not run.result["demo"] and "demo" not in run.output
-    assert own(f"resume={run.folder}", "task=test").result["samples"] == {"test": 8}
+    assert own(f"resume={run.folder}", ARGUMENTS[0], "task=test").result["samples"] == {"test": 8}
 
 
 def test_predictions_are_written_as_a_table_by_default(own, run):
-    rows = table(own(f"resume={run.folder}", "task=predict").folder / "predictions.csv")
+    rows = table(own(f"resume={run.folder}", ARGUMENTS[0], "task=predict").folder / "predictions.csv")
     assert len(rows) == 8
     assert rows[3] == {"index": "3", "sample": "'=row3", "tags": json.dumps([1.0, 0.0, 1.0]), "count": "2.0"}
 
 
 def test_a_report_has_the_best_score_and_scores_several_labels_each_on_its_own(own, run):
     assert "best.ckpt is of an earlier point, with val/step 1." in run.output
-    report = own(f"resume={run.folder}", "task=report")
+    report = own(f"resume={run.folder}", ARGUMENTS[0], "task=report")
     (row,) = table(report.folder / "runs.csv")
     assert (row["best val/step"], row["val/step"]) == ("1.0", "2.0")
     text = " ".join(re.sub("<[^>]*>", " ", (report.folder / "report.html").read_text()).split())
@@ -107,8 +109,10 @@ def test_a_bug_in_a_model_is_not_buried_in_lightning_s_calls(own):
     assert "pytorch_lightning" in (failed.folder / "run.log").read_text()
 
 
+@pytest.mark.full("starts an interpreter")
 def test_load_run_prints_nothing_and_leaves_logging_as_it_was(run):
-    program = f"import logging, stoker; stoker.load_run({str(run.folder)!r}); assert not logging.root.manager.disable"
+    loading = f"stoker.load_run({str(run.folder)!r}, 'trust=true')"
+    program = f"import logging, stoker; {loading}; assert not logging.root.manager.disable"
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "", "")
 
@@ -121,9 +125,9 @@ def test_a_path_that_is_nearly_a_run_s_is_answered_with_the_run(own, run, path):
 
 
 def test_load_run_refuses_a_run_that_trained_nothing(own, run):
-    tested = own(f"resume={run.folder}", "task=test")
+    tested = own(f"resume={run.folder}", ARGUMENTS[0], "task=test")
     with pytest.raises(stoker.ConfigError, match="has no checkpoint"):
-        stoker.load_run(tested.folder)
+        stoker.load_run(tested.folder, "trust=true")
 
 
 def test_demo_data_is_written_again_when_write_demo_is_edited(tmp_path):

@@ -1,19 +1,22 @@
 """Restarts by torchrun, ranks that fail, and what a scheduler's variables mean. `test_slurm.py` has a real SLURM."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 
-from stoker.base import jobs
+from stoker.base import jobs, ranks
 from tests.app.test_slurm import PAUSING, runs_in, starts_of
-from tests.commands import REPOSITORY
+from tests.commands import PYTHONPATH, SHORT_RUN
 from tests.lightning.test_ranks import launch, start_ranks
 from tests.lightning.test_resume import assert_same_training
 from tests.toy import ARGUMENTS
@@ -24,7 +27,7 @@ def test_torchrun_restarts_a_killed_rank_in_the_same_run(cli, tmp_path):
     (tmp_path / "pause 3").touch()
     options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "--max-restarts=1", "-m", "stoker"]
     command = [sys.executable, "-m", "torch.distributed.run", *options, *PAUSING, "trainer.devices=2"]
-    environment = os.environ | {"PYTHONPATH": str(REPOSITORY)}
+    environment = os.environ | {"PYTHONPATH": PYTHONPATH}
     with subprocess.Popen(command, cwd=tmp_path, env=environment) as agent:
         while not (tmp_path / "paused 3").exists():
             assert agent.poll() is None
@@ -41,7 +44,7 @@ def test_a_node_that_is_replaced_finds_the_run(cli, tmp_path):
     def node(number, port):
         options = ["--nnodes=2", f"--node-rank={number}", "--master-addr=127.0.0.1", f"--master-port={port}"]
         command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "stoker", *PAUSING]
-        environment = os.environ | {"PYTHONPATH": str(REPOSITORY)}
+        environment = os.environ | {"PYTHONPATH": PYTHONPATH}
         return subprocess.Popen([*command, "trainer.num_nodes=2"], cwd=tmp_path, env=environment)
 
     def nodes():
@@ -120,6 +123,7 @@ def test_tasks_that_are_not_the_ranks_are_refused_with_the_line_to_change(cli, t
     ],
 )
 def test_four_ranks_share_the_cpus_that_their_job_was_given(monkeypatch, variables, usable, share):
+    monkeypatch.setenv("SLURM_PROCID", "0")
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
     assert jobs.cpus_of_rank(usable, 4) == share
@@ -128,15 +132,64 @@ def test_four_ranks_share_the_cpus_that_their_job_was_given(monkeypatch, variabl
 JOB = {"SLURM_JOB_ID": "7", "SLURM_NNODES": "1", "SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_STEP_ID": "0"}
 
 
-def test_a_command_typed_in_the_shell_of_a_job_with_many_tasks_is_one(cli):
-    shell = {"SLURM_JOB_NAME": "bash", "SLURM_PTY_PORT": "1", "SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"}
-    assert cli(*ARGUMENTS, "trainer.max_epochs=1", environment=JOB | shell).result["steps"] == 4
+@pytest.mark.parametrize(
+    "shell",
+    [
+        JOB | {"SLURM_JOB_NAME": "bash", "SLURM_PTY_PORT": "1", "SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"},
+        {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "name", "SLURM_NNODES": "1", "SLURM_NTASKS": "4"},
+    ],
+    ids=["srun --pty", "salloc"],
+)
+def test_a_command_typed_in_the_shell_of_a_job_with_many_tasks_is_one(cli, shell):
+    assert cli(*ARGUMENTS, *SHORT_RUN, environment=shell).result["steps"] == 2
+
+
+def test_a_job_whose_yaml_was_edited_never_goes_on_with_other_settings(cli, tmp_path):
+    def start(rate, environment):
+        (tmp_path / "conf/experiment").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "conf/experiment/mine.yaml").write_text(f"# @package _global_\nmodel: {{dropout: {rate}}}\n")
+        arguments = "--config-dir=conf", "dataset=sequential", "experiment=mine", "hydra.run.dir=run", *SHORT_RUN
+        return cli.start(*arguments, "task.checkpoint_every_n_steps=1", "plugins=[dies.py]", environment=environment)
+
+    (tmp_path / "dies.py").write_text("import os, stoker\nstoker.Run.save_result = lambda *_: os._exit(9)\n")
+    nodes = {"TORCHELASTIC_RUN_ID": "none", "GROUP_WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
+    for job, refusal in (
+        (nodes, "holds a trained run"),
+        (JOB | {"SLURM_RESTART_COUNT": "0"}, "YAML files have changed"),
+    ):
+        assert start(0.1, job).wait() == 9
+        edited = start(0.2, job | {"SLURM_RESTART_COUNT": "1"})
+        assert edited.wait() == 1 and refusal in edited.output and f"resume={edited.folder}" in edited.output
+        same = start(0.1, job | {"SLURM_RESTART_COUNT": "2"})
+        assert same.wait() == 9 and "Nothing was left to train" in same.output
+        shutil.rmtree(same.folder)
+
+
+@pytest.mark.parametrize(
+    ("setting", "chosen"),
+    [("", None), ("ib", "ib1"), ("=ib,eth0", "eth0"), ("^docker", "eth0"), ("^=docker0,eth0", "ib1"), ("wl", None)],
+)
+def test_nccl_s_setting_is_read_as_nccl_reads_it(monkeypatch, setting, chosen):
+    names, address = ("lo", "docker0", "eth0", "ib0", "ib1"), SimpleNamespace(family=socket.AF_INET)
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: dict.fromkeys(names, (address,)))
+    monkeypatch.setattr(psutil, "net_if_stats", lambda: {name: SimpleNamespace(isup=name != "ib0") for name in names})
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", setting)
+    assert jobs.nccl_interface() == chosen
+
+
+@pytest.mark.parametrize("own", [{}, {"GLOO_SOCKET_IFNAME": "mine"}])
+def test_the_group_for_votes_uses_nccl_s_interface_unless_gloo_has_its_own(monkeypatch, own):
+    monkeypatch.setattr(os, "environ", {"NCCL_SOCKET_IFNAME": "=lo", **own})
+    monkeypatch.setattr(torch.distributed, "get_backend", lambda: "nccl")  # which needs a GPU
+    monkeypatch.setattr(torch.distributed, "new_group", lambda **_: os.environ["GLOO_SOCKET_IFNAME"])
+    assert ranks._cpu_group(object()) == own.get("GLOO_SOCKET_IFNAME", "lo")
 
 
 def test_a_job_that_cannot_record_its_folder_says_so_and_trains(cli, tmp_path):
     (tmp_path / ".restarts").touch()
     run = cli(*ARGUMENTS, "trainer.max_epochs=1", environment=JOB)
-    assert run.output.count("a restarted job needs resume=") == 1
+    (warning,) = run.result["warnings"]
+    assert "a restarted job needs resume=" in warning and run.output.count(warning) == 1
     assert run.result["steps"] == 4
 
 

@@ -1,7 +1,10 @@
 """Jobs on a real SLURM of two nodes."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import psutil
@@ -98,6 +101,24 @@ def test_a_job_of_one_task_starts_its_ranks_and_goes_on_in_a_named_folder(slurm,
     assert slurm.wait_for(job) == {"COMPLETED"}, (tmp_path / "job.log").read_text()
     (run,) = runs_in(tmp_path)
     assert (run.folder.name, run.steps, starts_of(run)) == ("mine", 6, [0, 3])
+
+
+@pytest.mark.parametrize(
+    ("start", "tasks"),
+    [("salloc bash", 1), ("srun --pty bash", 1), ("salloc srun --pty bash -l", 1), ("salloc srun bash job.sh", 4)],
+)
+def test_a_shell_is_one_task_whatever_its_job_is_called(slurm, tmp_path, start, tasks):
+    line = f"{sys.executable} -c 'from stoker.base import jobs; print(jobs.slurm_tasks())' >> counted; exit\n"
+    (tmp_path / "job.sh").write_text(line)
+    program, *rest = start.split()
+    command = ["setsid", "--wait", "--ctty", program, "-J", "name", "-n", "4", *rest]
+    (terminal, inner), environment = os.openpty(), os.environ | slurm.environment
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, stdin=inner, stdout=inner) as job:
+        # srun discards what was typed before it took the terminal.
+        slurm.wait_until(lambda: job.poll() is not None or not os.write(terminal, line.encode()))
+    os.close(terminal)
+    os.close(inner)
+    assert (tmp_path / "counted").read_text().split() == [str(tasks)] * tasks
 
 
 @pytest.mark.parametrize("nodes", [1, 2])

@@ -15,7 +15,13 @@ from tests import toy
 
 PROBES = Path(__file__).with_name("probes") / "probes.py"
 SQUARE = (f"plugins=[{PROBES}]", "task=square")
-TOY = (*toy.ARGUMENTS, f"plugins=[tests.toy,{PROBES}]", "model._target_=probes.Interrupted", "trainer.max_epochs=2")
+TOY = (
+    *toy.ARGUMENTS,
+    f"plugins=[tests.toy,{PROBES}]",
+    "model._target_=probes.Interrupted",
+    "trainer.max_epochs=2",
+    "loader.num_workers=0",
+)
 
 RETURNS = """
 from hydra.experimental.callback import Callback
@@ -71,7 +77,7 @@ def test_failed_jobs_neither_stop_nor_hide_the_others_and_run_again(sweep, tmp_p
 
 def test_a_job_whose_config_is_wrong_fails_alone_but_a_shared_mistake_starts_nothing(sweep):
     output = sweep(*SQUARE, "task.y=1,2", status=1)
-    assert "there is no key 'y'" in output and "Traceback" not in output
+    assert "There is no key task.y" in output and "Traceback" not in output
     assert not sweep.folder.exists()
     sweep(SQUARE[0], "task=squire,square", "task.x=3", status=1)
     assert sweep.column("square") == ["", "9.0"]
@@ -94,10 +100,10 @@ def test_ctrl_c_saves_a_checkpoint_and_a_rerun_goes_on_from_it(sweep, cli, tmp_p
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
-def test_jobs_that_resume_one_run_each_go_on_in_a_copy(sweep, cli):
-    run = cli(*toy.ARGUMENTS, "trainer.max_epochs=1").folder
+def test_jobs_that_resume_one_run_each_go_on_in_a_copy(sweep, trained):
+    run = trained(*toy.ARGUMENTS, "trainer.max_epochs=1").folder
     before = (run / run_folder.LAST).read_bytes()
-    sweep(f"resume={run}", "trainer.max_epochs=2,3")
+    sweep(toy.ARGUMENTS[0], f"resume={run}", "trainer.max_epochs=2,3")
     steps = [json.loads((sweep.folder / job / "result.json").read_text())["steps"] for job in sweep.column("job")]
     assert steps == [8, 12]
     log = (sweep.folder / "0/run.log").read_text()
@@ -111,6 +117,16 @@ def test_a_job_that_submitit_requeues_goes_on_in_its_own_folder(sweep, tmp_path)
     assert numbers(tmp_path / "steps") == list(range(8))
     assert [(row["job"], row["status"]) for row in sweep.rows] == [("0", "done")]
     assert "Stopped by SIGTERM at step 3" in (sweep.folder / "0/run.log").read_text()
+
+
+def test_a_search_stops_where_test_data_would_choose_its_settings(sweep, tmp_path):
+    (tmp_path / "hydra_plugins").mkdir()
+    (tmp_path / "hydra_plugins/search.py").write_text(
+        "from hydra._internal.core_plugins import basic_sweeper\nclass Search(basic_sweeper.BasicSweeper): pass\n"
+    )
+    search = "hydra.sweeper._target_=hydra_plugins.search.Search", "hydra.sweeper.max_batch_size=1"
+    assert "Set dataset.val_fraction" in sweep(*TOY, *search, "dataset.splits=[train,test]", "seed=0,1", status=1)
+    assert sweep.column("status") == ["done"]
 
 
 def test_sweeps_that_claim_at_once_give_each_job_one_folder(tmp_path):

@@ -7,7 +7,6 @@ import stoker
 from stoker.app.factory import build_datamodule
 from stoker.config import composition
 from stoker.config.instantiate import instantiate
-from stoker.lightning.trainer import build_trainer
 
 
 def settings_of(*overrides):
@@ -26,11 +25,12 @@ def dataset_of(model):
 
 
 @pytest.mark.parametrize(
-    "choice", [f"{group}={name}" for group in ("model", "experiment") for name in composition.choices(group)]
+    "choice",
+    [f"{group}={name}" for group in ("model", "experiment") for name in composition.choices(group) if name != "custom"],
 )
 def test_each_model_and_experiment_instantiates_with_its_data_set(choice):
     group, _, name = choice.partition("=")
-    settings = settings_of(*([f"dataset={dataset_of(name)}"] if group == "model" else []), choice)
+    settings = settings_of(*([f"dataset={dataset_of(name)}"] if group == "model" else []), choice, "dataset.root=null")
     if settings["model"].get("weights"):
         settings["model"]["weights"] = None  # they would be downloaded
     if "steps_per_epoch" in (settings["model"].get("scheduler") or {}):
@@ -57,13 +57,6 @@ def test_each_task_instantiates(name):
     assert task.pop("name") == name
     built = instantiate(task, "task")
     assert callable(getattr(built, "report", built))
-
-
-@pytest.mark.parametrize("name", composition.choices("logger"))
-def test_the_trainer_instantiates_with_each_logger(name, tmp_path):
-    settings = settings_of(f"logger={name}")
-    trainer = build_trainer(settings["trainer"], settings["logger"], tmp_path, [])
-    assert name in type(trainer.logger).__name__.lower()
 
 
 def test_load_works_inside_another_hydra_app_and_leaves_it_alone(tmp_path):

@@ -6,9 +6,12 @@ import textwrap
 import pytest
 
 import stoker
+from stoker.datamodules.ucf101 import UCF101
+from stoker.pipeline import registry
 from stoker.plugins.geometry import HorizontalFlip
-from stoker.steps import registry
 from tests import toy
+
+pytestmark = pytest.mark.usefixtures("without_workers")
 
 STEP = '''
 import stoker
@@ -77,7 +80,13 @@ def test_a_file_works_in_spawned_workers_and_when_its_run_is_resumed_elsewhere(c
     in_threads, unshifted = cli(*shifted).metrics, cli(*QUICK).metrics
     (tmp_path / "elsewhere").mkdir()
     cli.cwd = tmp_path / "elsewhere"
-    tested = cli(f"resume={spawned.folder}", "task=on_val", "loader.num_workers=0", "trainer.limit_val_batches=null")
+    tested = cli(
+        f"resume={spawned.folder}",
+        "task=on_val",
+        "trust=true",
+        "loader.num_workers=0",
+        "trainer.limit_val_batches=null",
+    )
     assert tested.metrics["val/loss"] == in_threads["val/loss"] != unshifted["val/loss"]
 
 
@@ -98,13 +107,14 @@ def test_a_wrong_file_names_its_cause(cli, tmp_path):
     assert "there is no module" in cli.error(*QUICK, "plugins=[missing]")
 
 
-def test_a_users_own_conf_folder_neither_replaces_stokers_nor_is_passed_over_in_silence(cli, tmp_path):
+def test_a_users_own_choice_wins_over_stokers_but_replaces_no_default_unasked(cli, tmp_path):
     write(tmp_path / "conf/config.yaml", "theirs: true\n")
+    write(tmp_path / "conf/dataset/ucf101.yaml", "name: mine\n")
+    shown = cli("--config-dir=conf", "dataset=ucf101", "--cfg", "job").output
+    assert "name: mine" in shown and "in place of Stoker's own" in shown and "theirs" not in shown
     write(tmp_path / "conf/trainer/default.yaml", "max_epochs: 99\n")
-    write(tmp_path / "conf/dataset/ucf101.yaml", "name: theirs\n")
-    shown = cli("--config-dir=conf", "--cfg", "job").output
-    assert "trainer=default is defined by both stoker" in shown and "99" not in shown.partition("is used.")[2]
-    assert "--config-dir conf" in cli.error("--config-dir=conf", "dataset=ucf101")
+    assert "ask for it with trainer=default" in cli.error("--config-dir=conf", "--cfg", "job")
+    assert "max_epochs: 99" in cli("--config-dir=conf", "trainer=default", "--cfg", "job").output
 
 
 def test_list_shows_arguments_summaries_and_origins_and_leaves_no_folder(cli, tmp_path):
@@ -114,19 +124,14 @@ def test_list_shows_arguments_summaries_and_origins_and_leaves_no_folder(cli, tm
     listed = cli("task=list")
     text = " ".join(listed.output.split())
     assert "shift (sample step, from extra-kit) Add an amount. amount=1" in text
-    assert "ucf101 (from stoker) Action recognition" in text and "fold=1 (or 2, 3)" in text
+    assert f"ucf101 (from stoker) {UCF101.__doc__.split()[0]}" in text and "fold=1" in text
     assert "r2plus1d (from stoker)" in text and "theirs (from broken-kit) Unusable" in text
-    assert "SystemExit: no licence" in text
+    assert "SystemExit: no licence" in text and "head=contrastive (or wsddn)" in text
     assert not listed.folder.exists()
 
 
-def test_a_step_of_stoker_s_gives_way_to_a_plugin_s_unless_its_name_is_reserved(monkeypatch):
+def test_a_step_of_stoker_s_gives_way_to_a_plugin_s(monkeypatch):
     registry.registered()
     monkeypatch.setattr(registry, "_transforms", copy.deepcopy(registry._transforms))
-    theirs = type("Theirs", (HorizontalFlip,), {"__module__": __name__})
-    stoker.register("added_later")(HorizontalFlip)
-    for name in ("added_later", "hflip"):
-        stoker.register(name)(theirs)
-    assert registry.lookup("added_later", "here") is theirs
-    with pytest.raises(stoker.ConfigError, match="registered by both"):
-        registry.lookup("hflip", "here")
+    theirs = stoker.register("rand_augment")(type("Theirs", (HorizontalFlip,), {"__module__": __name__}))
+    assert registry.lookup("rand_augment", "here") is theirs

@@ -90,12 +90,14 @@ def test_plugins_take_paths_with_or_without_brackets(tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["ucf101"], "'ucf101' is not an override"),
+        (["ucf101"], "Cannot read the override ucf101. Write KEY=VALUE"),
         (["dataset=ucf11"], "no dataset called 'ucf11'. Did you mean ucf101"),
-        (["datset=ucf101"], "no key 'datset'. Did you mean dataset"),
+        (["datset=ucf101"], "no key datset. Did you mean dataset"),
         (["dataset.root=/data"], "choose a data set first"),
-        (["dataset=ucf101", "loader.batchsize=2"], "no key 'batchsize'. Did you mean batch_size"),
-        (["dataset=ucf101", "~dataset.transforms.train.flip"], "no key 'flip'. Did you mean .*hflip"),
+        (["dataset=ucf101", "loader.batchsize=2"], "no key loader.batchsize. Did you mean loader.batch_size"),
+        (["dataset=ucf101", "~dataset.transforms.train.flip"], "Did you mean dataset.transforms.train.hflip"),
+        (["dataset=ucf101", "epochs=3"], "Did you mean .*trainer.max_epochs"),
+        (["experiment=visdial_mn"], "give dataset.root=PATH"),
         (["dataset=ucf101", "~dataset.root"], "null already"),
         (["dataset=ucf101", "+seed=1"], r"remove \+ prefix"),
         (["dataset=ucf101", "seed=0,1"], "Add -m"),

@@ -35,7 +35,7 @@ def test_setting_the_batch_size_changes_the_batches():
 def test_training_after_the_tuner_is_the_same_as_with_what_it_found(tmp_path, tuned):
     def parts(batch_size):
         torch.manual_seed(0)
-        data = Toy(size=100, transforms={"train": [Noise()]}, batch_size=batch_size)
+        data = Toy(size=40, transforms={"train": [Noise()]}, batch_size=batch_size, num_workers=0)
         return (
             ToyModel(),
             data,
@@ -63,7 +63,7 @@ def test_a_batch_size_that_is_lowered_between_epochs_loses_no_samples(tmp_path, 
     model, options = ToyModel(), {"callbacks": [Halves()], "reload_dataloaders_every_n_epochs": reloads, **QUIET}
     trainer = pl.Trainer(default_root_dir=tmp_path, max_epochs=2, **options)
     with contextlib.nullcontext() if reloads else pytest.raises(stoker.ConfigError, match="reload_dataloaders"):
-        trainer.fit(model, datamodule=Toy(batch_size=6))
+        trainer.fit(model, datamodule=Toy(batch_size=6, num_workers=0))
     assert [len(batch) for batch in model.seen] == [6, 6, 6, 4] + ([3] * 7 + [1] if reloads else [3] * 3)
 
 
@@ -88,7 +88,9 @@ def test_a_trainer_of_the_lightning_package_trains_and_resumes(tmp_path):
     def fit(steps, start=None):
         limits = {"max_steps": steps, "limit_train_batches": 3, "limit_val_batches": 1}
         trainer, model = other.Trainer(enable_checkpointing=False, **limits, **QUIET), Model()
-        trainer.fit(model, datamodule=stoker.load("siftflow", "loader.batch_size=2"), ckpt_path=start)
+        trainer.fit(
+            model, datamodule=stoker.load("siftflow", "loader.batch_size=2", "loader.num_workers=0"), ckpt_path=start
+        )
         trainer.save_checkpoint(tmp_path / f"{steps}.ckpt")
         assert trainer.callback_metrics["size"] == 2
         return model.state_dict()
@@ -96,6 +98,19 @@ def test_a_trainer_of_the_lightning_package_trains_and_resumes(tmp_path):
     cut_short, unbroken = fit(4), fit(7)
     assert_identical(fit(7, tmp_path / "4.ckpt"), unbroken)
     assert not torch.equal(cut_short["network.0.weight"], unbroken["network.0.weight"])
+
+
+def test_the_test_split_chooses_no_checkpoint(tmp_path):
+    def fit(monitor, **options):
+        saver = pl.callbacks.ModelCheckpoint(tmp_path, monitor=monitor)
+        data = Toy(splits=["train", "test"], num_workers=0, **options)
+        pl.Trainer(max_epochs=1, callbacks=saver, **QUIET).fit(ToyModel(), datamodule=data)
+        return saver.best_model_path
+
+    with pytest.raises(stoker.ConfigError, match="ModelCheckpoint follows val/loss, but val is the test split"):
+        fit("val/loss")
+    assert not list(tmp_path.iterdir())
+    assert fit("val/loss", val_fraction=0.2) and fit("step")
 
 
 def test_a_datamodule_leaves_the_transfer_hooks_to_the_model():

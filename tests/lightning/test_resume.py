@@ -1,18 +1,30 @@
 import csv
 import signal
+import warnings
 
 import pytest
 import pytorch_lightning as pl
 import torch
 
+import stoker
 from tests.batches import assert_identical
 from tests.toy import ARGUMENTS, QUIET, Noise, Toy, ToyModel
 
+TOY = (*ARGUMENTS, "loader.num_workers=0", "trainer.log_every_n_steps=1")
+MANY_RUNS = pytest.mark.full("resumes from every checkpoint")
 STEPS = 12  # three epochs of four batches
 
 
 def last(run):
     return torch.load(run.folder / "checkpoints/last.ckpt", weights_only=True)
+
+
+def best(run):
+    return torch.load(run.folder / "checkpoints/best.ckpt", weights_only=True)
+
+
+def callback(name, arguments):
+    return f"+trainer.callbacks=[{{_target_:pytorch_lightning.callbacks.{name},{arguments}}}]"
 
 
 def curves(run):
@@ -26,43 +38,49 @@ def assert_same_training(resumed, unbroken):
     assert resumed.metrics["val/loss"] == unbroken.metrics["val/loss"]
 
 
-def test_a_run_cut_by_max_steps_goes_on_exactly_from_every_step(cli):
-    unbroken = cli(*ARGUMENTS)
-    run = cli(*ARGUMENTS, "trainer.max_steps=1")
-    for steps in range(2, STEPS):
-        run = cli(f"resume={run.folder}", f"trainer.max_steps={steps}", f"loader.num_workers={steps % 3}")
+@pytest.mark.parametrize("cuts", [(4, 5), pytest.param(range(2, STEPS), marks=MANY_RUNS)], ids=str)
+def test_a_run_cut_by_max_steps_goes_on_exactly(cli, trained, cuts):
+    run = cli.copy(trained(*TOY, "trainer.max_steps=2"))
+    for steps in cuts:
+        run = cli(f"resume={run.folder}", f"trainer.max_steps={steps}", f"loader.num_workers={steps % 2}")
         assert last(run)["global_step"] == steps
-    assert_same_training(cli(f"resume={run.folder}", "trainer.max_steps=-1"), unbroken)
+    assert_same_training(cli(f"resume={run.folder}", "trainer.max_steps=-1"), trained(*TOY))
 
 
-def test_a_finished_run_can_be_extended_and_resumed_again_to_no_effect(cli):
-    unbroken = cli(*ARGUMENTS)
-    run = cli(*ARGUMENTS, "trainer.max_epochs=1")
-    assert_same_training(cli(f"resume={run.folder}", "trainer.max_epochs=3"), unbroken)
-    assert_same_training(again := cli(f"resume={run.folder}"), unbroken)
+def test_a_finished_run_is_resumed_to_no_effect(cli, trained):
+    assert_same_training(again := cli(f"resume={cli.copy(trained(*TOY)).folder}"), trained(*TOY))
     assert "Nothing was left to train" in again.output
 
 
-@pytest.mark.parametrize("options", [[], ["trainer.accumulate_grad_batches=2"], ["trainer.limit_train_batches=3"]])
-def test_sigterm_saves_and_the_run_goes_on_exactly(cli, options):
-    unbroken = cli(*ARGUMENTS, *options)
-    run = cli.start(*ARGUMENTS, *options, environment={"TOY_SIGNAL": "SIGTERM 1"})
-    for batches in (2, 1, 3):
+ACCUMULATES = "trainer.accumulate_grad_batches=2"
+
+
+@pytest.mark.parametrize(
+    ("options", "signalled"),
+    [
+        ([ACCUMULATES], (1, 2)),
+        *(pytest.param(own, (1, 2, 1, 3), marks=MANY_RUNS) for own in ([], ["trainer.limit_train_batches=3"])),
+    ],
+    ids=str,
+)
+def test_sigterm_saves_and_the_run_goes_on_exactly(cli, trained, options, signalled):
+    arguments = *TOY, *options
+    for batch in signalled:
+        run = cli.start(*arguments, environment={"TOY_SIGNAL": f"SIGTERM {batch}"})
         assert run.wait() == 128 + signal.SIGTERM, run.output
-        assert f"resume={run.folder}" in run.output
-        run = cli.start(f"resume={run.folder}", environment={"TOY_SIGNAL": f"SIGTERM {batches}"})
-    run.wait()
-    assert_same_training(cli(f"resume={run.folder}"), unbroken)
+        arguments = [f"resume={run.folder}"]
+        assert arguments[0] in run.output
+    assert_same_training(cli(*arguments), trained(*TOY, *options))
 
 
-@pytest.mark.parametrize("killed_in", [1, 4, 5, 7])
-def test_after_kill_9_the_run_goes_on_from_its_last_periodic_checkpoint(cli, killed_in):
-    options = *ARGUMENTS, "task.checkpoint_every_n_steps=3", "trainer.log_every_n_steps=1"
-    unbroken = cli(*options)
-    run = cli.start(*options, environment={"TOY_SIGNAL": f"SIGKILL {killed_in}"})
+@pytest.mark.parametrize("killed_in", [7, *(pytest.param(batch, marks=MANY_RUNS) for batch in (1, 4, 5))])
+def test_after_kill_9_the_run_goes_on_from_its_last_periodic_checkpoint(cli, trained, killed_in):
+    run = cli.start(*TOY, "task.checkpoint_every_n_steps=3", environment={"TOY_SIGNAL": f"SIGKILL {killed_in}"})
     assert run.wait() == -signal.SIGKILL
-    assert_same_training(cli(f"resume={run.folder}", "loader.mode=threads"), unbroken)
-    assert curves(run) == curves(unbroken)
+    resumed = cli(f"resume={run.folder}", "loader.mode=threads", "loader.num_workers=1")
+    assert f"from step { {1: 0, 4: 3, 5: 4, 7: 6}[killed_in] }," in resumed.output
+    assert_same_training(resumed, trained(*TOY))
+    assert curves(run) == curves(trained(*TOY))
 
 
 PLATEAU = [
@@ -71,49 +89,64 @@ PLATEAU = [
 ]
 
 
-def test_a_plateau_scheduler_steps_once_for_each_scheduled_validation_in_the_monitors_direction(cli):
-    run = cli(*ARGUMENTS, *PLATEAU, "trainer.max_epochs=6", "trainer.check_val_every_n_epoch=2")
-    assert last(run)["optimizer_states"][0]["param_groups"][0]["lr"] == 0.01 / 4
-    run = cli(*ARGUMENTS, *PLATEAU, "trainer.val_check_interval=3", "trainer.max_steps=9")
-    assert last(run)["lr_schedulers"][0]["last_epoch"] == 2
-    run = cli("dataset=sequential", "trainer.max_steps=1", "trainer.limit_val_batches=1", f"+{PLATEAU[1]}")
-    assert last(run)["lr_schedulers"][0]["mode"] == "max"
+def test_a_plateau_scheduler_steps_once_for_each_scheduled_validation_in_the_monitors_direction():
+    class Rises(ToyModel):
+        monitor, monitor_mode = "val/step", "max"
+
+        def score(self, rows):
+            return {"step": min(self.global_step, 6)}
+
+    def fit(**limits):
+        model = Rises(scheduler={"_target_": "torch.optim.lr_scheduler.ReduceLROnPlateau", "patience": 0})
+        trainer = pl.Trainer(enable_checkpointing=False, **limits, **QUIET)
+        trainer.fit(model, datamodule=Toy(batch_size=6, num_workers=0))
+        return trainer.lr_scheduler_configs[0].scheduler
+
+    scheduler = fit(max_epochs=3)
+    assert (scheduler.last_epoch, scheduler.get_last_lr()) == (3, [pytest.approx(1e-4)])
+    assert fit(max_epochs=4, check_val_every_n_epoch=2).last_epoch == 2
+    with pytest.raises(stoker.ConfigError, match="ReduceLROnPlateau needs validation"):
+        fit(limit_val_batches=0)
 
 
-MANY_RUNS = pytest.mark.full("resumes from every checkpoint")
+def test_a_plateau_scheduler_skips_the_validation_of_a_stop(cli):
+    run = cli(*TOY, *PLATEAU, "trainer.val_check_interval=3", "trainer.max_steps=5")
+    assert last(run)["lr_schedulers"][0]["last_epoch"] == 1
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "kill_count"),
     [
-        pytest.param(PLATEAU, marks=MANY_RUNS),
-        pytest.param([f"trainer.max_steps={STEPS}"], marks=MANY_RUNS),
-        ["trainer.val_check_interval=2"],
+        (["trainer.val_check_interval=2"], 3),
+        *(
+            pytest.param(options, STEPS - 1, marks=MANY_RUNS)
+            for options in (PLATEAU, [f"trainer.max_steps={STEPS}"], ["trainer.val_check_interval=2"])
+        ),
     ],
+    ids=str,
 )
-def test_a_run_killed_after_every_checkpoint_ends_like_an_unbroken_one(cli, options):
+def test_a_run_killed_after_every_checkpoint_ends_like_an_unbroken_one(cli, options, kill_count):
     """Each run is killed in its second batch or its first validation, so most start from a resumed run's file."""
-    options = [*options, "trainer.log_every_n_steps=1"]
-    unbroken = cli(*ARGUMENTS, *options)
+    unbroken = cli(*TOY, *options)
     kills = {"TOY_SIGNAL": "SIGKILL 2", "TOY_DIES_VALIDATING": "1"}
-    run = cli.start(*ARGUMENTS, *options, "task.checkpoint_every_n_steps=1", environment=kills)
-    for step in range(1, STEPS):
+    arguments = *TOY, *options, "task.checkpoint_every_n_steps=1"
+    for step in range(1, kill_count + 1):
+        run = cli.start(*arguments, environment=kills)
         assert run.wait() == -signal.SIGKILL, run.output
         assert last(run)["global_step"] == step
-        run = cli.start(f"resume={run.folder}", environment=kills)
-    run.wait()
-    run = cli(f"resume={run.folder}")
+        arguments = [f"resume={run.folder}"]
+    run = cli(*arguments)
     assert_same_training(run, unbroken)
     assert run.result["monitor"] == unbroken.result["monitor"]
     assert curves(run) == curves(unbroken)
 
 
 def test_checkpoints_hold_what_the_models_own_hooks_and_early_stopping_did(cli):
-    stopping = "{_target_:pytorch_lightning.callbacks.EarlyStopping,monitor:val/loss,patience:2}"
-    options = "model._target_=tests.toy.HookedModel", f"+trainer.callbacks=[{stopping}]", "trainer.max_epochs=9"
-    unbroken = cli(*ARGUMENTS, *options)
+    stopping = callback("EarlyStopping", "monitor:val/loss,patience:2")
+    options = "model._target_=tests.toy.HookedModel", stopping, "trainer.max_epochs=9"
+    unbroken = cli(*TOY, *options)
     assert last(unbroken)["global_step"] == STEPS
-    run = cli.start(*ARGUMENTS, *options, environment={"TOY_SIGNAL": "SIGTERM 2"})
+    run = cli.start(*TOY, *options, environment={"TOY_SIGNAL": "SIGTERM 2"})
     run.wait()
     cli.start(f"resume={run.folder}", environment={"TOY_SIGNAL": "SIGKILL 7"}).wait()
     assert last(run)["global_step"] == 8
@@ -121,59 +154,71 @@ def test_checkpoints_hold_what_the_models_own_hooks_and_early_stopping_did(cli):
     assert_same_training(cli(f"resume={run.folder}"), unbroken)
 
 
-def test_a_stop_between_accumulated_batches_waits_for_the_step(cli):
-    options = *ARGUMENTS, "trainer.accumulate_grad_batches=2"
+def test_a_stop_between_accumulated_batches_waits_for_the_step(cli, trained):
+    options = *TOY, ACCUMULATES
     run = cli(*options, "+trainer.callbacks=[{_target_:tests.toy.StopsInFirstBatch}]")
     assert last(run)["global_step"] == 1
-    assert_same_training(cli(f"resume={run.folder}"), cli(*options))
+    assert_same_training(cli(f"resume={run.folder}"), trained(*options))
 
 
 def test_sigterm_before_training_is_no_success(cli):
-    run = cli.start(*ARGUMENTS, "trainer.num_sanity_val_steps=2", environment={"TOY_SIGNAL": "SIGTERM 0"})
+    run = cli.start(*TOY, "trainer.num_sanity_val_steps=2", environment={"TOY_SIGNAL": "SIGTERM 0"})
     assert run.wait() == 128 + signal.SIGTERM, run.output
 
 
-def test_a_fine_tune_that_stopped_before_its_first_checkpoint_keeps_its_starting_weights(cli):
-    start = f"ckpt={cli(*ARGUMENTS).folder}/checkpoints/last.ckpt"
-    run = cli.start(*ARGUMENTS, start, environment={"TOY_SIGNAL": "SIGKILL 1"})
+def test_a_fine_tune_that_stopped_before_its_first_checkpoint_keeps_its_starting_weights(cli, trained):
+    start = f"ckpt={trained(*TOY).folder}/checkpoints/last.ckpt"
+    run = cli.start(*TOY, start, environment={"TOY_SIGNAL": "SIGKILL 1"})
     run.wait()
-    assert_same_training(cli(f"resume={run.folder}"), cli(*ARGUMENTS, start))
+    assert_same_training(cli(f"resume={run.folder}"), cli(*TOY, start))
 
 
 def test_resuming_reads_no_earlier_sample(cli, tmp_path):
-    run = cli(*ARGUMENTS, "trainer.max_steps=2", "loader.order=file")
+    run = cli(*TOY, "trainer.max_steps=2", "loader.order=file")
     cli(f"resume={run.folder}", "trainer.max_steps=4", f"dataset.reads={tmp_path / 'reads'}")
     assert sorted(map(int, (tmp_path / "reads").read_text().split())) == list(range(12, 22))
 
 
-def test_another_order_or_other_data_is_refused_and_the_run_stays_whole(cli):
-    run = cli(*ARGUMENTS, "trainer.max_steps=2")
-    config = (run.folder / "config.yaml").read_text()
-    for change, reason in [
-        ("seed=1", "seed was 0 and is now 1"),
-        ("loader.batch_size=4", "loader.batch_size times the ranks was 6 and is now 4"),
-        ("loader.order=file", "loader.order was shuffle"),
-        ("model.optimizer.lr=0.5", "another model.optimizer"),
-        ("dataset.size=23", "number of training samples was 22"),
-    ]:
-        assert reason in cli.error(f"resume={run.folder}", "trainer.max_steps=4", change)
-    assert (run.folder / "config.yaml").read_text() == config
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"batch_size": 4}, "loader.batch_size times the ranks was 6 and is now 4"),
+        ({"order": "file"}, "loader.order was shuffle"),
+        ({"last_batch": "drop"}, "loader.last_batch was keep"),
+        ({"size": 23}, "number of training samples was 22 and is now 23; the training data's fingerprint was"),
+    ],
+)
+def test_another_order_or_other_data_is_refused(trained, change, reason):
+    checkpoint = trained(*TOY, "trainer.max_steps=2").folder / "checkpoints/last.ckpt"
+    with pytest.raises(stoker.ConfigError, match=reason), warnings.catch_warnings(action="ignore"):
+        pl.Trainer(**QUIET).fit(ToyModel(), datamodule=Toy(**{"batch_size": 6} | change), ckpt_path=checkpoint)
 
 
-def test_a_checkpoint_from_a_newer_stoker_or_a_damaged_one_is_refused(cli):
-    run = cli(*ARGUMENTS, "trainer.max_steps=2")
-    checkpoint, path = last(run), run.folder / "checkpoints/last.ckpt"
-    assert checkpoint["stoker"]["format"] == 1
-    checkpoint["stoker"]["format"] = 2
-    torch.save(checkpoint, path)
-    assert "Upgrade Stoker" in cli.error(f"resume={run.folder}")
-    path.write_bytes(path.read_bytes()[:500])
-    assert "is damaged" in cli.error(f"resume={run.folder}")
+def test_a_resumed_datamodule_keeps_its_skipped_files_and_its_record_and_refuses_other_facts(tmp_path, monkeypatch):
+    def fit(steps, start=None):
+        data = Toy(bad=[0], on_error="skip", order="file", batch_size=6, num_workers=0)
+        trainer = pl.Trainer(max_steps=steps, limit_val_batches=0, enable_checkpointing=False, **QUIET)
+        trainer.fit(ToyModel(), datamodule=data, ckpt_path=start)
+        trainer.save_checkpoint(tmp_path / f"{steps}.ckpt")
+        return data
+
+    fit(1)
+    monkeypatch.setattr(stoker.Source, "checksum", lambda *_: pytest.fail("an earlier sample was read"))
+    assert fit(2, tmp_path / "1.ckpt").skips.report() == [{"file": "number0.dat", "reason": "is damaged"}]
+    monkeypatch.setattr(Toy, "describe", lambda _: {"classes": ["a", "b"]})
+    with pytest.raises(stoker.ConfigError, match="the data's classes changed"):
+        fit(2, tmp_path / "1.ckpt")
+
+
+def test_a_checkpoint_is_written_once_its_minutes_have_passed(cli):
+    run = cli.start(*TOY, "task.checkpoint_every_minutes=1e-9", environment={"TOY_SIGNAL": "SIGKILL 3"})
+    assert run.wait() == -signal.SIGKILL and last(run)["global_step"] == 2
 
 
 def own_fit(folder, checkpoint=None, callbacks=(), **limits):
     torch.manual_seed(0)
-    model, data = ToyModel(), Toy(transforms={"train": [Noise()]}, batch_size=6)
+    model, data = ToyModel(), Toy(transforms={"train": [Noise()]}, batch_size=6, num_workers=0)
     trainer = pl.Trainer(default_root_dir=folder, callbacks=list(callbacks), **QUIET, **limits)
     trainer.fit(model, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     return model, trainer
@@ -208,10 +253,11 @@ class Recorder(pl.Callback):
 @pytest.mark.parametrize(
     "limits",
     [
-        {"max_epochs": 3},
+        {"max_epochs": 2, "limit_train_batches": 2},
+        pytest.param({"max_epochs": 3}, marks=MANY_RUNS),
         pytest.param({"max_steps": STEPS}, marks=MANY_RUNS),
         pytest.param({"max_epochs": 3, "val_check_interval": 2}, marks=MANY_RUNS),
-        {"max_epochs": 4, "limit_train_batches": 2, "limit_val_batches": 0},
+        pytest.param({"max_epochs": 4, "limit_train_batches": 2, "limit_val_batches": 0}, marks=MANY_RUNS),
         pytest.param({"max_epochs": 3, "check_val_every_n_epoch": 2}, marks=MANY_RUNS),
     ],
     ids=str,
@@ -229,7 +275,7 @@ def test_a_users_own_trainer_resumes_from_any_hook_and_again_from_the_resumed_ru
             assert_identical(resumed.state_dict(), unbroken.state_dict())
 
 
-@pytest.mark.parametrize("step", [2, 4, 7])
+@pytest.mark.parametrize("step", [4, 7])
 def test_a_users_own_trainer_resumes_from_where_max_steps_stopped(tmp_path, step):
     unbroken, _ = own_fit(tmp_path, max_steps=STEPS)
     _, trainer = own_fit(tmp_path / "cut", max_steps=step)

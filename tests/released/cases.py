@@ -20,6 +20,10 @@ RUNS = {
     "small_classes": ("dataset=shapes", PLUGIN, "dataset.count=40", "dataset.classes=10", "dataset.val_fraction=0.1"),
     "sequential": ("dataset=sequential", "model.hidden_size=4", "trainer.accelerator=cpu"),
 }
+SWEEP = (
+    *("dataset=sequential", "model.hidden_size=2,3", "model.steps=every", "+dataset.transforms.train.standardize={}"),
+    *("+dataset.transforms.eval.standardize={}", "trainer.max_steps=2", "trainer.accelerator=cpu"),
+)
 STOPPED_AT, RESUMED_TO = 4, 11
 
 

@@ -21,20 +21,30 @@ def command(*arguments):
     return subprocess.run([sys.executable, "-m", "stoker", *arguments], check=True, stdout=subprocess.PIPE).stdout
 
 
-def record_run(arguments, folder, scratch):
-    """A run that stopped early, with its test scores and the weights that resuming it ends in."""
-    run = scratch / folder.name
-    command(*arguments, f"trainer.max_steps={cases.STOPPED_AT}", f"hydra.run.dir={run}")
-    shutil.copytree(run, folder, ignore=shutil.ignore_patterns("run.log"))
-    for path in folder.glob("checkpoints/*.ckpt"):
+def keep(run, folder, *left_out):
+    """A copy that names no path of this machine."""
+    shutil.copytree(run, folder, ignore=shutil.ignore_patterns("*.log", ".lock", ".jobs", "multirun.yaml", *left_out))
+    for path in folder.rglob("*.ckpt"):
         checkpoint = torch.load(path, weights_only=True)
         for state in checkpoint.values():
             if isinstance(state, dict) and "root" in state:
                 state["root"] = "/data"  # as if it had moved since
         torch.save(checkpoint, path)
-    command(f"resume={run}", "task=test", f"hydra.run.dir={run}_test")
+
+
+def record_sweep(folder, scratch):
+    command("-m", *cases.SWEEP, f"hydra.sweep.dir={scratch / 'sweep'}")
+    keep(scratch / "sweep", folder, "best.ckpt", "logs", "summary.csv")
+
+
+def record_run(arguments, folder, scratch):
+    """A run that stopped early, with its test scores and the weights that resuming it ends in."""
+    run = scratch / folder.name
+    command(*arguments, f"trainer.max_steps={cases.STOPPED_AT}", f"hydra.run.dir={run}")
+    keep(run, folder)
+    command(f"resume={run}", cases.PLUGIN, "task=test", f"hydra.run.dir={run}_test")
     tested = json.loads(Path(f"{run}_test/result.json").read_text())
-    command(f"resume={run}", f"trainer.max_steps={cases.RESUMED_TO}")
+    command(f"resume={run}", cases.PLUGIN, f"trainer.max_steps={cases.RESUMED_TO}")
     weights = dict(torch.load(run / "checkpoints/last.ckpt", weights_only=True)["state_dict"])
     return {"metrics": tested["metrics"], "samples": tested["samples"], "weights": weights}
 
@@ -42,13 +52,7 @@ def record_run(arguments, folder, scratch):
 def record_names():
     home = Path(stoker.__file__).parent
     texts = [file.read_text() for file in home.glob("conf/**/*.yaml")]
-    public = {name: getattr(stoker, name) for name in stoker.__all__}
-    members = {
-        name: sorted({key for base in value.__mro__ if "stoker" in base.__module__ for key in vars(base)})
-        for name, value in public.items()
-        if inspect.isclass(value) and "stoker" in value.__module__
-    }
-    members["DataModule"] += sorted(set(vars(stoker.load("siftflow"))) - set(vars(_bare_datamodule())))
+    stoker.load("siftflow").pipeline("train")  # which imports the steps
     steps = [
         f"{cls.__module__}.{name}"
         for module in [module for name, module in sys.modules.items() if name.startswith("stoker.plugins.")]
@@ -58,17 +62,10 @@ def record_names():
     choices = [f"dataset={name}" for name in cases.DATASETS]
     choices += [f"task={file.stem}" for file in sorted(home.glob("conf/task/*.yaml"))]
     return {
-        "public": list(public),
-        "members": {name: [key for key in keys if key[0] != "_"] for name, keys in members.items()},
+        "public": stoker.__all__,
         "paths": sorted({*re.findall(r"_target_: (stoker[\w.]+)", "".join(texts)), *steps}),
         "keys": {choice: cases.keys_of(yaml.safe_load(command(choice, "--cfg", "job"))) for choice in choices},
     }
-
-
-def _bare_datamodule():
-    import pytorch_lightning
-
-    return pytorch_lightning.LightningDataModule()
 
 
 def main(out):
@@ -78,6 +75,7 @@ def main(out):
         torch.save({case: cases.batches(case) for case in cases.BATCHES}, out / "batches.pt")
         runs = {name: record_run(arguments, out / name, Path(scratch)) for name, arguments in cases.RUNS.items()}
         torch.save(runs, out / "runs.pt")
+        record_sweep(out / "sweep", Path(scratch))
         (out / "names.json").write_text(json.dumps(record_names()) + "\n")
 
 

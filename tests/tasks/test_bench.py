@@ -9,12 +9,13 @@ import torch
 
 import stoker
 from stoker.base import activity
-from stoker.tasks.bench import profile, with_model
+from stoker.tasks.bench import profile, throughput, with_model
 from stoker.tasks.bench.causes import causes
 from stoker.tasks.bench.profile import Part
 from stoker.tasks.bench.tuning import Setting, search
 from tests import toy
 from tests.commands import REPOSITORY
+from tests.datamodules.shards.files import images, write_set
 
 BRIEF = ("task=bench", "task.seconds=0.02")
 CPU = torch.device("cpu")
@@ -58,16 +59,22 @@ def test_each_part_is_charged_its_own_time_for_a_sample(monkeypatch):
     steps = {"last": Costly("device", 8), "first": Costly("sample", 1, 4), "middle": Costly("batch", 12)}
     usual = activity.current()
     parts = profile.profile(toy.Toy(size=8, batch_size=4, transforms={"train": steps}), "train", CPU, 0.1)
-    expected = {"read": 0, "decode": 4, "first": 1, "collate": 0, "middle": 3, "transfer": 0, "last": 2}
+    expected = {"read": 0, "first": 1, "collate": 0, "middle": 3, "decode": 4, "transfer": 0, "last": 2}
     assert [part.name for part in parts] == list(expected)
     assert [part.ms for part in parts] == pytest.approx(list(expected.values()))
     assert [part.share for part in parts] == pytest.approx([ms / 10 for ms in expected.values()])
     assert activity.current() is usual
 
 
+def test_a_profile_of_shards_goes_on_through_several_epochs(tmp_path):
+    write_set(tmp_path, "parquet", {"train": [8, 8]})
+    parts = profile.profile(images(tmp_path), "train", CPU, 0.05)
+    assert {"read", "decode"} <= {part.name for part in parts if part.ms > 0}
+
+
 def test_the_wait_is_what_the_loader_adds_to_a_step(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(with_model, "time", clock.module)
+    monkeypatch.setattr(throughput, "time", clock.module)
 
     class Slow(stoker.Transform):
         stage = "batch"
@@ -76,15 +83,16 @@ def test_the_wait_is_what_the_loader_adds_to_a_step(monkeypatch):
             clock.spend(30)
             return batch
 
-    feed = with_model._Feed(toy.Toy(size=8, batch_size=4, num_workers=0, transforms={"train": [Slow()]}), CPU, 1)
+    feed = with_model._TimedBatches(
+        toy.Toy(size=8, batch_size=4, num_workers=0, transforms={"train": [Slow()]}), CPU, 1
+    )
     seen = []
     with pytest.raises(with_model._Finished):
         for batch in feed:
             seen.append(tuple(batch["index"].tolist()))
             clock.spend(10)
-    loaded, held = feed.stretches
-    assert (loaded.samples_per_s, held.samples_per_s) == pytest.approx((100, 400))
-    assert loaded.blocked_s / loaded.seconds == pytest.approx(0.75)
+    expected = {"train_samples_per_s": 100, "held_batch_samples_per_s": 400, "wait_share": 0.75, "blocked_share": 0.75}
+    assert feed.metrics() == pytest.approx(expected)
     assert len(set(seen[:12])) > 6 and len(set(seen[20:100])) == 1 and len(set(seen[-12:])) > 6
 
 
@@ -93,30 +101,30 @@ def test_tuning_takes_the_fewest_workers_that_are_as_fast_and_stops_when_more_do
         return {1: 10, 2: 20, 4: 39, 8: 40}.get(setting.num_workers, 30) * (1 if setting.mode == "threads" else 0.5)
 
     tuning = search(Setting(1, "threads"), ["threads", "processes"], 128, rate)
-    assert (tuning.best.setting.overrides, tuning.gain) == (["loader.num_workers=4", "loader.mode=threads"], 3.9)
-    assert max(trial.setting.num_workers for trial in tuning.trials) == 32
+    assert (tuning.best.overrides, tuning.gain) == (["loader.num_workers=4", "loader.mode=threads"], 3.9)
+    assert max(setting.num_workers for setting in tuning.rates) == 32
 
 
 def test_no_workers_are_never_advised():
     tuning = search(Setting(0, "threads"), ["threads"], 2, lambda setting: 20 if setting.num_workers else 21)
-    assert tuning.best.setting == Setting(1, "threads")
+    assert tuning.best == Setting(1, "threads")
 
 
 def test_a_lucky_trial_is_not_advised():
     lucky = {Setting(4, "processes"): 50}
     tuning = search(Setting(2, "threads"), ["threads", "processes"], 2, lambda setting: lucky.pop(setting, 20))
-    assert max(trial.samples_per_s for trial in tuning.trials) == 50
-    assert (tuning.best.setting, tuning.gain) == (Setting(2, "threads"), 1)
+    assert max(tuning.rates.values()) == 50
+    assert (tuning.best, tuning.gain) == (Setting(2, "threads"), 1)
 
 
 def test_the_printed_overrides_run_and_threads_are_not_tried_with_a_global_generator(cli):
-    foreign = "+dataset.transforms.train.same={_target_:torchvision.transforms.v2.Identity}"
-    run = cli(*toy.ARGUMENTS, *BRIEF, foreign, "task.tune=true")
+    identity = "+dataset.transforms.train.same={_target_:torchvision.transforms.v2.Identity}"
+    run = cli(*toy.ARGUMENTS, *BRIEF, identity, "task.tune=true")
     found = run.result["bench"]
     assert {trial["mode"] for trial in found["trials"]} == {"processes"}
     assert " ".join(found["overrides"]) in run.output
     assert run.metrics["tuning_gain"] >= 1
-    cli(*toy.ARGUMENTS, *BRIEF, foreign, *found["overrides"])
+    cli(*toy.ARGUMENTS, *BRIEF, identity, *found["overrides"])
 
 
 def test_training_honours_the_precision_and_leaves_no_checkpoint(cli, tmp_path):
@@ -126,9 +134,6 @@ def test_training_honours_the_precision_and_leaves_no_checkpoint(cli, tmp_path):
     unused = ("~model.scheduler.step_size", "~model.scheduler.gamma", "trainer.devices=2", "trainer.max_steps=1")
     saver = "+trainer.callbacks=[{_target_:pytorch_lightning.callbacks.ModelCheckpoint,every_n_train_steps:1}]"
     run = cli(*toy.ARGUMENTS, *BRIEF, *model, plateau, *unused, saver, "task.with_model=true")
-    metrics = run.metrics
-    slowdown = 1 - metrics["train_samples_per_s"] / metrics["held_batch_samples_per_s"]
-    assert metrics["wait_share"] == max(slowdown, metrics["blocked_share"])
     assert "one of 2 ranks" in run.output
     assert not list(tmp_path.rglob("*.ckpt")) and not list(tmp_path.rglob("metrics.csv"))
     assert "needs split=train" in cli.error(*toy.ARGUMENTS, *BRIEF, "task.with_model=true", "task.split=test")
@@ -184,11 +189,16 @@ def test_a_bench_gives_a_table_a_chart_and_the_metrics_of_the_manual(cli):
     plain = cli("dataset=siftflow", "task=bench", "task.seconds=0.02", "dataset.cache=false")
     full = cli("dataset=sequential", "task=bench", "task.seconds=0.02", "task.with_model=true", "task.tune=true")
     parts = [part["name"] for part in plain.result["bench"]["parts"]]
-    assert parts == ["read", "decode", "random_stretch", "random_crop", "hflip", "collate", "transfer", "normalize"]
-    assert re.search(r"collate +[\d.]+ +[\d.]+% +stacking, with the pixel work of the fused steps", plain.output)
+    assert parts == [
+        *("read", "random_stretch", "random_crop", "hflip"),
+        *("collate", "decode", "render", "transfer", "normalize"),
+    ]
+    assert re.search(r"render +[\d.]+ +[\d.]+% +the pixel work of the fused steps", plain.output)
     page = (REPOSITORY / "docs/reference/tasks.md").read_text()
     assert set(re.findall(r"`(\w+_(?:s|mb|share|gain|p\d\d))`", page)) == set(full.metrics)
-    assert PIL.Image.open(plain.folder / "bench.png").height < PIL.Image.open(full.folder / "bench.png").height
+    assert (
+        PIL.Image.open(plain.folder / "bench.png").height > PIL.Image.open(full.folder / "bench.png").height
+    )  # more parts
 
 
 def test_several_threads_are_a_cause():

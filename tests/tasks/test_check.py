@@ -1,9 +1,13 @@
 import shutil
 
+import av
 import pytest
 
-from tests.datamodules.ucf101.conftest import TEST, TRAIN, download  # noqa: F401 (a fixture)
+from tests.images import GREY, PIXELS, picture
 from tests.toy import ARGUMENTS
+from tests.videos import write_video
+
+QUICK = "task=check", "loader.num_workers=0"
 
 SLOPPY = """
 import random, stoker
@@ -25,9 +29,19 @@ class Counting(stoker.Transform):
 """
 
 
+TRAIN = [f"{name}/v_{name}_g0{group}_c01.avi" for name in ("Zumba", "Archery") for group in (8, 9)]
+TEST = ["Zumba/v_Zumba_g01_c01.avi", "Archery/v_Archery_g01_c01.avi"]
+
+
 @pytest.fixture
-def root(request):
-    return request.getfixturevalue("download")
+def root(tmp_path):
+    for name, length in zip(TRAIN + TEST, (3, 45, 10, 11, 12, 13), strict=True):
+        write_video(tmp_path / "data/UCF-101" / name, length)
+    (lists := tmp_path / "data/ucfTrainTestlist").mkdir()
+    (lists / "classInd.txt").write_text("1 Zumba\n2 Archery\n")
+    (lists / "trainlist01.txt").write_text("\n".join(f"{name} {1 + ('Archery' in name)}" for name in TRAIN))
+    (lists / "testlist01.txt").write_text("\n".join(TEST))
+    return tmp_path / "data"
 
 
 def test_sound_data_passes_with_counts_shapes_and_balance(cli, root):
@@ -48,7 +62,7 @@ def test_every_bad_file_and_leak_is_reported(cli, root):
     shutil.copy(videos / TRAIN[3], videos / TEST[0])
     (videos / TEST[1]).rename(videos / "Zumba/v_Zumba_g08_c03.avi")
     (root / "ucfTrainTestlist/testlist01.txt").write_text(f"{TEST[0]}\nZumba/v_Zumba_g08_c03.avi")
-    output = cli.error("dataset=ucf101", f"dataset.root={root}", "task=check", "task.repeat_samples=2")
+    output = cli.error("dataset=ucf101", f"dataset.root={root}", *QUICK, "task.repeat_samples=2")
     result = cli.started[-1].result
     assert sorted(bad["file"] for bad in result["skipped"]) == sorted(str(videos / name) for name in TRAIN[1:3])
     assert [(leak["what"], leak["samples"][1]) for leak in result["check"]["leaks"]] == [
@@ -65,7 +79,7 @@ def test_steps_that_are_not_repeatable_are_named_and_no_others(cli, root, tmp_pa
     cli.error(
         "dataset=ucf101",
         f"dataset.root={root}",
-        "task=check",
+        *QUICK,
         "plugins=[sloppy.py]",
         steps,
         "dataset.transforms.train.clip.length=2",
@@ -75,5 +89,28 @@ def test_steps_that_are_not_repeatable_are_named_and_no_others(cli, root, tmp_pa
 
 
 def test_a_wholly_bad_split_is_reported_to_the_end(cli):
-    cli.error(*ARGUMENTS, "task=check", "dataset.bad=[0,1,2,3,4,5,6,7,8,9,10]")
+    cli.error(*ARGUMENTS, *QUICK, "dataset.bad=[0,1,2,3,4,5,6,7,8,9,10]")
     assert cli.started[-1].metrics["bad_files"] == 11
+
+
+def test_files_that_would_give_a_wrong_picture_are_listed_as_bad_with_their_keys(cli, tmp_path):
+    for name in "ab":
+        (tmp_path / "data" / name).mkdir(parents=True)
+        picture(PIXELS).save(tmp_path / "data" / name / "sound.jpg", comment=name)
+    picture(GREY[..., 0].astype("u2") * 16).save(tmp_path / "data/a/deep.png")
+    (tmp_path / "data/b/cut.jpg").write_bytes((tmp_path / "data/b/sound.jpg").read_bytes()[:-60] + b"\xff\xd9")
+    cli.error("dataset=images", "dataset.root=data", "dataset.val_fraction=0", *QUICK)
+    deep, cut = cli.started[-1].result["skipped"]
+    assert deep["file"].endswith("deep.png") and "dataset.bit_depth" in deep["reason"]
+    assert cut["file"].endswith("cut.jpg") and "dataset.accept=[damage]" in cut["reason"]
+
+
+def test_damage_in_a_video_is_found_where_no_clip_reaches(cli, root):
+    with av.open(str(path := root / "UCF-101" / TRAIN[1])) as container:
+        packet = [packet for packet in container.demux() if packet.size][30]
+    with path.open("r+b") as file:
+        file.seek(packet.pos + packet.size // 2)
+        file.write(bytes(packet.size // 2))
+    clip = "dataset.transforms.train.clip={length:2,start:center}"
+    assert "damaged" in cli.error("dataset=ucf101", f"dataset.root={root}", clip, *QUICK, "task.repeat_samples=2")
+    assert [bad["file"] for bad in cli.started[-1].result["skipped"]] == [str(path)]

@@ -7,14 +7,15 @@ import pytest
 import torch
 
 import stoker
-from stoker.loading.sampler import TrainSampler
+from stoker.engine.sampler import TrainSampler
 from tests.batches import assert_identical
 from tests.commands import DATASETS
-from tests.lightning.test_resume import last
+from tests.lightning.test_resume import callback, last
 
 SMALL = {
-    "images": ["dataset.transforms.train.random_resized_crop.size=32", "loader.batch_size=8"],
-    "ucf101": ["dataset.transforms.train.clip.length=8"],
+    "images": ["dataset.transforms.train.random_resized_crop.size=32"],
+    "ucf101": ["dataset.transforms.train.clip.length=4"],
+    "detection": ["dataset.transforms.train.random_scale.scales=[[96,128],[120,160]]"],
 }
 
 
@@ -25,7 +26,7 @@ def first_batches(data):
 
 
 def load(dataset, *overrides):
-    return stoker.load(dataset, *SMALL.get(dataset, []), *overrides)
+    return stoker.load(dataset, *SMALL.get(dataset, []), "loader.batch_size=2", *overrides)
 
 
 @pytest.mark.parametrize("dataset", DATASETS)
@@ -41,10 +42,13 @@ def test_batches_are_identical_for_any_workers(dataset):
 def test_batches_are_identical_in_a_worker_that_was_not_forked_from_the_loader(dataset):
     """The fork server stands in for spawn, whose imports are slow: it too gets everything by pickle."""
     data = load(dataset, "loader.mode=processes", "loader.num_workers=1", "loader.start_method=forkserver")
-    assert_identical(first_batches(data), first_batches(load(dataset)))
+    from_worker = first_batches(data)
+    data.configure(num_workers=0)
+    assert_identical(from_worker, first_batches(data))
     assert len(pickle.dumps(data.fetcher("train"))) < 1_000_000
 
 
+@pytest.mark.full("starts Python again")
 def test_batches_are_identical_in_a_spawned_worker():
     data = load("ucf101", "loader.mode=processes", "loader.num_workers=1", "loader.start_method=spawn")
     assert_identical(next(data.batches()), next(load("ucf101").batches()))
@@ -52,7 +56,7 @@ def test_batches_are_identical_in_a_spawned_worker():
 
 @pytest.mark.parametrize("dataset", ["ucf101", "siftflow", "detection"])
 def test_batches_are_identical_with_no_cache_a_cold_one_and_a_warm_one(dataset, tmp_path):
-    place = f"dataset.root={load(dataset).root}", f"cache.dir={tmp_path}"
+    place = f"dataset.root={load(dataset).root}", f"cache.dir={tmp_path}", "loader.num_workers=0"
     plain, cold, warm = (first_batches(load(dataset, *place, f"dataset.cache={on}")) for on in (False, True, True))
     assert list(tmp_path.glob("media/??/*"))
     assert_identical([cold, warm], [plain, plain])
@@ -73,11 +77,13 @@ def row_of(batch, row):
 
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_a_global_batch_has_the_same_augmented_samples_on_1_2_and_4_ranks(dataset):
-    data = load(dataset, *(["~dataset.transforms.train.normalize"] if dataset == "detection" else []))
+    data = load(
+        dataset, "loader.num_workers=0", *(["~dataset.transforms.train.normalize"] if dataset == "detection" else [])
+    )
 
     def step(ranks):
         samplers = (TrainSampler(len(data.source("train")), 4 // ranks, rank, ranks) for rank in range(ranks))
-        batches = [data.batch("train", sampler.batches(2)[1], epoch=2) for sampler in samplers]
+        batches = [data.batch("train", next(sampler.jobs(2, 1)).indices, epoch=2) for sampler in samplers]
         for batch in batches:
             if "gt_labels" in batch:
                 batch["gt_labels"] += 1  # padded with -1
@@ -88,21 +94,18 @@ def test_a_global_batch_has_the_same_augmented_samples_on_1_2_and_4_ranks(datase
     assert_identical([step(2), step(4)], [step(1)] * 2)
 
 
+@pytest.mark.usefixtures("without_workers")
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_a_resumed_run_ends_with_the_same_weights(cli, dataset):
-    arguments = (
-        f"dataset={dataset}",
-        *SMALL.get(dataset, []),
-        "trainer.limit_train_batches=3",
-        "trainer.limit_val_batches=1",
-    )
-    unbroken = cli(*arguments, "trainer.max_steps=5")
-    resumed = cli(
-        f"resume={cli(*arguments, 'trainer.max_steps=2').folder}", "trainer.max_steps=5", "loader.num_workers=0"
-    )
+    limits = "loader.batch_size=2", "trainer.limit_train_batches=2", "trainer.limit_val_batches=1"
+    saver = callback("ModelCheckpoint", "dirpath:steps,filename:'{step}',every_n_train_steps:1,save_top_k:-1")
+    unbroken = cli(f"dataset={dataset}", *SMALL.get(dataset, []), *limits, saver, "trainer.max_steps=3")
+    resumed = cli(f"resume={unbroken.folder}", "ckpt=steps/step=1.ckpt", "~trainer.callbacks", "hydra.run.dir=resumed")
+    assert "Training from step 1" in resumed.output
     assert_identical(last(resumed)["state_dict"], last(unbroken)["state_dict"])
 
 
+@pytest.mark.usefixtures("without_workers")
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_the_demo_data_passes_the_check(cli, dataset):
     run = cli(

@@ -14,13 +14,16 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.config import composition
-from stoker.loading.sampler import Job
+from stoker.engine.sampler import Job
+from stoker.tasks.preview import sheet
 from stoker.tasks.preview.colors import as_bytes
 from stoker.tasks.preview.task import Preview
 from stoker.tasks.preview.tracing import trace
 from tests import toy
 from tests.batches import assert_identical
 from tests.commands import REPOSITORY
+
+pytestmark = pytest.mark.usefixtures("without_workers")
 
 AWKWARD = "$5 and $\\frac{ _x^ \udcff 猫"
 PIXELS = np.random.default_rng(0).integers(20, 230, (4, 3, 24, 32), np.uint8)
@@ -90,7 +93,7 @@ def pictures(figures):
 def shown(steps, row=1):
     """The bytes that are drawn for a row, as [3,H,W], and whether their colours are known."""
     fetcher = Given(Scenes(), steps).fetcher("train")
-    (snapshot,) = trace(fetcher, Job(0, (0, 1, 2, 3)), [row], False, torch.device("cpu")).rows[row]
+    snapshot = trace(fetcher, Job(0, (0, 1, 2, 3)), [row])[1][row][-1]
     colors = snapshot.colors["image"]
     return as_bytes(snapshot.sample["image"].permute(1, 2, 0).numpy(), colors).transpose(2, 0, 1), colors is not None
 
@@ -151,7 +154,7 @@ def test_masks_have_a_legend_and_users_text_stays_text(preview):
 @pytest.mark.parametrize("dataset", ["detection", "sequential", "siftflow", "ucf101", "visdial"])
 def test_watching_the_steps_changes_no_batch(dataset):
     data = stoker.load(dataset, "loader.num_workers=0")
-    batch, rows = trace(data.fetcher("train"), Job(3, (5, 2)), [1], True, torch.device("cpu"))
+    batch, rows = trace(data.fetcher("train"), Job(3, (5, 2)), [1])
     assert_identical(batch, data.batch("train", [5, 2], epoch=3))
     assert [snapshot.step for snapshot in rows[1]] == [None, *data.pipeline("train").steps]
     assert {int(snapshot.sample["index"]) for snapshot in rows[1]} == {2}
@@ -227,11 +230,12 @@ def test_a_dialog_shows_its_history_and_true_answers(preview, decoder):
     assert f"tokens: {words(stored['caption'])}\n" in texts(figures)
 
 
-def test_a_long_preview_goes_on_in_more_files(preview, tmp_path):
+def test_a_long_preview_goes_on_in_more_files(preview, tmp_path, monkeypatch):
     class Tall(toy.Numbers):
         def preview(self, sample, info, panel):
-            panel("", 9, 21).set_axis_off()
+            panel("", 9, 2).set_axis_off()
 
+    monkeypatch.setattr(sheet, "_FULL_HEIGHT", 5)
     run, figures = preview(data=Given(Tall(6), val_fraction=0.2))
     assert run.result["preview"]["files"] == ["preview.png", "preview_2.png", "preview_3.png"]
     assert re.findall(r"Sample (\d)", texts(figures)) == list("01234")
@@ -247,15 +251,15 @@ def test_a_logged_step_gives_the_batches_that_training_saw(cli, tmp_path):
     seen = [json.loads(line) for line in (tmp_path / "seen").read_text().splitlines()]
     (log,) = run.folder.glob("logs/metrics.csv")
     losses = {int(row["step"]): row["train/loss"] for row in csv.DictReader(log.open()) if row["train/loss"]}
+    resumed = f"resume={run.folder}"
     before = sorted(run.folder.rglob("*"))
     for step, expected in ((3, seen[5:6]), (4, seen[6:8])):
-        shown = cli(f"resume={run.folder}", "task=preview", f"task.global_step={step}", "task.count=1")
+        shown = cli(resumed, "trust=true", "task=preview", f"task.global_step={step}", "task.count=1")
         batches = shown.result["preview"]["batches"]
         assert [[batch["epoch"], batch["indices"]] for batch in batches] == [entry[:2] for entry in expected]
         assert sum(batches[-1]["indices"]) == float(losses[step])
-        assert "not the batches" not in shown.output
     assert sorted(run.folder.rglob("*")) == before
-    assert "seed was 0 and is now 1" in cli(f"resume={run.folder}", "task=preview", "task.count=1", "seed=1").output
+    assert "seed was 0 and is now 1" in cli.error(resumed, "trust=true", "task=preview", "task.step=0", "seed=1")
 
 
 @pytest.mark.full("runs several commands")
@@ -266,7 +270,14 @@ def test_every_rank_s_batch_is_drawn_without_the_devices(cli, tmp_path):
     seen = [json.loads(line)[:2] for line in (tmp_path / "seen").read_text().splitlines()]
     last = sorted(indices for epoch, indices in seen if epoch == 2 and len(indices) == 5)
     for devices in ("trainer.devices=[3,5]", "trainer.devices=auto"):
-        where = (f"resume={run.folder}", "task=preview", "task.epoch=2", "task.step=1", "trainer.accelerator=gpu")
+        where = (
+            f"resume={run.folder}",
+            "trust=true",
+            "task=preview",
+            "task.epoch=2",
+            "task.step=1",
+            "trainer.accelerator=gpu",
+        )
         result = cli(*where, devices).result
         assert sorted(batch["indices"] for batch in result["preview"]["batches"]) == last
         assert result["samples"] == {"train": 10}

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from stoker import __version__
 from stoker.base import plugins
@@ -32,9 +32,9 @@ examples:
   stoker resume=outputs/RUN task=test        score its best checkpoint
   stoker task=list                           list the data sets, models and transforms
 """
-_REPORTS = ("list", "cache")  # tasks that only print, and so need no data set and no folder
-_RESUMABLE = ("train", "extract")
-_OF_A_MODEL = ("test", "predict", "export")
+_PRINTING_TASKS = ("list", "cache")  # they need no data set and no folder
+_RESUMABLE_TASKS = ("train", "extract")
+_EVALUATING_TASKS = ("test", "predict", "export")
 _FRAMEWORKS = ("pytorch_lightning", "lightning_fabric", "lightning", "torch")
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
@@ -46,9 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         status = 0
     except StokerError as error:
         log.error("%s", error, extra=_FILE_ONLY)
-        print(f"Error: {error}", file=sys.stderr)
+        _print_error(f"Error: {error}\n")
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
-            traceback.print_exc()
+            _print_error(traceback.format_exc())
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         status = 128 + signal.SIGINT
@@ -66,12 +66,18 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def _print_traceback(error: Exception) -> None:
     """Without the dozens of calls by which Lightning and torch reach the code at fault. The log has them all."""
-    told = traceback.TracebackException.from_exception(error)
+    shown = traceback.TracebackException.from_exception(error)
     packages = [frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)]
     own = [place for place, package in enumerate(packages) if package.partition(".")[0] not in _FRAMEWORKS]
     if os.environ.get("HYDRA_FULL_ERROR") != "1":
-        told.stack[:] = [frame for place, frame in enumerate(told.stack) if place in own or place > own[-1]]
-    print(*told.format(), sep="", end="", file=sys.stderr)
+        shown.stack[:] = [frame for place, frame in enumerate(shown.stack) if place in own or place > own[-1]]
+    _print_error("".join(shown.format()))
+
+
+def _print_error(text: str) -> None:
+    from stoker.config.secrets import without_secrets
+
+    print(without_secrets(text), end="", file=sys.stderr)
 
 
 def _leave(status: int) -> NoReturn:
@@ -101,6 +107,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("-i", "--info", nargs="?", const="all", choices=_INFO, metavar="WHAT", help="print how Hydra composed it")
     add("-cd", "--config-dir", metavar="DIR", help="a folder with your own config groups")
     add("-cn", "--config-name", metavar="NAME", help="a file in that folder to start from")
+    add("--continue", dest="continues", action="store_true", help=argparse.SUPPRESS)  # for a sweep's jobs
     add("--version", action="version", version=f"stoker {__version__}")
     add("-h", "--help", action="store_true", help="show this help")
     options, unknown = parser.parse_known_intermixed_args(arguments)
@@ -117,45 +124,42 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _dispatch(options: argparse.Namespace) -> None:
+    # A run that somebody sent may lie in the current folder, where Hydra and others would find modules to import.
+    if any(override.lstrip("+").startswith(("resume=", "ckpt=", "task=report")) for override in options.overrides):
+        os.environ["PYTHONSAFEPATH"] = "1"
+    else:
+        plugins.make_importable(Path.cwd())
     from hydra.types import RunMode
 
+    from stoker.app import console, restarts
+    from stoker.app.sweep import launch
     from stoker.config import composition
+    from stoker.config.instantiate import instantiate_task
     from stoker.config.overrides import quoted
 
-    plugins.make_importable(Path.cwd())  # as under `python -m stoker`
     sweeping = options.multirun or "hydra.mode=MULTIRUN" in options.overrides
     overrides = [quoted(override, sweeping) for override in options.overrides]
     sources = options.config_dir, options.config_name
+    console.start_logging()
     if options.cfg or options.info:
-        _show(options, overrides, sweeping)
-        return
+        return _show(options, launch.first_job(overrides, *sources) if sweeping else overrides)
     if sweeping or (composed := composition.compose(overrides, *sources)).hydra.mode == RunMode.MULTIRUN:
-        from stoker.app.sweep import launch
-
-        launch.run(overrides, *sources)
-        return
-    if composed.task.get("name") in _REPORTS:
-        from stoker.config.instantiate import instantiate
-
+        return launch.run(overrides, *sources)
+    if (task := composed.task.get("name")) in _PRINTING_TASKS:
         settings = composition.plain(composed)
-        task = instantiate({key: value for key, value in settings["task"].items() if key != "name"}, "task")
-        _print(task.report(settings, overrides, options.config_dir) + "\n")
-        return
-    needs_data = str(composed.task.get("_target_")).startswith("stoker.") and composed.task.get("name") != "report"
+        return _print(instantiate_task(settings).report(settings, overrides, options.config_dir) + "\n")
+    if task in _EVALUATING_TASKS and not composed.get("dataset") and not composed.ckpt:
+        raise ConfigError(f"task={task} needs a trained model: give its folder as resume=RUN.")
+    needs_data = str(composed.task.get("_target_")).startswith("stoker.") and task not in ("report", *_EVALUATING_TASKS)
     if needs_data and not composed.get("dataset"):
-        if composed.task.get("name") in _OF_A_MODEL and not composed.ckpt:
-            raise ConfigError(f"task={composed.task.name} needs a trained model: give its folder as resume=RUN.")
-        known = discovery.config_choices("dataset", composition.folders(overrides, options.config_dir))
+        known = discovery.config_choices("dataset", composition.locate_configs(overrides, *sources)[0])
         raise ConfigError(f"Choose a data set with dataset=NAME. {suggest('', known)}")
-    with composition.explained([]):
+    with composition.explained():
         os.environ.update(composed.hydra.job.env_set)
-    from stoker.app import restarts, typos
-
-    restarts.listen(can_go_on=composed.task.get("name") in _RESUMABLE)  # before the slow imports
-    typos.refuse(composed, overrides)
+    restarts.listen(is_resumable=task in _RESUMABLE_TASKS)  # before the slow imports
     from stoker.app.runs import execute
 
-    execute(composed)
+    return execute(composed, options.continues)
 
 
 def _print(text: str) -> None:
@@ -163,17 +167,24 @@ def _print(text: str) -> None:
     print(text, end="", flush=True)
 
 
-def _show(options: argparse.Namespace, overrides: list[str], sweeping: bool) -> None:
-    from stoker.config import report
+def _show(options: argparse.Namespace, overrides: list[str]) -> None:
+    """What `--cfg` and `--info` print."""
+    from omegaconf import OmegaConf
 
-    if sweeping:
-        from stoker.app.sweep.launch import shared_overrides
+    from stoker.config import composition, hydra_internals
 
-        overrides = shared_overrides(overrides, options.config_dir, options.config_name)
-    if options.cfg:
-        text = report.as_yaml(
-            overrides, options.config_dir, options.config_name, options.cfg, options.package, options.resolve
-        )
-        _print(text)
-    else:
-        report.print_info(overrides, options.config_dir, options.config_name, options.info)
+    composed = composition.compose(overrides, options.config_dir, options.config_name)
+    shown: Any = composition.plain(composed, options.resolve)
+    if not options.cfg:
+        folders, name = composition.locate_configs(overrides, options.config_dir, options.config_name)
+        loader = hydra_internals.ConfigLoaderImpl(hydra_internals.search_path(folders))
+        return hydra_internals.Hydra("stoker", loader).show_info(options.info, name, overrides)
+    if options.cfg != "job":
+        shown = (shown if options.cfg == "all" else {}) | {"hydra": OmegaConf.to_container(composed.hydra)}
+    for key in options.package.split(".") if options.package not in (None, "_global_") else []:
+        if not isinstance(shown, dict) or key not in shown:
+            offer = suggest(key, shown if isinstance(shown, dict) else [])
+            raise ConfigError(f"--package {options.package}: there is no key {key!r}. {offer}")
+        shown = shown[key]
+    is_nested = isinstance(shown, dict | list)
+    return _print(OmegaConf.to_yaml(shown) if is_nested else f"{'null' if shown is None else shown}\n")

@@ -1,11 +1,15 @@
 """The terminal and the run's log file."""
 
 import logging
+import logging.handlers
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from stoker.base import jobs
+from stoker.config.secrets import without_secrets
 
 _NOISE = (
     r"Checkpoint directory .* exists",
@@ -14,59 +18,50 @@ _NOISE = (
     r"Found \d+ module\(s\) in eval mode",
     r"The `srun` command is available",
     r"Total length of `list` across ranks is zero",  # there is no validation split
+    r"It is recommended to use `self.log.*sync_dist",  # with model=custom, each rank evaluates all samples
+    r"You have overridden `on_before_batch_transfer`",  # model=custom does
     r".*Experiment logs directory .* exists",
 )
 
+logged_warnings: list[str] = []
+"""What this process has warned of, for `result.json`."""
 
-class _Terminal(logging.Formatter):
+# It holds records back until it has a file, so that a command that is refused leaves a run's log as it was.
+_for_file = logging.handlers.MemoryHandler(capacity=0)
+
+
+class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        text = super().format(record)
-        return f"Warning: {text}" if record.levelno >= logging.WARNING else text
+        return without_secrets(super().format(record))
 
 
-class _Stderr(logging.Handler):
+class _Terminal(logging.Handler):
     """Looks `sys.stderr` up each time, so that a progress bar can keep messages above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        if not getattr(record, "file_only", False):
+            text = self.format(record)
+            if is_warning := record.levelno >= logging.WARNING:
+                logged_warnings.append(text)
+            print("Warning: " * is_warning + text, file=sys.stderr, flush=True)
 
 
-class _LogFile(logging.FileHandler):
-    """It holds its records back until `begin`, so that a command that is refused leaves a run's log as it was."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, encoding="utf-8", errors="backslashreplace", delay=True)
-        self._held: list[logging.LogRecord] | None = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if self._held is not None:
-            self._held.append(record)
-        elif Path(self.baseFilename).parent.exists():  # that of a refused command has been removed
-            super().emit(record)
-
-    def begin(self) -> None:
-        held, self._held = self._held or [], None
-        for record in held:
-            self.handle(record)
-
-
-def start_logging(file: Path | None) -> None:
-    """Log to the terminal and to `file`. Ranks other than the first have no file, and only warn."""
-    handlers: list[logging.Handler] = [_Stderr()]
-    handlers[0].setFormatter(_Terminal())
-    handlers[0].addFilter(lambda record: not getattr(record, "file_only", False))
-    if file:
-        handlers.append(_LogFile(file))
-    level = logging.INFO if file else logging.WARNING
-    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s", handlers=handlers, force=True)
+def start_logging() -> None:
+    """Log to the terminal. Ranks other than the first only warn."""
+    level = logging.INFO if jobs.is_first_rank() else logging.WARNING
+    (terminal := _Terminal()).setFormatter(_Redacting())
+    logging.basicConfig(level=level, handlers=[terminal, _for_file], force=True)
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
 
 
-def begin_file() -> None:
-    for handler in logging.getLogger().handlers:
-        if isinstance(handler, _LogFile):
-            handler.begin()
+def log_to(path: Path) -> None:
+    """Append what was logged so far to this file, and all that follows."""
+    if jobs.is_first_rank() and not _for_file.target and _for_file in logging.root.handlers:
+        file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+        file.setFormatter(_Redacting("%(asctime)s %(levelname)s %(message)s"))
+        _for_file.setTarget(file)
+        _for_file.flush()
 
 
 @contextmanager

@@ -4,17 +4,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from stoker.base import plugins
+from stoker.base.arguments import check_value
 from stoker.base.errors import ConfigError, suggest
 from stoker.config import composition
-from stoker.config.assembly import DataOptions
-from stoker.config.instantiate import check_value, instantiate
+from stoker.config.instantiate import instantiate
 from stoker.config.overrides import quoted
-from stoker.lightning.datamodule import DataModule
-from stoker.loading.values import refuse_unknown
+from stoker.engine.values import refuse_unknown
+from stoker.lightning.datamodule import DataModule, DataOptions
 
 
 def load(dataset: str, *overrides: str) -> DataModule:
-    """The datamodule of `dataset=DATASET` with the command line's overrides, such as `"dataset.root=/data"`."""
+    """Build a data set's `DataModule` as the command line would.
+
+    Args:
+        dataset: A name such as `"images"`.
+        *overrides: As on the command line, such as `"dataset.root=/data"`.
+    """
     if wrong := [override for override in (dataset, *overrides) if not isinstance(override, str)]:
         raise TypeError(f'load takes each override as a string of its own: load(NAME, "a=1", "b=2"); got {wrong[0]!r}')
     first = dataset if "=" in dataset else f"dataset={dataset}"
@@ -29,8 +34,7 @@ def build_datamodule(settings: Mapping[str, Any]) -> DataModule:
     plugins.import_plugins(settings["plugins"])
     dataset = {key: value for key, value in settings["dataset"].items() if key != "name"}
     common = {name: (f"dataset.{name}", dataset.pop(name, None)) for name in ("transforms", "val_fraction", "cache")}
-    common |= {f"cache_{name}": (f"cache.{name}", settings["cache"][name]) for name in ("dir", "max_gb")}
-    common["cache_remote"] = "cache.remote", settings["cache"].get("remote", False)
+    common |= {f"cache_{name}": (f"cache.{name}", settings["cache"][name]) for name in ("dir", "max_gb", "remote")}
     common["seed"] = "seed", settings["seed"]
     types = DataOptions.__annotations__ | {
         "transforms": dict[str, dict[str, Any] | None] | None,
@@ -48,4 +52,5 @@ def build_datamodule(settings: Mapping[str, Any]) -> DataModule:
     data = instantiate(dataset, "dataset", **options, **settings["loader"])
     if not isinstance(data, DataModule):
         raise ConfigError(f"dataset._target_: {type(data).__name__} must subclass stoker.DataModule.")
+    data.score_trained |= check_value(settings["score_trained"], bool, "score_trained")
     return data

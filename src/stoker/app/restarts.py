@@ -5,68 +5,76 @@ import hashlib
 import itertools
 import logging
 import os
+import shlex
 import signal
 import subprocess
-from collections.abc import Sequence
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from stoker.base import jobs
-from stoker.config.composition import latest_checkpoint
-from stoker.storage.files import replacing
+from stoker.base.errors import ConfigError
+from stoker.config.stored import latest_checkpoint
+from stoker.storage import replacing
 
 log = logging.getLogger(__name__)
 
 WARNING_SIGNAL = signal.SIGUSR1
 _PATIENCE_S = 90  # of the 120 by which the warning usually precedes the time limit
-_warnings: list[int] = []
+_signals_received: list[int] = []
 
 
 class Record:
-    """A file that names the folder of one command of one job."""
+    """Links in `.restarts` that name the folder of one command of one job, and what it started with."""
 
-    def __init__(self, parent: Path, command: Sequence[str]) -> None:
-        self._records = parent / ".restarts"
+    def __init__(self, parent: Path, settings: str) -> None:
+        """`settings` is a digest of the command's config."""
+        self._records, self._settings, command = parent / ".restarts", Path(settings), sys.argv[1:]
         if jobs.in_slurm():
             job = _name(os.environ.get("SLURM_CLUSTER_NAME"), jobs.slurm_job(), *command)
             self._path = self._records / f"{job}.{self._turn(job)}"
         else:
-            # Among several nodes, any one's agent may be replaced. A lone agent is the job, whose id is often "none".
-            agent = jobs.starter() if os.environ.get("GROUP_WORLD_SIZE", "1") == "1" else None
-            self._path = self._records / _name(os.environ["TORCHELASTIC_RUN_ID"], agent, *command)
-        self._found = self._path.with_name(f"{self._path.name}.found")
+            # A lone agent is the job. Among several nodes any agent may be replaced, and the job's id is often "none".
+            job = jobs.starter() if os.environ.get("GROUP_WORLD_SIZE", "1") == "1" else settings
+            self._path = self._records / _name(os.environ["TORCHELASTIC_RUN_ID"], job, *command)
+        self._checkpoint_link = self._path.with_name(f"{self._path.name}.found")
+        self._settings_link = self._path.with_name(f"{self._path.name}.config")
 
     def folder(self) -> Path | None:
+        """The folder that the job had before it was restarted."""
         if not jobs.in_torchrun() and not int(os.environ.get("SLURM_RESTART_COUNT", 0)):
             return None  # a record can only be the one that the first rank has just made
-        with suppress(OSError):
-            if (folder := self._path.readlink()).is_dir():
-                return folder
-        return None
+        if not self._path.is_dir():
+            return None
+        folder = self._path.readlink()
+        if self._settings_link.is_symlink() and self._settings_link.readlink() != self._settings:
+            raise ConfigError(
+                "This job was restarted, and its YAML files have changed since it began. "
+                f"Go on with the settings that it had by resume={shlex.quote(str(folder))}"
+            )
+        return folder
 
     def has_saved(self, folder: Path) -> bool:
         """Whether the job has written a checkpoint there. No rank writes one before all have asked, so they agree."""
         with suppress(OSError):
-            return self._found.readlink() != _stamp(folder)
+            return self._checkpoint_link.readlink() != _stamp(folder)
         return True
 
     def keep(self, folder: Path) -> None:
-        with suppress(OSError):
-            if self._path.readlink() == folder:
-                return
+        """Record the job's folder."""
+        links = {self._checkpoint_link: _stamp(folder), self._settings_link: self._settings, self._path: folder}
         try:
-            for link, target in ((self._found, _stamp(folder)), (self._path, folder)):
+            for link in () if self._path.is_symlink() and self._path.readlink() == folder else links:
                 with replacing(link) as temporary:
-                    temporary.symlink_to(target)
+                    temporary.symlink_to(links[link])
         except OSError as error:
             _warn_of_no_record(self._records, error.strerror)
 
     def end(self) -> None:
         """The command is done. SLURM may run its script again, but under torchrun it would be a new run."""
-        if not jobs.in_slurm():
-            for link in (self._path, self._found):
-                with suppress(OSError):
-                    link.unlink()
+        for link in () if jobs.in_slurm() else (self._path, self._checkpoint_link, self._settings_link):
+            with suppress(OSError):
+                link.unlink()
 
     def _turn(self, job: str) -> int:
         """How often the job's script has run the same command before. All ranks of a step get the same answer."""
@@ -83,10 +91,6 @@ class Record:
         return turn
 
 
-def record_of(parent: Path, command: Sequence[str]) -> Record | None:
-    return Record(parent, command) if jobs.in_slurm() or jobs.in_torchrun() else None
-
-
 @functools.cache
 def _warn_of_no_record(records: Path, reason: str | None) -> None:
     log.warning("Cannot make a link in %s (%s), so a restarted job needs resume= to find its folder.", records, reason)
@@ -101,17 +105,17 @@ def _name(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def listen(can_go_on: bool) -> None:
+def listen(is_resumable: bool) -> None:
     """Note SLURM's warning, which would otherwise end the process. Training answers it at its next step.
 
-    If no step comes in time, as in a long validation, a task that `can_go_on` is requeued with what it has saved.
+    If no step comes in time, as in a long validation, a task that `is_resumable` is requeued with what it has saved.
     """
 
     def note(number: int, _: object) -> None:
-        if can_go_on and jobs.is_first_rank() and not _warnings:
+        if is_resumable and jobs.is_first_rank() and not _signals_received:
             signal.signal(signal.SIGALRM, lambda *_: requeue())
             signal.alarm(_PATIENCE_S)
-        _warnings.append(number)
+        _signals_received.append(number)
 
     if jobs.in_slurm():
         signal.signal(WARNING_SIGNAL, note)
@@ -123,7 +127,8 @@ def answer() -> None:
 
 
 def was_warned() -> bool:
-    return bool(_warnings)
+    """Whether SLURM has signalled that the job's time is nearly up."""
+    return bool(_signals_received)
 
 
 @functools.cache

@@ -8,12 +8,16 @@ from stoker.base.errors import ConfigError
 from stoker.base.plugins import entry_points, origin, package_folder
 
 
+def own_folder() -> Path:
+    return Path(importlib.import_module("stoker.conf").__path__[0]).resolve()
+
+
 def config_folders(plugins: Iterable[str] = (), config_dir: str | None = None) -> dict[Path, str]:
-    """Each folder of config groups with its owner, in the order they are searched. No plugin is imported."""
+    """Each folder of config groups with its owner, Stoker's own first. No plugin is imported."""
     homes = [(package_folder(entry.module), origin(entry.module)) for entry in entry_points()]
     for name in plugins:
         homes.append((Path(name).expanduser().resolve().parent if name.endswith(".py") else package_folder(name), name))
-    folders = {Path(importlib.import_module("stoker.conf").__path__[0]).resolve(): "stoker"}
+    folders = {own_folder(): "stoker"}
     for home, owner in homes:
         if home and (home / "conf").is_dir():
             folders.setdefault((home / "conf").resolve(), owner)

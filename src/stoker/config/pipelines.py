@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from stoker.base.arguments import check_value
 from stoker.base.errors import ConfigError, suggest
-from stoker.config.instantiate import call, check_value, instantiate_nested, locate
-from stoker.steps import registry
-from stoker.steps.pipeline import STAGES, Pipeline, Step, Steps, adapted, named
-from stoker.steps.transform import Stage, Transform
+from stoker.config.instantiate import call, instantiate_nested, locate
+from stoker.pipeline import registry
+from stoker.pipeline.composite import Composite
+from stoker.pipeline.pipeline import STAGES, Pipeline, Step, Steps, adapted, named
+from stoker.pipeline.transform import Stage, Transform
+
+_KEYWORDS = ("_name_", "_target_", "_before_", "_after_", "_stage_")
 
 
 def build_pipeline(steps: Steps, where: str = "transforms") -> Pipeline:
@@ -28,13 +32,14 @@ def _transform(name: str, spec: Any, where: str) -> Transform:
             f"{where}: got {spec!r}; expected the step's arguments. Write {{}} for none, "
             f"or remove the step with '~{where}'."
         )
-    arguments = {
-        key: instantiate_nested(value, f"{where}.{key}")
-        for key, value in spec.items()
-        if key not in ("_name_", "_target_", "_before_", "_after_", "_stage_")
-    }
     chosen = spec.get("_name_", name)
     target = locate(spec["_target_"], where) if "_target_" in spec else registry.lookup(chosen, where)
+    arguments = {key: value for key, value in spec.items() if key not in _KEYWORDS}
+    for key, value in arguments.items():
+        if key == "steps" and isinstance(target, type) and issubclass(target, Composite):
+            arguments[key] = dict(build_pipeline(value, f"{where}.steps").steps)
+        else:
+            arguments[key] = instantiate_nested(value, f"{where}.{key}")
     transform = adapted(call(target, arguments, where))
     if (stage := check_value(spec.get("_stage_", transform.stage), Stage, f"{where}._stage_")) != transform.stage:
         object.__setattr__(transform, "stage", stage)  # it may be a frozen dataclass

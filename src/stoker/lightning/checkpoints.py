@@ -15,7 +15,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from stoker.base.errors import ConfigError
 from stoker.lightning import resume
-from stoker.storage.files import replacing, writing
+from stoker.storage import replacing, writing
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,11 @@ class AtomicWrites(TorchCheckpointIO):
 
 
 def read_weights(path: Path) -> Any:
-    """Any file that `torch.save` wrote, if it holds only tensors and plain values."""
+    """Load a file that `torch.save` wrote onto the CPU, checking its checksums and running none of its code.
+
+    Args:
+        path: The file. It may hold only tensors and plain values.
+    """
     if not path.is_file():
         raise ConfigError(f"There is no checkpoint at {path}." + " For a run's folder, use resume=." * path.is_dir())
     advice = " Restore it, or delete it and the run's other checkpoint is used." * (path.parent.name == "checkpoints")
@@ -45,15 +49,7 @@ def read_weights(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
     except zipfile.BadZipFile as error:
         raise ConfigError(f"{path} is damaged: {error}.{advice}") from error
-    except (
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        OSError,
-        KeyError,
-        IndexError,
-        ValueError,
-    ) as error:
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
         raise ConfigError(f"{path} is damaged, or holds more than tensors and plain values.{advice}") from error
 
 
@@ -69,6 +65,7 @@ def _verify(path: Path, *version: int) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
+    """The checkpoint of a run."""
     checkpoint = read_weights(path)
     if not isinstance(checkpoint, dict) or "stoker" not in checkpoint:
         raise ConfigError(f"{path} is not a checkpoint of a Stoker run.")
@@ -77,12 +74,10 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def load_weights(model: torch.nn.Module, path: Path, classes: Sized | None) -> None:
-    """With another number of `classes`, as in fine-tuning, the layers that score them keep their new weights."""
+    """Give `model` a checkpoint's weights. With another number of `classes`, the layers that score them stay new."""
     checkpoint = read(path)
-    state, counts = (
-        checkpoint["state_dict"],
-        (len(checkpoint["stoker"]["info"].get("classes") or ()), len(classes or ())),
-    )
+    state = checkpoint["state_dict"]
+    counts = len(checkpoint["stoker"]["info"].get("classes") or ()), len(classes or ())
 
     def differs_in_classes_alone(saved: Any, own: Any) -> bool:
         sizes = zip(getattr(saved, "shape", ()), getattr(own, "shape", ()), strict=False)

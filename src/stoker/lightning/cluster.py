@@ -7,11 +7,11 @@ import uuid
 import torch.distributed
 from lightning_fabric.plugins.environments.cluster_environment import ClusterEnvironment
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
-from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
 from torch.distributed.rendezvous import rendezvous
 
 from stoker.base import jobs, ranks
 from stoker.base.errors import ConfigError, StokerError
+from stoker.lightning.lightning_private import SlurmWithAnyTasks
 
 _FIRST_PORT, _PORTS, _PORTS_BETWEEN_STEPS = 15000, 10000, 1009
 
@@ -46,7 +46,7 @@ def meet_afresh(backend: str) -> None:
         store.set(f"{prefix}/knows/{rank}", "yes")
     deadline = time.monotonic() + ranks.timeout.total_seconds()
     for other in () if rank else range(1, world_size):
-        while not store.check([f"{prefix}/knows/{other}"]):  # what it asks may still be its dead forerunner's
+        while not store.check([f"{prefix}/knows/{other}"]):  # the question may still be a dead rank's
             if time.monotonic() > deadline:
                 raise StokerError(f"Rank {other} has not started in {ranks.timeout.total_seconds():g} s.")
             store.set(f"stoker/answers/{store.get(f'stoker/asks/{other}').decode()}", prefix)
@@ -55,7 +55,7 @@ def meet_afresh(backend: str) -> None:
     torch.distributed.init_process_group(backend, store=own, rank=rank, world_size=world_size, timeout=ranks.timeout)
 
 
-class _Tasks(SLURMEnvironment):
+class _Tasks(SlurmWithAnyTasks):
     """Each task of a step is a rank."""
 
     def __init__(self) -> None:
@@ -74,7 +74,3 @@ class _Tasks(SLURMEnvironment):
 
     def world_size(self) -> int:
         return jobs.slurm_tasks()
-
-    @staticmethod
-    def _validate_srun_variables() -> None:
-        """Lightning would refuse `--ntasks`, which says as much as `--ntasks-per-node`."""

@@ -11,13 +11,17 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
 from stoker.base.errors import DataError
-from stoker.storage.files import read_text, write_csv, writing
+from stoker.storage import read_text, write_csv, writing
 
 log = logging.getLogger(__name__)
 
 
 class CsvLogger(Logger):
-    """Writes `logs/metrics.csv` in `save_dir`. Steps that a resumed run takes again replace their old rows."""
+    """A Lightning logger that keeps one CSV file of metrics. Steps that a resumed run takes again replace their rows.
+
+    Args:
+        save_dir: The run's folder. The file is `logs/metrics.csv` in it.
+    """
 
     def __init__(self, save_dir: str) -> None:
         super().__init__()
@@ -38,13 +42,11 @@ class CsvLogger(Logger):
         return self._save_dir
 
     def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
-        """The run's `config.yaml` has them."""
+        pass  # the run's config.yaml has them
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        row = {"step": step or 0} | {
-            name: float(value) if name != "epoch" else value for name, value in metrics.items()
-        }
+        row = {"step": step or 0} | {name: own if name == "epoch" else float(own) for name, own in metrics.items()}
         with writing(self._path):
             if row.keys() <= set(self._columns):
                 with self._path.open("a", encoding="utf-8", newline="") as file:

@@ -6,8 +6,6 @@ counts exactly once, however unevenly the ranks shared them.
 
 import itertools
 import json
-import logging
-import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,11 +21,10 @@ from stoker.base import ranks
 from stoker.base.errors import ConfigError
 from stoker.base.info import Info
 from stoker.config.instantiate import instantiate, locate
-from stoker.lightning import progress
+from stoker.lightning import lightning_private
+from stoker.lightning.datamodule import DataModule
 from stoker.sources.source import Source
-from stoker.storage.files import write_csv
-
-log = logging.getLogger(__name__)
+from stoker.storage import write_csv
 
 Rows = Mapping[str, Any]
 """Results with one entry for each sample: tensors [B, ...] of a fixed row shape, or lists of anything."""
@@ -36,14 +33,18 @@ Rows = Mapping[str, Any]
 class Model(pl.LightningModule, ABC):
     """A `LightningModule` that needs only `loss` and `evaluate`, and scores each sample once on any number of ranks.
 
-    An argument called `weights` is for pretrained ones, and is None whenever a checkpoint supplies the parameters.
-    `optimizer` and `scheduler` are `_target_` mappings; a scheduler may add `interval: step`.
-    A scheduler's `steps_per_epoch: auto` becomes the number of optimiser steps in an epoch.
-    `ReduceLROnPlateau` follows `monitor`, and its patience counts validations.
+    A subclass's argument `weights` is for pretrained ones, and is None whenever a checkpoint supplies the parameters.
+
+    Args:
+        info: The data set's facts, such as its `classes`.
+        optimizer: Its `_target_` and arguments. By default Adam.
+        scheduler: Its `_target_` and arguments, and `interval: step` unless it steps each epoch.
+            `steps_per_epoch: auto` becomes the number of optimiser steps in an epoch.
+            `ReduceLROnPlateau` follows `monitor`, and its patience counts validations.
     """
 
     monitor: str = "val/loss"
-    """The score that picks `best.ckpt` and that a sweep job returns."""
+    """The score that picks `best.ckpt` and that a sweep job returns, unless val is the test split."""
 
     monitor_mode: Literal["min", "max"] = "min"
     """Whether the `min` or the `max` of that score is best. Whatever sets `monitor` must set this too."""
@@ -52,10 +53,7 @@ class Model(pl.LightningModule, ABC):
     """Parameters whose names start with one of these keys learn at that multiple of the optimiser's rate."""
 
     def __init__(
-        self,
-        info: Info,
-        optimizer: Mapping[str, Any] | None = None,
-        scheduler: Mapping[str, Any] | None = None,
+        self, info: Info, optimizer: Mapping[str, Any] | None = None, scheduler: Mapping[str, Any] | None = None
     ) -> None:
         super().__init__()
         self.info = info
@@ -72,53 +70,84 @@ class Model(pl.LightningModule, ABC):
 
     @abstractmethod
     def loss(self, batch: dict[str, Any]) -> torch.Tensor:
-        """The training loss."""
+        """Compute the training loss.
+
+        Args:
+            batch: A batch of the train split, on the model's device.
+        """
 
     @abstractmethod
     def evaluate(self, batch: dict[str, Any]) -> Rows:
-        """What `score` needs to know of each sample. Keep it small: it is held for the whole split."""
+        """Compute what `score` needs to know of each sample. Keep it small: it is held for the whole split.
+
+        Args:
+            batch: A batch of the val or test split.
+        """
 
     def score(self, rows: Rows) -> Mapping[str, float | torch.Tensor]:
-        """The metrics, from `evaluate`'s rows for the whole split, on the CPU. By default, their means."""
+        """Compute a split's metrics. By default they are the means of the rows.
+
+        Args:
+            rows: What `evaluate` gave for the whole split, in order and on the CPU, with `index`.
+        """
         return {name: column.double().mean() for name, column in rows.items() if name != "index"}
 
     def predict(self, batch: dict[str, Any]) -> Rows:
-        """The results for each sample, whose batch may have no labels."""
+        """Compute each sample's prediction, for `task=predict` and `load_run`.
+
+        Args:
+            batch: A batch that may have no labels.
+        """
         raise ConfigError(f"{type(self).__name__} cannot predict, since it does not define predict(batch).")
 
     def write_predictions(self, rows: Rows, source: Source, folder: Path) -> Path:
-        """Write `predict`'s rows, which are in order and have `index`, and return the file or folder.
+        """Write a split's predictions, and return the file or folder.
 
         By default `predictions.csv`, with `index`, the `sample`'s name and its `answer`. An array is one cell of JSON.
+
+        Args:
+            rows: What `predict` gave for the whole split, in order, with `index`.
+            source: The split, for its samples' names.
+            folder: The run's folder.
         """
         table = []
         for row in each_row(rows):
             index = int(row.pop("index"))
             table.append({"index": index, "sample": source.name(index), **self.answer(row)})
         header = list(dict.fromkeys(name for row in table for name in row))
-        write_csv(
-            file := folder / "predictions.csv", header, ([_cell(row.get(key)) for key in header] for row in table)
-        )
+        file = folder / "predictions.csv"
+        write_csv(file, header, ([_cell(row.get(key)) for key in header] for row in table))
         return file
 
     def answer(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
-        """One sample's results from `predict`, as `load_run(...).predict` gives them."""
+        """Put one sample's prediction as a user wants it, such as a class's name for its number.
+
+        Args:
+            row: That sample's entries of what `predict` gave.
+        """
         return row
 
     def review(self, batch: dict[str, Any]) -> Rows:
-        """What `task=report` shows of each sample. Every entry is optional.
+        """Compute what `task=report` shows of each sample. Every entry is optional.
 
         `truth` and `prediction` are class numbers of any shape, for the confusion matrix. Where a sample has several
         labels, they are booleans [B, classes], and each class is scored on its own. The samples with the most
         `badness` above 0 are drawn, with their `caption`, and with what is `found`: a dict with a `Mask`, or with
         `boxes` and `boxes_names`.
+
+        Args:
+            batch: A batch with labels.
         """
         losses = self.evaluate(batch).get("loss")
         return {} if losses is None else {"badness": losses, "caption": [f"loss {float(loss):.3g}" for loss in losses]}
 
     @classmethod
     def backbone_input(cls, backbone: str) -> Mapping[str, Any]:
-        """What `model.backbone` expects, such as `mean`. A data set's steps take it as `${backbone:mean,DEFAULT}`."""
+        """Say what input a backbone expects, such as `mean`. A data set's steps take it as `${backbone:mean,DEFAULT}`.
+
+        Args:
+            backbone: The value of `model.backbone`.
+        """
         return {}
 
     # Lightning
@@ -132,16 +161,18 @@ class Model(pl.LightningModule, ABC):
         if "_target_" in arguments and locate(arguments["_target_"], "model.scheduler") is ReduceLROnPlateau:
             arguments.setdefault("mode", self.monitor_mode)
         if arguments.get("steps_per_epoch") == "auto":
-            self.trainer.fit_loop.setup_data()
-            steps = math.ceil(self.trainer.num_training_batches / self.trainer.accumulate_grad_batches)
-            arguments["steps_per_epoch"] = steps
+            arguments["steps_per_epoch"] = lightning_private.steps_per_epoch(self.trainer)
         scheduler = instantiate(arguments, "model.scheduler", optimizer=optimizer)
         schedule = {"scheduler": scheduler, "interval": interval, "monitor": self.monitor}
         if isinstance(scheduler, ReduceLROnPlateau):
             # It steps with each validation. Lightning would step it after the checkpoint, and not in a resumed epoch.
             schedule["frequency"] = sys.maxsize
-            if not self.trainer.enable_validation:
-                log.warning("Without validation, ReduceLROnPlateau never changes the learning rate.")
+            data = getattr(self.trainer, "datamodule", None)
+            if isinstance(data, DataModule) and not (self.trainer.enable_validation and data.has_split("val")):
+                raise ConfigError(
+                    "ReduceLROnPlateau needs validation, and this run has none. Set dataset.val_fraction=0.1 and "
+                    "leave trainer.limit_val_batches above 0, or choose another model.scheduler."
+                )
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 
     def _make_optimizer(self) -> Any:
@@ -170,16 +201,18 @@ class Model(pl.LightningModule, ABC):
         self.validation_step(batch, batch_idx)
 
     def predict_step(self, batch: dict[str, Any], batch_idx: int) -> Any:
-        if not len(batch["index"]):
-            return {}
-        return self._keep(batch, self.predict(batch))
+        return self._keep(batch, self.predict(batch)) if len(batch["index"]) else {}
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
-        if self.monitor in self.scores and progress.is_scheduled_validation(self.trainer):
-            for scheduled in self.trainer.lr_scheduler_configs:
-                if isinstance(scheduled.scheduler, ReduceLROnPlateau):
-                    scheduled.scheduler.step(self.scores[self.monitor])
+        if not (self.scores and lightning_private.is_scheduled_validation(self.trainer)):
+            return
+        schedulers = (one.scheduler for one in self.trainer.lr_scheduler_configs)
+        plateaus = [one for one in schedulers if isinstance(one, ReduceLROnPlateau)]
+        if self.monitor not in self.scores and (plateaus or self.monitor != Model.monitor):
+            raise ConfigError(f"The model's monitor is {self.monitor}. It must be one of {', '.join(self.scores)}.")
+        for scheduler in plateaus:
+            scheduler.step(self.scores[self.monitor])
 
     def on_test_epoch_end(self) -> None:
         self._report("test")
@@ -212,11 +245,9 @@ class Model(pl.LightningModule, ABC):
 
 
 def each_row(rows: Rows) -> Iterator[dict[str, Any]]:
+    """Each sample's entries, on the CPU."""
     for values in zip(*rows.values(), strict=True):
-        yield {
-            name: value.cpu() if isinstance(value, torch.Tensor) else value
-            for name, value in zip(rows, values, strict=True)
-        }
+        yield {name: own.cpu() if torch.is_tensor(own) else own for name, own in zip(rows, values, strict=True)}
 
 
 def _cell(value: Any) -> object:

@@ -1,35 +1,33 @@
 """The datamodule's part of a checkpoint: all that fixes the order of training, so a change can be refused."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning as pl
 
 from stoker.base import ranks
 from stoker.base.errors import ConfigError
-from stoker.config.assembly import Assembly
-from stoker.lightning import progress
-from stoker.loading.fetch import Skip
+from stoker.engine.fetch import Skip
+from stoker.lightning import lightning_private
 from stoker.sources.source import fingerprint
-from stoker.storage.cache import digest
+from stoker.sources.splits import TRAIN_FINGERPRINT
+from stoker.storage import digest
+
+if TYPE_CHECKING:
+    from stoker.lightning.datamodule import DataModule
 
 FORMAT = 1
-_GLOBAL_BATCH = "loader.batch_size times the ranks"
+GLOBAL_BATCH = "loader.batch_size times the ranks"
 
 
-def save(data: Assembly, trainer: pl.Trainer | None) -> dict[str, Any]:
+def save(data: "DataModule", trainer: pl.Trainer | None) -> dict[str, Any]:
     skipped = data.skips.by_split.get("train", {}).values()
     order = _order(data) if data.has_split("train") else None
-    if order and trainer and not progress.has_taken_a_batch(trainer):
-        del order[_GLOBAL_BATCH]  # Lightning's Tuner comes back here with another size
-    return {
-        "format": FORMAT,
-        "info": dict(data.info),
-        "order": order,
-        "skipped": [list(skip) for skip in skipped],
-    }
+    if order and trainer and not lightning_private.has_taken_a_batch(trainer):
+        del order[GLOBAL_BATCH]  # Lightning's Tuner comes back here with another size
+    return {"format": FORMAT, "info": dict(data.info), "order": order, "skipped": [list(skip) for skip in skipped]}
 
 
-def restore(data: Assembly, state: dict[str, Any]) -> None:
+def restore(data: "DataModule", state: dict[str, Any]) -> None:
     check_format(state["format"])
     saved, now = state["order"] or {}, _order(data)
     changes = [f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name]]
@@ -45,23 +43,18 @@ def restore(data: Assembly, state: dict[str, Any]) -> None:
     data.skips.add("train", len(data.source("train")), skips, warn=False)
 
 
-def global_batch_size(state: dict[str, Any]) -> int | None:
-    size: int | None = (state["order"] or {}).get(_GLOBAL_BATCH)
-    return size
-
-
 def check_format(version: int) -> None:
     if version > FORMAT:
         raise ConfigError(f"The checkpoint has format {version}; this Stoker reads up to {FORMAT}. Upgrade Stoker.")
 
 
-def _order(data: Assembly) -> dict[str, Any]:
+def _order(data: "DataModule") -> dict[str, Any]:
     source, settings = data.source("train"), data.settings
     return {
         "the number of training samples": len(source),
-        "the training data's fingerprint": fingerprint(source),
+        TRAIN_FINGERPRINT: fingerprint(source),
         "seed": data.seed,
         "loader.order": settings.order,
         "loader.last_batch": settings.last_batch,
-        _GLOBAL_BATCH: settings.batch_size * ranks.position()[1],
+        GLOBAL_BATCH: settings.batch_size * ranks.position()[1],
     }

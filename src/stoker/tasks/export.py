@@ -3,9 +3,9 @@
 import importlib.util
 import inspect
 import io
-import json
 import logging
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,25 +14,42 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from stoker.app import run_folder
 from stoker.app.runs import Run
 from stoker.base.errors import ConfigError, StokerError
+from stoker.engine.fetch import Fetcher
+from stoker.engine.sampler import Job
 from stoker.lightning.model import Model
-from stoker.loading.fetch import Fetcher
-from stoker.loading.sampler import Job
-from stoker.media.lazy import Spatial
-from stoker.media.raster import Picture
-from stoker.steps.sample import Sample
-from stoker.storage.files import replacing, writing
+from stoker.media import Image, Picture, Spatial, Video
+from stoker.pipeline.sample import Sample
+from stoker.storage import replacing, writing
 
 log = logging.getLogger(__name__)
 
 _TRACED_ROWS, _CHECKED_ROWS = 2, (1, 3)
 _TOLERANCE = 1e-3  # of the largest output
+_READ_OPTIONS = ("orientation", "bit_depth")
+_RESIZING = "Antialiased, as torchvision's antialias=True. Bilinear, unless a step has another interpolation."
+_PREPARATION: dict[type, dict[str, str]] = {
+    Image: {
+        "reading": "RGB, turned by its EXIF orientation unless dataset.orientation is stored, with square pixels, and "
+        "with transparency laid on white (on black if all that shows is white).",
+        "resizing": _RESIZING,
+    },
+    Video: {
+        "reading": "RGB frames in the order of a plain decode, turned as a player shows them.",
+        "resizing": _RESIZING,
+    },
+}
 
 
 @dataclass
 class Export:
-    """Write a checkpoint's model as `model.pt2`, with its normalisation inside. It loads without Stoker."""
+    """Write a checkpoint's model as `model.pt2`, with its normalisation inside. It loads without Stoker.
+
+    Args:
+        onnx: Also write `model.onnx`.
+    """
 
     onnx: bool = False
 
@@ -42,34 +59,39 @@ class Export:
 
     def __call__(self, run: Run) -> dict[str, float]:
         model, data = run.trained_model().eval(), run.data
-        whole = _Whole(model, data.fetcher("val" if data.has_split("val") else "test"))
-        traced = whole.inputs(_TRACED_ROWS)
+        network = _WithDeviceSteps(model, data.fetcher("val" if data.has_split("val") else "test"))
+        traced = network.inputs(_TRACED_ROWS)
         path = run.folder / "model.pt2"
         with torch.no_grad():
-            program = _explained(whole, torch.export.export, whole, traced, dynamic_shapes=_free_batch(traced))
+            any_batch_size = (tuple({0: torch.export.Dim.DYNAMIC} for _ in traced),)
+            program = _explained(network, torch.export.export, network, traced, dynamic_shapes=any_batch_size)
             with writing(path), replacing(path) as temporary:
                 with temporary.open("wb") as file:
                     torch.export.save(program, file)
                 with temporary.open("rb") as file:
-                    metrics = {"largest_difference": whole.compare(torch.export.load(file).module())}
+                    metrics = {"largest_difference": network.compare(torch.export.load(file).module())}
             if self.onnx:
-                metrics["onnx_largest_difference"] = _write_onnx(whole, program, path.with_suffix(".onnx"))
-            description = {
-                "classes": data.info.get("classes"),
-                "inputs": [{"name": key, **_described(tensor)} for key, tensor in zip(whole.keys, traced, strict=True)],
-                "output": _described(whole(*traced)),
-                "steps_before": {
-                    step.name: run.eval_steps.get(step.name) for step in whole.steps if step.transform.stage != "device"
-                },
-                "steps_inside": [step.name for step in whole.steps if step.transform.stage == "device"],
-            }
-        with writing(path), replacing(path.with_suffix(".json")) as temporary:
-            temporary.write_text(json.dumps(description, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+                metrics["onnx_largest_difference"] = _write_onnx(network, program, path.with_suffix(".onnx"))
+            output = _described(network(*traced))
+        before = [step for step in network.steps if step.transform.stage != "device"]
+        description = {
+            "classes": data.info.get("classes"),
+            **{key: data.info[key] for key in ("target", "label_names") if key in data.info},
+            "inputs": [
+                {"name": key, **_described(tensor), **_PREPARATION.get(type(network.example.raw(key)), {})}
+                for key, tensor in zip(network.keys, traced, strict=True)
+            ],
+            "output": output,
+            "dataset": {key: value for key, value in run.config["dataset"].items() if key in _READ_OPTIONS},
+            "steps_before": {step.name: _arguments(step.transform, run.eval_steps.get(step.name)) for step in before},
+            "steps_inside": [step.name for step in network.steps if step.transform.stage == "device"],
+        }
+        run_folder.write_json(path.with_suffix(".json"), description)
         log.info("Wrote %s. model.json has its classes and inputs.", path)
         return metrics
 
 
-class _Whole(torch.nn.Module):
+class _WithDeviceSteps(torch.nn.Module):
     """The device steps and then the model, whose `forward` names the entries of the batch that it takes."""
 
     def __init__(self, model: Model, fetcher: Fetcher) -> None:
@@ -79,19 +101,19 @@ class _Whole(torch.nn.Module):
         samples = (fetcher.batch(Job(0, (index,))) for index in range(count))
         sizes = {tuple(value.shape for _, _, value in sample.find(Picture)) for sample in samples}
         self._usable = count if len(sizes) == 1 else 1  # the export has one size
-        self._first = self._batch(1)
+        self.example = self._batch(1)
         parameters = inspect.signature(model.forward).parameters.values()
         self.keys = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
-        if not all(key in self._first and isinstance(self._first[key], torch.Tensor) for key in self.keys):
+        if not all(key in self.example and isinstance(self.example[key], torch.Tensor) for key in self.keys):
             raise StokerError(
                 f"{type(model).__name__} cannot be exported: its forward takes {', '.join(self.keys)}. "
-                f"It must take tensors of the batch by their names, of which there are {', '.join(self._first)}."
+                f"It must take tensors of the batch by their names, of which there are {', '.join(self.example)}."
             )
 
     def forward(self, *tensors: torch.Tensor) -> Any:
         sample = Sample()
         for key, tensor in zip(self.keys, tensors, strict=True):
-            kind = self._first.raw(key)
+            kind = self.example.raw(key)
             tensor = tensor.float() if isinstance(kind, Picture) else tensor  # bytes would go through OpenCV
             sample[key] = kind.holding(tensor) if isinstance(kind, Spatial) else tensor
         sample = self._fetcher.pipeline.run("device", sample, self._fetcher.seed, 0, (0,))
@@ -124,15 +146,19 @@ class _Whole(torch.nn.Module):
         return batch
 
 
-def _free_batch(tensors: tuple[torch.Tensor, ...]) -> Any:
-    return (tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors),)
+def _arguments(step: object, configured: Mapping[str, Any] | None) -> dict[str, Any]:
+    """With the defaults that its config leaves out, such as a resize's filter."""
+    defaults = {name: own.default for name, own in inspect.signature(type(step)).parameters.items()}
+    return {name: value for name, value in defaults.items() if isinstance(value, str | float | int)} | dict(
+        configured or {}
+    )
 
 
 def _described(tensor: torch.Tensor) -> dict[str, Any]:
     return {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": ["batch", *tensor.shape[1:]]}
 
 
-def _explained(whole: _Whole, work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _explained(network: _WithDeviceSteps, work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """torch raises errors of many kinds, and prints pages of its graph."""
     try:
         with redirect_stderr(io.StringIO()):
@@ -143,19 +169,24 @@ def _explained(whole: _Whole, work: Callable[..., Any], *arguments: Any, **optio
         if isinstance(error, GuardOnDataDependentSymNode):
             reason = "A shape or a branch in its forward depends on the values in the batch."
         raise StokerError(
-            f"{type(whole.model).__name__} cannot be exported. {reason.rstrip('.')}. stoker.load_run can still use it."
+            f"{type(network.model).__name__} cannot be exported. {reason.rstrip('.')}. "
+            "stoker.load_run can still use it."
         ) from error
 
 
-def _write_onnx(whole: _Whole, program: torch.export.ExportedProgram, path: Path) -> float:
+def _write_onnx(network: _WithDeviceSteps, program: torch.export.ExportedProgram, path: Path) -> float:
     import onnxruntime
 
-    converted = _explained(whole, torch.onnx.export, program, input_names=whole.keys, verbose=False)
-    with writing(path), replacing(path) as temporary:
-        temporary.write_bytes(converted.model_proto.SerializeToString())
-        session = onnxruntime.InferenceSession(temporary, providers=["CPUExecutionProvider"])
-        return whole.compare(
-            lambda *tensors: session.run(
-                None, {key: one.numpy() for key, one in zip(whole.keys, tensors, strict=True)}
-            )[0]
+    converted = _explained(network, torch.onnx.export, program, input_names=network.keys, verbose=False)
+    # A large model's weights go into a second file, which the first names. So both keep their names when they move.
+    with writing(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        converted.save(draft := Path(folder, path.name))
+        session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
+        difference = network.compare(
+            lambda *tensors: session.run(None, dict(zip(network.keys, map(torch.Tensor.numpy, tensors), strict=True)))[
+                0
+            ]
         )
+        for file in sorted(draft.parent.iterdir(), reverse=True):
+            file.replace(path.with_name(file.name))
+    return difference

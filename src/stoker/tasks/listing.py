@@ -12,8 +12,8 @@ from stoker.base.errors import ConfigError
 from stoker.config import composition, discovery
 from stoker.config.instantiate import locate
 from stoker.config.overrides import key_of, quoted
-from stoker.steps import registry
-from stoker.steps.transform import Geometric
+from stoker.pipeline import registry
+from stoker.pipeline.transform import Geometric
 
 Section = Literal["datasets", "models", "transforms", "tasks"]
 
@@ -25,7 +25,7 @@ Steps run by stage (sample, batch, device), then in the order they are written. 
 that fuse with their neighbours, and masks and boxes follow them. An argument shown with no value must be given."""
 
 
-class Entry(NamedTuple):
+class ListedItem(NamedTuple):
     name: str
     origin: str
     summary: str
@@ -35,7 +35,12 @@ class Entry(NamedTuple):
 
 @dataclass
 class Listing:
-    """Show the data sets, models, transforms and tasks, with their arguments and origins."""
+    """Show the data sets, models, transforms and tasks, with their arguments and origins.
+
+    Args:
+        only: Show just this section.
+        format: Plain `text`, or `markdown` tables.
+    """
 
     only: Section | None = None
     format: Literal["text", "markdown"] = "text"
@@ -57,16 +62,16 @@ class Listing:
         return "\n\n".join([*parts, *faults])
 
 
-def _transforms() -> Iterator[Entry]:
+def _transforms() -> Iterator[ListedItem]:
     for name, classes in registry.registered().items():
         for cls in classes:
             clash = " Another plugin has this name too: choose with _target_." if len(classes) > 1 else ""
             stage = "geometric" if issubclass(cls, Geometric) else cls.stage
-            yield Entry(name, plugins.origin(cls.__module__), _summary(cls) + clash, _arguments(cls, {}), stage)
+            yield ListedItem(name, plugins.origin(cls.__module__), _summary(cls) + clash, _arguments(cls, {}), stage)
 
 
-def _choices(group: str, context: Sequence[str], config_dir: str | None) -> Iterator[Entry]:
-    for name, claims in discovery.config_choices(group, composition.folders(context, config_dir)).items():
+def _choices(group: str, context: Sequence[str], config_dir: str | None) -> Iterator[ListedItem]:
+    for name, claims in discovery.config_choices(group, composition.locate_configs(context, config_dir)[0]).items():
         origin = " and ".join(claims.values())
         try:
             composed = composition.compose([*context, quoted(f"{group}={name}")], config_dir)
@@ -75,9 +80,9 @@ def _choices(group: str, context: Sequence[str], config_dir: str | None) -> Iter
                 raise ConfigError(f"{next(iter(claims))} sets no {group}._target_.")
             target = locate(settings["_target_"], f"{group}._target_")
         except ConfigError as error:
-            yield Entry(name, origin, f"Unusable: {error}")
+            yield ListedItem(name, origin, f"Unusable: {error}")
         else:
-            yield Entry(name, origin, _summary(target), _arguments(target, settings))
+            yield ListedItem(name, origin, _summary(target), _arguments(target, settings))
 
 
 def _summary(target: Any) -> str:
@@ -96,24 +101,24 @@ def _arguments(target: Any, settings: Mapping[str, Any]) -> list[str]:
     for name, value in ({name: parameter.default for name, parameter in parameters.items()} | dict(settings)).items():
         if name in _NOT_ARGUMENTS:
             continue
-        text = name if value is inspect.Parameter.empty else f"{name}={_typed(value)}"
+        text = name if value is inspect.Parameter.empty else f"{name}={_as_override(value)}"
         annotation = parameters[name].annotation if name in parameters else None
         others = [choice for choice in get_args(annotation) if choice != value and get_origin(annotation) is Literal]
-        shown.append(f"{text} (or {', '.join(map(_typed, others))})" if others else text)
+        shown.append(f"{text} (or {', '.join(map(_as_override, others))})" if others else text)
     return shown
 
 
-def _typed(value: object) -> str:
+def _as_override(value: object) -> str:
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{_typed(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{_as_override(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(_typed, value))}]"
+        return f"[{','.join(map(_as_override, value))}]"
     if value is None or isinstance(value, bool):
         return json.dumps(value)
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _as_text(section: str, entries: Sequence[Entry]) -> str:
+def _as_text(section: str, entries: Sequence[ListedItem]) -> str:
     lines = [_TITLES[section]]
     for entry in entries:
         lines.append(f"  {entry.name}  ({entry.stage and f'{entry.stage} step, '}from {entry.origin})")
@@ -123,7 +128,7 @@ def _as_text(section: str, entries: Sequence[Entry]) -> str:
     return "\n".join(lines)
 
 
-def _as_markdown(section: str, entries: Sequence[Entry]) -> str:
+def _as_markdown(section: str, entries: Sequence[ListedItem]) -> str:
     has_stages = section == "transforms"
     rows = [["Name", *["Stage"] * has_stages, "Arguments", "Summary", "From"]]
     rows.append(["---"] * len(rows[0]))

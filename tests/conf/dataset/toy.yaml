@@ -4,6 +4,7 @@ dataset:
   _target_: tests.toy.Toy
   size: 22
   test_size: 11
+  splits: [train, val, test]
   bad: []
   reads: null
   transforms:

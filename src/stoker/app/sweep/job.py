@@ -1,7 +1,5 @@
 """One job of a sweep: a `stoker` process that is skipped if it has finished, and resumed if it has not."""
 
-import fcntl
-import json
 import math
 import os
 import re
@@ -11,10 +9,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TextIO
+from typing import Any, NamedTuple, Self, TextIO, cast
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
@@ -22,11 +20,11 @@ from omegaconf import DictConfig, OmegaConf
 from stoker.app import run_folder
 from stoker.base import jobs
 from stoker.base.errors import suggest
-from stoker.config.overrides import as_typed, key_of, quote
-from stoker.storage.files import replacing, writing
+from stoker.config.overrides import key_of, overrides_of, quote
+from stoker.storage import locked, writing
 
 OUTPUT = "output.log"
-_STATUS = "status.json"
+STATUS = "status.json"
 _LOCK = ".lock"
 # submitit warns of a time limit or a preemption with this signal, and requeues the job in its handler.
 _REQUEUE = signal.Signals[f"SIG{os.environ.get('SUBMITIT_PREEMPT_SIGNAL', 'USR2')}"]
@@ -40,7 +38,7 @@ class Outcome(NamedTuple):
 
 
 def outcome(folder: Path) -> Outcome:
-    state, result = _read(folder / _STATUS), _read(folder / run_folder.RESULT)
+    state, result = run_folder.read_json(folder / STATUS), run_folder.read_json(folder / run_folder.RESULT)
     status = state.get("status", "not started")
     return Outcome("unfinished" if status == "done" and not result else status, state.get("error", ""), result)
 
@@ -68,26 +66,25 @@ class JobRunner:
         return cls(tuple(command), str(Path.cwd()))
 
     def __call__(self, settings: DictConfig) -> float:
-        hydra = HydraConfig.get()
+        hydra, config = HydraConfig.get(), cast(DictConfig, HydraConfig.instance().cfg)
         folder, name = Path(hydra.runtime.output_dir), str(hydra.sweep.subdir)
-        searched = [override for override in as_typed(hydra.overrides.hydra) if key_of(override) == "hydra.searchpath"]
+        searched = [override for override in overrides_of(config, "hydra") if key_of(override) == "hydra.searchpath"]
         # With several SLURM tasks in a job, each starts one rank, and the first keeps the records.
-        with _locked(folder, jobs.is_first_rank()) as lock:
+        with _locked(folder) if jobs.is_first_rank() else nullcontext() as lock:
             if outcome(folder).status == "done":
                 print(f"[{name}] Finished earlier, so skipped.", file=sys.stderr)
             while outcome(folder).status != "done":
-                if not self._attempt([*searched, *as_typed(hydra.overrides.task)], folder, name, lock):
+                if not self._attempt([*searched, *overrides_of(config)], folder, name, lock):
                     break
         value = _objective(outcome(folder), settings.get("objective"), name)
         return _worst(hydra.sweeper) if value is None else value
 
-    def _attempt(self, overrides: Sequence[str], folder: Path, name: str, lock: int) -> bool:
+    def _attempt(self, overrides: Sequence[str], folder: Path, name: str, lock: int | None) -> bool:
         """Run the job's process to its end. True if it was told to stop and this process was not."""
         if run_folder.latest_checkpoint(folder):
             print(f"[{name}] Going on from its last checkpoint.", file=sys.stderr)
-            overrides = [f"resume={quote(str(folder))}"]
-        command = [*self.command, *overrides, f"hydra.run.dir={quote(str(folder))}", "hydra.mode=RUN"]
-        _record(folder, "unfinished")
+        command = [*self.command, "--continue", *overrides, f"hydra.run.dir={quote(str(folder))}", "hydra.mode=RUN"]
+        _write_status(folder, "unfinished")
         log = folder / OUTPUT if jobs.is_first_rank() else Path(os.devnull)
         # Into a file, not a pipe: the job then never waits for this process, nor dies with it.
         with log.open("ab") as sink, log.open(encoding="utf-8", errors="replace") as source:
@@ -100,14 +97,14 @@ class JobRunner:
                     stdin=subprocess.DEVNULL,
                     stdout=sink if jobs.is_first_rank() else None,
                     stderr=subprocess.STDOUT,
-                    pass_fds=[lock],  # the job stays locked for as long as its process lives
+                    pass_fds=[lock] if lock else [],  # the job stays locked for as long as its process lives
                     preexec_fn=_leave_signals_to_parent,
                 )
                 error = _follow(process, source, name, received)
                 if process.returncode == 0:
-                    _record(folder, "done")
+                    _write_status(folder, "done")
                 elif not received:
-                    _record(folder, "failed", error or _ending(process.returncode))
+                    _write_status(folder, "failed", error or _ending(process.returncode))
         # submitit ignores SIGTERM, so that SLURM's preemption does not look like the job's end.
         return received == [signal.SIGTERM]
 
@@ -156,18 +153,15 @@ def _leave_signals_to_parent() -> None:
 
 
 @contextmanager
-def _locked(folder: Path, wanted: bool = True) -> Iterator[int]:
-    with writing(folder):
-        file = (folder / _LOCK).open("ab")
-    with file:
-        if wanted:
-            with suppress(OSError):  # some cluster file systems have no locks
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    print(f"Waiting for the process that is running {folder}", file=sys.stderr, flush=True)
-                    fcntl.flock(file, fcntl.LOCK_EX)
-        yield file.fileno()
+def _locked(folder: Path) -> Iterator[int | None]:
+    with ExitStack() as stack:
+        with writing(folder):
+            try:
+                descriptor = stack.enter_context(locked(folder / _LOCK, 0))
+            except BlockingIOError:
+                print(f"Waiting for the process that is running {folder}", file=sys.stderr, flush=True)
+                descriptor = stack.enter_context(locked(folder / _LOCK))
+        yield descriptor
 
 
 def _ending(code: int) -> str:
@@ -190,16 +184,8 @@ def _worst(sweeper: DictConfig) -> float:
     return -math.inf if maximises else math.inf
 
 
-def _record(folder: Path, status: str, error: str = "") -> None:
+def _write_status(folder: Path, status: str, error: str = "") -> None:
     if jobs.is_first_rank():
-        with writing(folder), replacing(folder / _STATUS) as temporary:
-            if status == "unfinished":
-                (folder / run_folder.RESULT).unlink(missing_ok=True)
-            temporary.write_text(json.dumps({"status": status, "error": error}) + "\n", encoding="utf-8")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError):
-        return {}
+        if status == "unfinished":
+            (folder / run_folder.RESULT).unlink(missing_ok=True)
+        run_folder.write_json(folder / STATUS, {"status": status, "error": error})

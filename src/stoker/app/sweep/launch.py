@@ -1,9 +1,10 @@
 """`-m`: Hydra's sweepers choose the jobs and its launchers place them; each job is then a process of its own.
 
-So DDP works under every launcher, a job that crashes hides no other, and this process never imports torch.
+So DDP works under every launcher, a job that crashes hides no other, and this process has no need of torch.
 """
 
 import copy
+import itertools
 import logging
 import random
 import signal
@@ -13,10 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
@@ -26,26 +26,33 @@ from omegaconf.errors import OmegaConfBaseException
 from stoker.app import run_folder
 from stoker.app.sweep import summary
 from stoker.app.sweep.folder import SweepFolder
-from stoker.app.sweep.job import JobRunner, wait_for
+from stoker.app.sweep.job import JobRunner, outcome, wait_for
 from stoker.base.errors import ConfigError, StokerError
 from stoker.config import composition
-from stoker.config.overrides import as_typed, key_of, last_value, parse, quoted
-from stoker.storage.files import writing
+from stoker.config.hydra_internals import Callbacks, ConfigLoaderImpl, search_path
+from stoker.config.keys import leaves
+from stoker.config.overrides import key_of, last_value, overrides_of, parse, quoted
+from stoker.config.secrets import check_secrets
+from stoker.storage import writing
 
 _TRIED_JOBS = 8
 
 
 def run(overrides: Sequence[str], config_dir: str | None, config_name: str | None) -> None:
     """Run the sweep that quoted overrides describe, and end with its table."""
-    master = composition.compose(shared_overrides(overrides, config_dir, config_name), config_dir, config_name)
+    master = composition.compose(first_job(overrides, config_dir, config_name), config_dir, config_name)
     arguments = [override for override in overrides if not _is_for_hydra(override)]
-    _check_some_job_composes(master, arguments, config_dir, config_name)
-    with composition.explained([]):
+    for key, value in leaves(OmegaConf.to_container(master)):  # the sweeper saves all of it, in multirun.yaml
+        check_secrets(str(value), key)
+    if "dataset.root" not in (master.hydra.sweeper.get("params") or ()):
+        run_folder.anchor_paths(copy.deepcopy(master))  # a preset asks for its root once
+    with composition.explained():
         folder = SweepFolder(_choose_folder(master))
         master.hydra.sweep.dir, master.hydra.mode = str(folder.path), RunMode.MULTIRUN
         master.hydra.overrides.task = arguments
         HydraConfig.instance().set_config(master)
-        loader, callbacks = _JobConfigs(master, folder, config_dir, config_name), Callbacks(master)
+        loader = _JobConfigs(_search_path(overrides, config_dir), folder, config_dir, config_name)
+        callbacks = Callbacks(master)
         sweeper = Plugins.instance().instantiate_sweeper(
             hydra_context=HydraContext(loader, callbacks),
             task_function=JobRunner.like_this_process(config_dir, config_name),
@@ -54,8 +61,9 @@ def run(overrides: Sequence[str], config_dir: str | None, config_name: str | Non
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     callbacks.on_multirun_start(config=master, config_name=master.hydra.job.config_name)
     try:
-        with composition.explained([]):
+        with composition.explained():
             sweeper.sweep(arguments)
+        _refuse_search_on_test_data(master, folder)
     except KeyboardInterrupt:
         print(_again(folder), file=sys.stderr)
         raise
@@ -75,67 +83,54 @@ def run(overrides: Sequence[str], config_dir: str | None, config_name: str | Non
         raise StokerError(f"{unfinished} of {len(rows)} jobs did not finish.{mend} {_again(folder)}")
 
 
-def shared_overrides(overrides: Sequence[str], config_dir: str | None, config_name: str | None) -> list[str]:
-    """The overrides of the config from which the launcher, the sweeper and the sweep's folder are read."""
-    fixed = [override for override in overrides if not parse(override).is_sweep_override()]
-    if swept := [override for override in overrides if override not in fixed and _is_for_hydra(override)]:
-        raise ConfigError(f"{swept[0]}: the keys under hydra hold for a whole sweep, and cannot be swept.")
+def first_job(overrides: Sequence[str], config_dir: str | None, config_name: str | None) -> list[str]:
+    """The overrides of a job that composes. The launcher, the sweeper and the sweep's folder are read from it.
 
-    def composes(chosen: Sequence[str]) -> bool:
-        with suppress(ConfigError):
-            return bool(composition.compose(chosen, config_dir, config_name))
-        return False
-
-    if composes(fixed):
-        return fixed
-    # With a group or the plugins swept, some keys and choices exist only in the jobs.
-    kept = [override for override in fixed if key_of(override) in ("plugins", "resume", "launcher")]
-    for override in sorted(fixed, key=lambda override: "." in key_of(override)):
-        if override not in kept and (_is_for_hydra(override) or composes([*kept, override])):
-            kept.append(override)
-    return kept
-
-
-def _check_some_job_composes(
-    master: DictConfig, arguments: Sequence[str], config_dir: str | None, config_name: str | None
-) -> None:
-    """A mistake that all jobs share is reported once, before any is queued."""
-    preset = [f"{key}={value}" for key, value in (master.hydra.sweeper.get("params") or {}).items()]
-    try:
-        (jobs,) = BasicSweeper.split_arguments([parse(override) for override in (*preset, *arguments)], None)
-    except HydraException:  # a space that only its sweeper can enumerate
-        return
-    errors = []
-    for job in random.Random(0).sample(jobs, min(len(jobs), _TRIED_JOBS)):
+    If none of a few does, they probably share a mistake, which is then reported once and before any is queued.
+    """
+    parser = OverridesParser.create(ConfigLoaderImpl(_search_path(overrides, config_dir)))  # the loader is for glob
+    values = []
+    for override in overrides:
+        parsed = parser.parse_override(override)
+        if not parsed.is_sweep_override():
+            values.append([override])
+        elif _is_for_hydra(override):
+            raise ConfigError(f"{override}: the keys under hydra hold for a whole sweep, and cannot be swept.")
+        elif parsed.is_discrete_sweep():  # only its sweeper can draw from an interval
+            some = itertools.islice(parsed.sweep_string_iterator(), _TRIED_JOBS)
+            values.append([quoted(f"{parsed.get_key_element()}={value}") for value in some])
+    if not all(values):
+        raise ConfigError("The sweep has no jobs: one of its ranges is empty.")
+    rng, errors = random.Random(0), []
+    for job in dict.fromkeys(tuple(rng.choice(own) if n else own[0] for own in values) for n in range(_TRIED_JOBS)):
         try:
-            composition.compose([*as_typed(master.hydra.overrides.hydra), *map(quoted, job)], config_dir, config_name)
+            composition.compose(job, config_dir, config_name)
+            return list(job)
         except ConfigError as error:
             errors.append(error)
-        else:
-            return
-    raise errors[0] if errors else ConfigError("The sweep has no jobs: one of its ranges is empty.")
+    raise errors[0]
+
+
+def _search_path(overrides: Sequence[str], config_dir: str | None) -> ConfigSearchPath:
+    fixed = [override for override in overrides if not parse(override).is_sweep_override()]
+    with composition.explained():
+        return search_path(composition.locate_configs(fixed, config_dir)[0])
 
 
 class _JobConfigs(ConfigLoaderImpl):
     """Composes each job as a command of its own would, and gives it its folder. Launchers pickle it."""
 
-    def __init__(
-        self, master: DictConfig, folder: SweepFolder, config_dir: str | None, config_name: str | None
-    ) -> None:
-        plugins = [
-            override for override in as_typed(master.hydra.overrides.task) if not parse(override).is_sweep_override()
-        ]
-        super().__init__(composition.search_path(composition.folders(plugins, config_dir)))
-        self._folder = folder
-        self._sources = config_dir, config_name
+    def __init__(self, path: ConfigSearchPath, folder: SweepFolder, *sources: str | None) -> None:
+        super().__init__(path)
+        self._folder, self._sources = folder, sources
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        _refuse_search_on_test_data(master_config, self._folder)
         overrides = [quoted(override) for override in sweep_overrides]
         try:
-            job = composition.compose([*as_typed(master_config.hydra.overrides.hydra), *overrides], *self._sources)
+            job = composition.compose([*overrides_of(master_config, "hydra"), *overrides], *self._sources)
             OmegaConf.copy_cache(master_config, job)
-            with composition.explained([]):
-                run_folder.anchor_paths(job)
+            run_folder.anchor_paths(job)
         except ConfigError:  # the job's own process will report it, and the other jobs go on
             job = copy.deepcopy(master_config)
             name = self._folder.claim(overrides, None, None)
@@ -149,8 +144,16 @@ class _JobConfigs(ConfigLoaderImpl):
         return job
 
 
+def _refuse_search_on_test_data(master: DictConfig, folder: SweepFolder) -> None:
+    """Any sweeper but Hydra's own chooses settings by what the jobs return."""
+    is_search = not master.hydra.sweeper._target_.endswith(".BasicSweeper") and not master.get("score_trained")
+    for job in folder.jobs() if is_search and str(master.objective or "val/").startswith("val/") else ():
+        if outcome(job.folder).result.get("monitor", {}).get("val_is_test"):
+            raise ConfigError("val is the test split, which must not choose settings. Set dataset.val_fraction=0.1.")
+
+
 def _choose_folder(master: DictConfig) -> Path:
-    given = as_typed(master.hydra.overrides.hydra)
+    given = overrides_of(master, "hydra")
     borrows = last_value(given, "hydra.run.dir") and not last_value(given, "hydra.sweep.dir")
     node = master.hydra.run if borrows else master.hydra.sweep
     folder = Path(node.dir).expanduser().absolute()

@@ -1,6 +1,8 @@
 """The table that a sweep ends with, on the terminal and in `summary.csv`."""
 
-from collections.abc import Mapping, Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rich import box
@@ -11,9 +13,10 @@ from rich.text import Text
 from stoker.app.sweep.folder import Job, SweepFolder
 from stoker.app.sweep.job import OUTPUT, outcome
 from stoker.config.overrides import key_of, parse
-from stoker.storage.files import write_csv, writing
+from stoker.storage import write_csv, writing
 
 SUMMARY = "summary.csv"
+_FOLD = "dataset.fold"
 _UNLIMITED = 100_000
 
 
@@ -34,15 +37,28 @@ def report(folder: SweepFolder) -> list[Row]:
     metrics = _columns([row.metrics for row in rows])
     header = ["job", *varied, "status", *metrics]
     cells = [[row.job.name, *map(row.settings.get, varied), row.status, *map(row.metrics.get, metrics)] for row in rows]
+    cells += _over_folds(rows, varied, metrics) if _FOLD in varied else ()
     _show(header, cells, least=len(varied) + 3)
     for row in rows:
         if row.error:
             print(f"Job {row.job.name} failed: {row.error}\n  Its output is in {row.job.folder / OUTPUT}")
-    path = folder.path / SUMMARY
+    path, errors = folder.path / SUMMARY, [row.error for row in rows] + [""] * (len(cells) - len(rows))
     with writing(path):
-        write_csv(path, [*header, "error"], ([*line, row.error] for line, row in zip(cells, rows, strict=True)))
+        write_csv(path, [*header, "error"], ([*line, error] for line, error in zip(cells, errors, strict=True)))
     print(f"The table is in {path}", flush=True)
     return rows
+
+
+def _over_folds(rows: Sequence[Row], varied: Sequence[str], metrics: Sequence[str]) -> Iterator[list[object]]:
+    """The mean and the sample standard deviation of jobs that differ only in their fold. Each needs all its folds."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(None if key == _FOLD else row.settings.get(key) for key in varied)].append(row.metrics)
+    for settings, folds in groups.items():
+        columns = [[value for own in folds if (value := own.get(name)) is not None] for name in metrics]
+        status = f"{sum(map(bool, folds))} of {len(folds)} folds"
+        for title, combine in (("mean", statistics.fmean), ("std", statistics.stdev)) if len(folds) > 1 else ():
+            yield [title, *settings, status, *(combine(own) if len(own) == len(folds) else None for own in columns)]
 
 
 def _row(job: Job) -> Row:

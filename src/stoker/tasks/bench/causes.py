@@ -1,5 +1,6 @@
 """The causes of a slow loader that show in its profile, its settings and its files, each with a remedy."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from stoker.lightning.datamodule import DataModule
@@ -31,7 +32,7 @@ def _in_profile(data: DataModule, parts: Sequence[Part]) -> Iterator[str]:
                 if any(other.name == "decode" for other in parts)
                 else ""
             )
-        if part.kind == "source" and part.cpu_ms < part.ms / 3:
+        if (part.kind == "source" or part.name == "decode") and part.cpu_ms < part.ms / 3:
             yield (
                 f"In {part.name}, a worker computes for only {part.cpu_ms / part.ms:.0%} of its time, so the storage "
                 "is slow or the machine is busy. Copy the data to a local disk, or use more workers than cores."
@@ -47,7 +48,9 @@ def _in_settings(data: DataModule, split: str, cpus: int) -> Iterator[str]:
     if settings.num_workers != "auto" and settings.num_workers > 2 * cpus:
         yield f"loader.num_workers={settings.num_workers} is far more than the {cpus} CPU(s) of a rank. Use auto."
     if split == "train" and settings.order != "by_length" and (lengths := data.source(split).lengths()) is not None:
-        batches = [lengths[batch] for batch in data.sampler(split).batches(0)[:_BATCHES_LOOKED_AT]]
+        batches = [
+            lengths[list(job.indices)] for job in itertools.islice(data.sampler(split).jobs(0), _BATCHES_LOOKED_AT)
+        ]
         padded, used = sum(int(batch.max()) * len(batch) for batch in batches), sum(int(b.sum()) for b in batches)
         if padded and (waste := 1 - used / padded) >= _LARGE_SHARE:
             yield (

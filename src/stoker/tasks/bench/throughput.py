@@ -1,8 +1,8 @@
 """Timing a loader from the consumer's side."""
 
 import itertools
-import math
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,6 +13,61 @@ import torch
 
 from stoker.lightning.datamodule import DataModule
 
+Batch = dict[str, Any]
+
+
+class Timing:
+    """The `samples` that a consumer on `device` took in `seconds`, and how long it waited for each batch."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.samples, self.seconds, self.waits = device, 0, 0.0, list[float]()
+
+    @property
+    def samples_per_s(self) -> float:
+        return self.samples / self.seconds
+
+    def timed(self, batches: Iterator[Batch], seconds: float, warm_up: int = 0, wave: int = 1) -> Iterator[Batch]:
+        """Pass on `warm_up` batches, and then time a multiple of `wave` more, for about `seconds`."""
+        yield from itertools.islice(batches, warm_up)
+        began = asked = self._when_idle()
+        for count, batch in enumerate(batches, 1):
+            self.waits.append(time.perf_counter() - asked)
+            self.samples += len(batch["index"])
+            yield batch
+            # The first wait may include indexing, which must not use up the time.
+            if (asked := time.perf_counter()) - began - self.waits[0] > seconds and count % wave == 0:
+                break
+        self.seconds += self._when_idle() - began
+
+    def _when_idle(self) -> float:
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+        return time.perf_counter()
+
+
+def time_loader(
+    data: DataModule, split: str, epochs: Iterable[int], device: torch.device, seconds: float, workers: int = 0
+) -> Timing:
+    """With a consumer that does nothing. Any `workers` get under way first, and their whole waves are timed."""
+    batches = (batch for epoch in epochs for batch in data.batches(split, epoch, device))
+    deque((timing := Timing(device)).timed(batches, seconds, 2 * workers, max(workers, 1)), maxlen=0)
+    return timing
+
+
+def measure(data: DataModule, split: str, device: torch.device, seconds: float) -> dict[str, float]:
+    """Warm up on the first epoch, for `seconds` at most, then time later epochs for `seconds`."""
+    if data.demo:
+        data.root  # noqa: B018 (writing it is no part of the time to the first batch)
+    first, later = (time_loader(data, split, epochs, device, seconds) for epochs in ([0], itertools.count(1)))
+    return {
+        "samples_per_s": later.samples_per_s,
+        "first_epoch_samples_per_s": first.samples_per_s,
+        "first_batch_s": first.waits[0],
+        "batch_ms_p50": float(np.percentile(later.waits, 50)) * 1e3,
+        "batch_ms_p99": float(np.percentile(later.waits, 99)) * 1e3,
+        "memory_mb": memory_mb(),
+    }
+
 
 def memory_mb() -> float:
     """The memory of this process and its workers, with shared pages counted once (PSS; RSS off Linux)."""
@@ -22,47 +77,3 @@ def memory_mb() -> float:
             memory = process.memory_full_info()
             total += getattr(memory, "pss", memory.rss)
     return total / 1e6
-
-
-def measure(data: DataModule, split: str, device: torch.device, seconds: float) -> dict[str, float]:
-    """Warm up on the first epoch, for `seconds` at most, then time later epochs for `seconds`."""
-    if data.demo:
-        data.root  # noqa: B018 (writing it is no part of the time to the first batch)
-    warm_sizes, warm_waits = _timed(_lazily(data, split, [0], device), seconds, device)
-    sizes, waits = _timed(_lazily(data, split, itertools.count(1), device), seconds, device)
-    return {
-        "samples_per_s": sum(sizes) / sum(waits),
-        "first_epoch_samples_per_s": sum(warm_sizes) / sum(warm_waits),
-        "first_batch_s": warm_waits[0],
-        "batch_ms_p50": float(np.percentile(waits, 50)) * 1e3,
-        "batch_ms_p99": float(np.percentile(waits, 99)) * 1e3,
-        "memory_mb": memory_mb(),
-    }
-
-
-def steady_rate(data: DataModule, split: str, device: torch.device, seconds: float, first_epoch: int) -> float:
-    """Samples a second once every worker is under way. They deliver in waves, so whole waves are timed."""
-    wave = max(data.workers(split).count, 1)
-    batches = _lazily(data, split, itertools.count(first_epoch), device)
-    _timed(itertools.islice(batches, 2 * wave), math.inf, device)
-    samples, began = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - began) < seconds or not samples:
-        samples += sum(_timed(itertools.islice(batches, wave), math.inf, device)[0])
-    return samples / elapsed
-
-
-def _lazily(data: DataModule, split: str, epochs: Iterable[int], device: torch.device) -> Iterator[dict[str, Any]]:
-    for epoch in epochs:
-        yield from data.batches(split, epoch, device)
-
-
-def _timed(batches: Iterable[dict[str, Any]], seconds: float, device: torch.device) -> tuple[list[int], list[float]]:
-    sizes, times = [], [time.perf_counter()]
-    for batch in batches:
-        if device.type != "cpu":
-            torch.accelerator.synchronize(device)
-        sizes.append(len(batch["index"]))
-        times.append(time.perf_counter())
-        if times[-1] - times[1] > seconds:
-            break
-    return sizes, np.diff(times).tolist()

@@ -1,14 +1,14 @@
 """Trying worker counts and modes. The batches are the same in each, so only the speed can change."""
 
 import itertools
-import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from stoker.lightning.datamodule import DataModule
-from stoker.tasks.bench.throughput import steady_rate
+from stoker.tasks.bench.throughput import time_loader
 
 _NOISE = 1.05  # a smaller gain is not worth a change
 _REMATCHES = 2
@@ -23,28 +23,13 @@ class Setting(NamedTuple):
         return [f"loader.num_workers={self.num_workers}", f"loader.mode={self.mode}"]
 
 
-class Trial(NamedTuple):
-    setting: Setting
-    samples_per_s: float
-
-    @property
-    def label(self) -> str:
-        count, mode = self.setting
-        if not count:
-            return "no workers"
-        return f"{count} { ({'threads': 'thread', 'processes': 'process'}[mode] if count == 1 else mode) }"
-
-
 class Tuning(NamedTuple):
-    """`trials` start with the configured setting. `before` and `best` are the same where nothing beats it."""
+    """The `rates` of all that was tried, the configured setting first. It is also `best` if nothing beats it."""
 
-    trials: list[Trial]
-    before: Trial
-    best: Trial
-
-    @property
-    def gain(self) -> float:
-        return self.best.samples_per_s / self.before.samples_per_s
+    rates: dict[Setting, float]
+    best: Setting
+    samples_per_s: float
+    gain: float = 1
 
 
 def tune(data: DataModule, split: str, device: torch.device, seconds: float, cpus: int) -> Tuning:
@@ -57,7 +42,8 @@ def tune(data: DataModule, split: str, device: torch.device, seconds: float, cpu
 
     def rate(setting: Setting) -> float:
         data.configure(**setting._asdict())
-        return steady_rate(data, split, device, seconds, next(first_epochs))
+        epochs = itertools.count(next(first_epochs))
+        return time_loader(data, split, epochs, device, seconds, max(setting.num_workers, 1)).samples_per_s
 
     try:
         return search(current, modes, cpus, rate)
@@ -77,15 +63,13 @@ def search(current: Setting, modes: list[str], cpus: int, rate: Callable[[Settin
             found.append(rates[setting])
             if len(found) > 2 and max(found[-2:]) < max(found[:-2]):
                 break
-    trials = [Trial(*entry) for entry in rates.items()]
     # Without workers nothing is fetched while the model computes, which a loader timed alone cannot show.
     ahead = {setting: value for setting, value in rates.items() if setting.num_workers}
     good = [setting for setting, value in ahead.items() if value * _NOISE >= max(ahead.values())]
     if current not in good:
         # The fastest of many trials was partly lucky, so the gain comes from new measurements, taken in turn.
-        pair = current, min(good, key=lambda setting: (setting.num_workers, setting.mode != "threads"))
-        rounds = [[rate(setting) for setting in pair] for _ in range(_REMATCHES)]
-        before, best = map(Trial, pair, map(statistics.mean, zip(*rounds, strict=True)))
-        if best.samples_per_s > before.samples_per_s * _NOISE or not current.num_workers:
-            return Tuning(trials, before, best)
-    return Tuning(trials, trials[0], trials[0])
+        best = min(good, key=lambda setting: (setting.num_workers, setting.mode != "threads"))
+        before, after = np.mean([[rate(current), rate(best)] for _ in range(_REMATCHES)], 0).tolist()
+        if after > before * _NOISE or not current.num_workers:
+            return Tuning(rates, best, after, after / before)
+    return Tuning(rates, current, rates[current])

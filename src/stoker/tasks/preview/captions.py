@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.media.lazy import Lazy
-from stoker.steps.sample import Sample
+from stoker.base import tensors
+from stoker.media import Lazy
+from stoker.pipeline.sample import Sample
 from stoker.tasks.preview.sheet import printable
 
 _MOST_CLASSES = 6
@@ -38,22 +39,16 @@ def caption(sample: Sample, classes: Sequence[object], with_shapes: bool = False
     return [printable(part) for part in parts]
 
 
-def contents(values: Mapping[str, Any], prefix: str = "") -> list[str]:
+def contents(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     """A line for each key of a batch or sample, with its type, shape and range. Of views, the first's."""
-    rows = list(_content_rows(values, prefix))
-    widths = [max(len(row[column]) for row in rows) for column in range(3)] if rows else []
-    return ["  ".join([*map(str.ljust, row, widths), row[3]]).rstrip() for row in rows]
-
-
-def _content_rows(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str, str, str]]:
     for key, value in values.items():
         name = printable(prefix + key, 40)
         if isinstance(value, list) and value and isinstance(value[0], Mapping):
-            yield from _content_rows(value[0], f"{name}[0 of {len(value)}].")
+            yield from contents(value[0], f"{name}[0 of {len(value)}].")
         elif isinstance(value, torch.Tensor):
-            yield name, str(value.dtype).removeprefix("torch."), _shape(value.shape), _range(value)
+            yield f"{name:24} {str(value.dtype).removeprefix('torch.'):8} {_shape(value.shape):20} {_range(value)}"
         else:
-            yield name, type(value).__name__, "", printable(value, 80)
+            yield f"{name:24} {type(value).__name__:8} {printable(value, 80)}"
 
 
 def _shape(shape: Sequence[int]) -> str:
@@ -61,20 +56,18 @@ def _shape(shape: Sequence[int]) -> str:
 
 
 def _range(tensor: torch.Tensor) -> str:
+    """NaN or infinity anywhere shows as a bound."""
     if tensor.is_complex() or not tensor.numel():
         return ""
-    values = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
-    is_finite = np.isfinite(values)
-    broken = values.size - np.count_nonzero(is_finite)
-    finite = values[is_finite] if broken else values
-    style = ".4g" if tensor.is_floating_point() else "d"
-    parts = [f"{finite.min().item():{style}} to {finite.max().item():{style}}"] if finite.size else []
-    return ", ".join([*parts, f"{broken:,} NaN or infinite"] if broken else parts)
+    values, style = tensors.as_array(tensor), ".4g" if tensor.is_floating_point() else "d"
+    return f"{values.min().item():{style}} to {values.max().item():{style}}"
 
 
 def _named(label: Any, classes: Sequence[object]) -> str | None:
-    """A class number, or a weight for each class, such as MixUp's or one-hot."""
+    """A class number, or a weight for each class, such as MixUp's or one-hot; or a few values to regress."""
     values = np.asarray(label)
+    if not classes and values.dtype.kind == "f" and values.ndim == 1 and len(values) <= _MOST_CLASSES:
+        return ", ".join(f"{value:.4g}" for value in values)
     if not classes or values.dtype.kind not in "biuf":
         return None
     if values.ndim == 0 and values.dtype.kind != "f":

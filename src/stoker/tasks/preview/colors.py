@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.media.raster import Picture
+from stoker.media import Picture, Spatial
 
 _FITTED_PIXELS = 20_000
 _TOLERANCE = 0.01  # of a channel's range, which allows for bfloat16
@@ -30,16 +30,22 @@ class Colors(NamedTuple):
         return restored
 
 
-def follow(before: Picture, known: Colors | None, after: Picture) -> Colors | None:
+def follow(before: Picture | None, known: Colors | None, after: Picture) -> Colors | None:
     """How to read `after`, which one step made of `before`. None if there is no telling."""
     if after.dtype == np.uint8:
         return Colors()
-    if known is not None and before.shape == after.shape and after.shape[after.channel_axis] == 3:
+    if before is None or known is None:
+        return None
+    if before.shape == after.shape and after.shape[after.channel_axis] == 3:
         true, values = known.restore(_some_pixels(before)), _some_pixels(after)
         fitted = _fit(values, true)
         if fitted and (before.dtype == np.uint8 or not _is_jitter(known, fitted, values)):
             return fitted
     return None if before.dtype == np.uint8 else known
+
+
+def as_array(value: Spatial) -> NDArray[Any]:
+    return (value.read() if value.tensor is None else value.tensor).numpy()
 
 
 def as_bytes(values: NDArray[Any], colors: Colors | None) -> NDArray[np.uint8]:
@@ -56,8 +62,7 @@ def as_bytes(values: NDArray[Any], colors: Colors | None) -> NDArray[np.uint8]:
 
 def _some_pixels(picture: Picture) -> NDArray[np.float64]:
     """[N,3], from the same places for any picture of this shape."""
-    tensor = picture.read() if picture.tensor is None else picture.tensor
-    planes = np.moveaxis(tensor.numpy(), picture.channel_axis, -1)
+    planes = np.moveaxis(as_array(picture), picture.channel_axis, -1)
     places = np.random.default_rng(0).integers(planes[..., 0].size, size=_FITTED_PIXELS)
     return np.asarray(planes[np.unravel_index(places, planes.shape[:-1])], np.float64)
 

@@ -5,19 +5,17 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
-from stoker.storage.files import replacing, writing
+from stoker.storage import replacing, writing
 
 Panel = Callable[[str, float, float], Axes]
 """Adds axes to a card, given their title, and their width and height in inches."""
-
-GREY = "#555555"
 
 _WIDTH, _FULL_HEIGHT, _MARGIN = 16.6, 40.0, 0.2  # inches, like every length here
 _PANEL_GAP, _CARD_GAP = 0.08, 0.25
@@ -26,11 +24,12 @@ _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.titlelocation": "left",
-    "axes.titlecolor": GREY,
+    "axes.titlecolor": "#555555",
     "axes.titlepad": 3,
     "axes.titley": 1.0,
-    "xtick.labelsize": 8,
-    "ytick.labelsize": 8,
+    "legend.frameon": False,
+    "legend.handlelength": 1,
+    "legend.labelspacing": 0.2,
 }
 
 
@@ -42,9 +41,9 @@ def plain_style() -> Iterator[None]:
         yield
 
 
-def save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path, area: Bbox | None = None) -> None:
     with writing(path), replacing(path) as temporary:
-        figure.savefig(temporary, format="png")
+        figure.savefig(temporary, format="png", bbox_inches=area)
 
 
 def printable(text: object, limit: int = 200) -> str:
@@ -53,89 +52,83 @@ def printable(text: object, limit: int = 200) -> str:
     return line if len(line) <= limit else f"{line[: limit // 2]}…{line[-(limit // 2) :]}"
 
 
-def _wrapped(phrases: Sequence[str], columns: int) -> str:
-    """Lines break between phrases, or where one is too long."""
-    return textwrap.fill(" · ".join(phrase.replace(" ", "\xa0") for phrase in phrases), columns, break_on_hyphens=False)
-
-
-class _Measured(NamedTuple):
-    """Axes of `size`, whose top left lies at `inset` in the `extent` that they fill with their labels."""
-
-    axes: Axes
-    size: tuple[float, float]
-    inset: tuple[float, float]
-    extent: tuple[float, float]
-
-
 class _Flow:
-    """Places boxes from left to right, and then in a new row."""
+    """Places things from left to right, and then in a new row. They start at (0, 0), and go down from there."""
 
     def __init__(self, gap: float) -> None:
         self._gap = gap
         self._x = self._y = self.width = self.height = 0.0
 
-    def place(self, width: float, height: float) -> tuple[float, float]:
-        if self._x and self._x + width > _WIDTH:
+    def place(self, group: Sequence[Axes], area: Bbox) -> None:
+        """Move axes that fill `area` together to the next free place."""
+        if self._x and self._x + area.width > _WIDTH:
             self.new_row()
-        x, self._x = self._x, self._x + width + self._gap
-        self.width, self.height = max(self.width, x + width), max(self.height, self._y + height)
-        return x, self._y
+        for axes in group:
+            axes.set_position(axes.get_position(original=True).translated(self._x - area.x0, -self._y - area.y1))
+        self.width, self.height = max(self.width, self._x + area.width), max(self.height, self._y + area.height)
+        self._x += area.width + self._gap
 
     def new_row(self) -> None:
         self._x, self._y = 0.0, self.height + self._gap
 
+    @property
+    def area(self) -> Bbox:
+        return Bbox.from_bounds(0, -self.height, self.width, self.height)
+
 
 class Sheet:
-    """One picture. Use it within `plain_style`."""
+    """One page. Use it within `plain_style`, and save the `area` of its `figure`."""
 
-    def __init__(self, title: str, lines: Sequence[str]) -> None:
-        self._figure = Figure((1, 1), dpi=100)  # one inch, so that until `save` a fraction of it is an inch
-        FigureCanvasAgg(self._figure)
-        self._placed: list[tuple[_Measured, float, float]] = []
+    def __init__(self) -> None:
+        # One inch, so that positions are in inches. The axes lie outside it, which saving an area allows.
+        self.figure = FigureCanvasAgg(Figure((1, 1), dpi=100)).figure
         self._cards = _Flow(_CARD_GAP)
-        heading = self._heading(title, "\n".join(lines), 13, "monospace")
-        self._placed.append((heading, *self._cards.place(*heading.extent)))
-        self._cards.new_row()
+        self._panels: list[Axes] = []
+
+    @property
+    def area(self) -> Bbox:
+        return self._cards.area.padded(_MARGIN)
 
     @property
     def is_full(self) -> bool:
         return self._cards.height > _FULL_HEIGHT
 
+    def headline(self, title: str, lines: Sequence[str]) -> None:
+        heading = self._heading(title, "\n".join(lines), 13, "monospace")
+        self._cards.place([heading], self._area_of(heading))
+        self._cards.new_row()
+
+    def panel(self, title: str, width: float, height: float) -> Axes:
+        """The `Panel` of the card that is being drawn."""
+        title = "\n".join(printable(line, 80) for line in title.split("\n"))
+        self._panels.append(self.figure.add_axes((0, 0, width, height), title=title))
+        return self._panels[-1]
+
     @contextmanager
-    def card(self, title: str, caption: Sequence[str]) -> Iterator[Panel]:
-        panels: list[Axes] = []
-
-        def panel(title: str, width: float, height: float) -> Axes:
-            panels.append(self._figure.add_axes((0, 0, width, height), title=printable(title)))
-            return panels[-1]
-
-        yield panel
+    def card(self, title: str = "", caption: Sequence[str] = ()) -> Iterator[list[Axes]]:
+        """Place the panels that are added meanwhile, whose list is yielded."""
+        panels = self._panels = []
+        yield panels
         flow = _Flow(_PANEL_GAP)
-        parts = [(part, *flow.place(*part.extent)) for part in map(self._measured, panels)]
+        for axes in panels:
+            flow.place([axes], self._area_of(axes))
+        if not title:
+            self._cards.place(panels, flow.area)
+            return
         columns = max(round(flow.width * 14), 40)
-        heading = self._heading(printable(title, max(columns * 3 // 4, 44)), _wrapped(caption, columns), 10)
-        below = heading.extent[1] + _PANEL_GAP
-        left, top = self._cards.place(max(flow.width, heading.extent[0]), below + flow.height)
-        self._placed += [(heading, left, top), *((part, left + x, top + below + y) for part, x, y in parts)]
+        # Lines break between phrases, or where one is too long.
+        text = textwrap.fill(" · ".join(own.replace(" ", "\xa0") for own in caption), columns, break_on_hyphens=False)
+        heading = self._heading(printable(title, max(columns * 3 // 4, 44)), text, 10)
+        heading.set_position(heading.get_position().translated(0, _PANEL_GAP - self._area_of(heading).y0))
+        self._cards.place([heading, *panels], Bbox.union([self._area_of(heading), flow.area]))
 
-    def save(self, path: Path) -> None:
-        width, height = self._cards.width + 2 * _MARGIN, self._cards.height + 2 * _MARGIN
-        self._figure.set_size_inches(width, height)
-        for (axes, size, inset, _), x, y in self._placed:
-            left, bottom = _MARGIN + x + inset[0], height - _MARGIN - y - inset[1] - size[1]
-            axes.set_position((left / width, bottom / height, size[0] / width, size[1] / height))
-        save(self._figure, path)
-
-    def _heading(self, title: str, text: str, size: int, family: str = "sans-serif") -> _Measured:
-        axes = self._figure.add_axes((0, 0, 0.01, size / 60))
+    def _heading(self, title: str, text: str, size: int, family: str = "sans-serif") -> Axes:
+        axes = self.figure.add_axes((0, 0, 0.01, size / 60))
         axes.set_axis_off()
         axes.text(0, 1, title, size=size, weight="bold", va="top")
         axes.text(0, 0, text, family=family, va="top", linespacing=1.3)
-        return self._measured(axes)
+        return axes
 
-    def _measured(self, axes: Axes) -> _Measured:
-        own = axes.get_position(original=True)
-        tight = (axes.get_tightbbox() or axes.bbox).transformed(self._figure.dpi_scale_trans.inverted())
-        return _Measured(
-            axes, (own.width, own.height), (own.x0 - tight.x0, tight.y1 - own.y1), (tight.width, tight.height)
-        )
+    def _area_of(self, axes: Axes) -> Bbox:
+        """What they fill with their labels."""
+        return (axes.get_tightbbox() or axes.bbox).transformed(self.figure.dpi_scale_trans.inverted())

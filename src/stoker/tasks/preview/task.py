@@ -1,43 +1,41 @@
 """`task=preview`."""
 
-import itertools
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 
 from stoker.app.runs import Run
 from stoker.base.errors import ConfigError
-from stoker.base.info import Info
+from stoker.engine.sampler import Job
 from stoker.lightning.datamodule import DataModule
-from stoker.loading.sampler import Job
 from stoker.tasks.preview.captions import caption, contents
 from stoker.tasks.preview.media import draw_media
-from stoker.tasks.preview.selection import Chosen, Schedule
-from stoker.tasks.preview.sheet import Panel, Sheet, plain_style, printable
+from stoker.tasks.preview.selection import Schedule, ScheduledBatch
+from stoker.tasks.preview.sheet import Sheet, plain_style, printable, save
 from stoker.tasks.preview.tracing import Snapshot, trace
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_COUNT = 8
 
-Heading = tuple[str, list[str]]
-
-
-class _Card(NamedTuple):
-    title: str
-    caption: list[str]
-    snapshot: Snapshot
-    heading: Heading
-    """For a page that starts with this card."""
-
 
 @dataclass
 class Preview:
-    """Draw what the model will see: some samples, one sample after each step, or the batch of a given step."""
+    """Draw what the model will see: some samples, one sample after each step, or the batch of a given step.
+
+    Args:
+        split: The split to draw from.
+        epoch: The epoch whose order and augmentation are shown.
+        step: Draw this batch of the epoch, counted from 0, on every rank.
+        global_step: Or draw the batches of this step, as `logs/metrics.csv` counts it.
+        samples: Or draw these samples, by number. With a step, only these of its batch.
+        count: The most samples to draw.
+        each_step: Draw each sample as it was read, and again after each step.
+    """
 
     split: Literal["train", "val", "test"] = "train"
     epoch: NonNegativeInt | None = None
@@ -56,29 +54,19 @@ class Preview:
         self._names_a_step = self.step is not None or self.global_step is not None
 
     def __call__(self, run: Run) -> dict[str, float]:
-        report: dict[str, list[Any]] = {"files": [], "batches": []}
-        cards = self._cards(run, report["batches"])
+        report = run.result["preview"] = {"files": [], "batches": []}
+        sheet = None
         with plain_style():
-            for first in cards:
-                sheet = Sheet(*first.heading)
-                for card in itertools.chain([first], cards):
-                    self._draw(run.data, card, sheet)
-                    if sheet.is_full:
-                        break
-                page = len(report["files"]) + 1
-                report["files"].append("preview.png" if page == 1 else f"preview_{page}.png")
-                sheet.save(run.folder / report["files"][-1])
-                log.info("Wrote %s", run.folder / report["files"][-1])
-        run.result["preview"] = report
+            for headline, title, phrases, snapshot in self._cards(run, report["batches"]):
+                if sheet is None or sheet.is_full:
+                    _save(run, sheet)
+                    (sheet := Sheet()).headline(*headline)
+                _draw(run.data, self.split, sheet, title, phrases, snapshot)
+            _save(run, sheet)
         run.result["samples"] = {self.split: sum(len(batch["drawn"]) for batch in report["batches"])}
         return {}
 
-    def _default_count(self) -> int | None:
-        if self._wanted:
-            return None
-        return 1 if self.each_step else None if self._names_a_step else _DEFAULT_COUNT
-
-    def _chosen(self, data: DataModule, schedule: Schedule) -> Iterator[Chosen]:
+    def _chosen(self, data: DataModule, schedule: Schedule) -> Iterator[ScheduledBatch]:
         epoch = self.epoch or 0
         if self.global_step is not None:
             return schedule.at_global_step(self.global_step)
@@ -90,18 +78,23 @@ class Preview:
             raise ConfigError(f"task.samples: got {max(self._wanted)}; the {self.split} split has 0 to {size - 1}.")
         width = data.settings.batch_size
         starts = range(0, len(self._wanted), width)
-        return (Chosen(Job(epoch, tuple(self._wanted[start : start + width]))) for start in starts)
+        return (ScheduledBatch(Job(epoch, tuple(self._wanted[start : start + width]))) for start in starts)
 
-    def _cards(self, run: Run, batches: list[dict[str, Any]]) -> Iterator[_Card]:
-        """The cards, traced a batch at a time. Each batch is added to `batches`."""
-        data, schedule = run.data, Schedule(run, self.split)
+    def _cards(self, run: Run, batches: list[dict[str, Any]]) -> Iterator[tuple[Any, str, list[str], Snapshot]]:
+        """Each card's title, caption and sample, after the headline for a page that starts with it.
+
+        They are traced a batch at a time, and each batch is added to `batches`.
+        """
+        schedule, data = Schedule(run, self.split, self._names_a_step), run.data
         fetcher, source = data.fetcher(self.split), data.source(self.split)
-        left = self.count or self._default_count()
+        usual = 1 if self.each_step else None if self._names_a_step else _DEFAULT_COUNT
+        left = self.count or (None if self._wanted else usual)
         for chosen in self._chosen(data, schedule):
-            job, _, skipped = fetcher(chosen.job)  # bad samples are replaced here as they were in training
+            job, _, skipped, _ = fetcher(chosen.job)  # bad samples are replaced here as they were in training
             data.skips.add(self.split, len(source), skipped)
             rows = [row for row, index in enumerate(job.indices) if not self._wanted or index in self._wanted][:left]
-            place = _place(chosen, schedule.ranks)
+            place = f"step {chosen.step}" + f", rank {chosen.rank}" * (schedule.ranks > 1)
+            place = "the chosen samples" if chosen.step is None else place
             batches.append(
                 {"epoch": job.epoch, "step": chosen.step, "rank": chosen.rank, "indices": list(job.indices)}
                 | {"names": [source.name(index) for index in job.indices], "drawn": [job.indices[row] for row in rows]}
@@ -109,14 +102,13 @@ class Preview:
             if self._names_a_step:
                 log.info("Epoch %d, %s has samples %s", job.epoch, place, ", ".join(map(str, job.indices)))
             if rows:
-                batch, snapshots = trace(fetcher, job, rows, self.each_step, _device(run, self.split))
-                heading = self._heading(run, job.epoch, place, batch)
-                # Where a page holds several batches of one step, each card says which is its own.
-                notes = [place] * (self._names_a_step and (schedule.ranks > 1 or self.step is None))
+                batch, snapshots = trace(fetcher, job, rows, _device(run, self.split))
+                headline = self._headline(run, job.epoch, place, batch)
                 for row in rows:
                     index, name = job.indices[row], source.name(job.indices[row])
                     title = f"Sample {index}" + f" ({name})" * (name != str(index))
-                    yield from self._cards_of_row(title, notes, snapshots[row], data.info, heading)
+                    for card in self._row_cards(title, [place] * self._names_a_step, snapshots[row], data):
+                        yield headline, *card
             if left is not None and not (left := left - len(rows)) and not self._names_a_step:
                 break
         if not any(batch["drawn"] for batch in batches):
@@ -126,44 +118,44 @@ class Preview:
                 else "Nothing to draw: each of the chosen samples is bad. task=check lists the reasons."
             )
 
-    def _cards_of_row(
-        self, title: str, notes: list[str], snapshots: list[Snapshot], info: Info, heading: Heading
-    ) -> Iterator[_Card]:
+    def _row_cards(
+        self, title: str, notes: list[str], snapshots: list[Snapshot], data: DataModule
+    ) -> Iterator[tuple[str, list[str], Snapshot]]:
         before: list[str] = []
-        for snapshot in snapshots:
-            phrases = caption(snapshot.sample, info.get("classes") or (), self.each_step)
-            if self.each_step and snapshot.step:
+        for snapshot in snapshots if self.each_step else snapshots[-1:]:
+            phrases = caption(snapshot.sample, data.info.get("classes") or (), self.each_step)
+            if self.each_step and (step := snapshot.step):
                 changed = [phrase for phrase in phrases if phrase not in before]
-                stage = f"{snapshot.step.transform.stage} step"
-                yield _Card(f"After {snapshot.step.name}", [stage, *changed], snapshot, heading)
+                yield f"After {step.name}", [f"{step.transform.stage} step", *changed], snapshot
             else:
-                yield _Card(title, [*notes, *["as read"] * self.each_step, *phrases], snapshot, heading)
+                yield title, [*notes, *["as read"] * self.each_step, *phrases], snapshot
             before = phrases
 
-    def _heading(self, run: Run, epoch: int, place: str, batch: dict[str, Any]) -> Heading:
+    def _headline(self, run: Run, epoch: int, place: str, batch: dict[str, Any]) -> tuple[str, list[str]]:
         name = printable(run.config["dataset"].get("name") or type(run.data).__name__, 40)
         title = f"{name}{' (demo data)' * run.data.demo}: {self.split}" + f", epoch {epoch}" * (self.split == "train")
         if self._names_a_step:
             title += f", step {self.step}" if self.global_step is None else f", global step {self.global_step}"
-        steps = printable(run.data.pipeline(self.split), 170)
-        return title, [
-            f"Steps in the order they run:  {steps}",
-            f"The batch of {place}, as the model gets it:",
-            *contents(batch, "  "),
-        ]
+        steps = f"Steps in the order they run:  {printable(run.data.pipeline(self.split), 170)}"
+        return title, [steps, f"The batch of {place}, as the model gets it:", *contents(batch, "  ")]
 
-    def _draw(self, data: DataModule, card: _Card, sheet: Sheet) -> None:
-        _, sample, colors = card.snapshot
-        with sheet.card(card.title, card.caption) as panel:
-            titles = []
 
-            def counted(title: str, width: float, height: float) -> Any:
-                titles.append(title)
-                return panel(title, width, height)
+def _draw(data: DataModule, split: str, sheet: Sheet, title: str, phrases: list[str], snapshot: Snapshot) -> None:
+    with sheet.card(title, phrases) as panels:
+        data.source(split).preview(snapshot.sample, data.info, sheet.panel)
+        draw_media(snapshot.sample, snapshot.colors, data.info, sheet.panel)
+        if not panels:
+            axes = sheet.panel("", 3, 0.1)
+            axes.set_axis_off()
+            axes.text(0, 1, "\n".join(contents(snapshot.sample)), family="monospace", va="top")
 
-            data.source(self.split).preview(sample, data.info, counted)
-            if not draw_media(sample, colors, data.info, panel) and not titles:
-                _list_values(contents(sample), panel)
+
+def _save(run: Run, sheet: Sheet | None) -> None:
+    if sheet:
+        files = run.result["preview"]["files"]
+        files.append(f"preview_{len(files) + 1}.png" if files else "preview.png")
+        save(sheet.figure, run.folder / files[-1], sheet.area)
+        log.info("Wrote %s", run.folder / files[-1])
 
 
 def _device(run: Run, split: str) -> torch.device:
@@ -171,15 +163,3 @@ def _device(run: Run, split: str) -> torch.device:
     draws = run.data.pipeline(split).drawing_globally("device")
     on_gpu = draws and run.config["trainer"]["accelerator"] != "cpu" and torch.cuda.is_available()
     return torch.device("cuda" if on_gpu else "cpu")
-
-
-def _place(chosen: Chosen, ranks: int) -> str:
-    if chosen.step is None:
-        return "the chosen samples"
-    return f"step {chosen.step}" + f", rank {chosen.rank}" * (ranks > 1)
-
-
-def _list_values(lines: list[str], panel: Panel) -> None:
-    axes = panel("", 3, 0.1)
-    axes.set_axis_off()
-    axes.text(0, 1, "\n".join(lines), family="monospace", va="top")

@@ -1,21 +1,20 @@
 """Watching rows of a batch go through the real pipeline, without changing what it does to them."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from stoker.loading.delivery import Delivery
-from stoker.loading.fetch import Fetcher
-from stoker.loading.sampler import Job
-from stoker.media.lazy import Lazy, Spatial
-from stoker.media.raster import Picture
-from stoker.steps.column import Column, PerRow
-from stoker.steps.pipeline import Pipeline, Step
-from stoker.steps.sample import Sample
-from stoker.steps.transform import Stage, Transform
+from stoker.engine.delivery import Delivery
+from stoker.engine.fetch import Fetcher
+from stoker.engine.sampler import Job
+from stoker.media import Picture
+from stoker.pipeline.collate import split_rows
+from stoker.pipeline.pipeline import Pipeline, Step
+from stoker.pipeline.sample import Sample, map_tensors
+from stoker.pipeline.transform import Stage, Transform
 from stoker.tasks.preview.colors import Colors, follow
 
 
@@ -27,85 +26,46 @@ class Snapshot(NamedTuple):
     colors: dict[str, Colors | None]
 
 
-class Trace(NamedTuple):
-    batch: dict[str, Any]
-    rows: dict[int, list[Snapshot]]
-
-
-def trace(fetcher: Fetcher, job: Job, rows: Collection[int], each_step: bool, device: torch.device) -> Trace:
-    """The batch of `job`, and each of `rows` after the last step, or after each."""
+def trace(
+    fetcher: Fetcher, job: Job, rows: Collection[int], device: torch.device | str = "cpu"
+) -> tuple[dict[str, Any], dict[int, list[Snapshot]]]:
+    """The batch of `job`, and each of `rows` as it was read and after each step."""
     snapshots: dict[int, list[Snapshot]] = {row: [] for row in rows}
     steps = fetcher.pipeline.steps
     # In the first step's own stage: a new sample step would make a column source take another path.
-    watched = [Step("preview", _Watcher(None, steps[0].transform.stage if steps else "batch", snapshots, each_step))]
+    watched = [Step("preview", _Watcher(None, steps[0].transform.stage if steps else "batch", snapshots))]
     for step in steps:
-        watched += [step, Step("preview", _Watcher(step, step.transform.stage, snapshots, each_step))]
+        watched += [step, Step("preview", _Watcher(step, step.transform.stage, snapshots))]
     fetcher = dataclasses.replace(fetcher, pipeline=Pipeline(watched))
-    delivery = Delivery(fetcher, device)
-    return Trace(delivery.receive(delivery.send(fetcher(job))), snapshots)
+    return Delivery(fetcher, device)(fetcher(job)), snapshots
 
 
 class _Watcher(Transform):
-    def __init__(self, step: Step | None, stage: Stage, snapshots: dict[int, list[Snapshot]], keeps_all: bool) -> None:
-        self.stage = stage
-        self._step = step
-        self._snapshots = snapshots
-        self._keeps_all = keeps_all
-        self._calls = 0
+    """A step that copies the wanted rows. Undecoded media stay so: a whole video may be huge."""
+
+    def __init__(self, step: Step | None, stage: Stage, snapshots: dict[int, list[Snapshot]]) -> None:
+        self.stage, self._step, self._snapshots, self._rows_seen = stage, step, snapshots, 0
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        for row, earlier in self._snapshots.items():
-            if self.stage != "sample" or row == self._calls:
-                copy = _copied(sample) if self.stage == "sample" else _copied(sample, row, len(sample["index"]))
+        for row in [sample] if self.stage == "sample" else split_rows(sample, len(sample["index"])):
+            if (earlier := self._snapshots.get(self._rows_seen)) is not None:
+                copy = map_tensors(row, _on_cpu)
                 earlier.append(Snapshot(self._step, copy, _colors(copy, earlier[-1] if earlier else None)))
-                if not self._keeps_all:
-                    del earlier[:-1]
-        self._calls += 1
+            self._rows_seen += 1
         return sample
 
 
+def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that NumPy can read, which has no bfloat16."""
+    return tensor.detach().to("cpu", torch.float32 if tensor.dtype == torch.bfloat16 else None, copy=True)
+
+
 def _colors(sample: Sample, last: Snapshot | None) -> dict[str, Colors | None]:
-    earlier = dict(_first_pictures(last.sample)) if last else {}
-    colors = {}
-    for key, picture in _first_pictures(sample):
-        if last and key in earlier:
-            colors[key] = follow(earlier[key], last.colors[key], picture)
-        else:
-            colors[key] = Colors() if picture.dtype == np.uint8 else None
-    return colors
+    earlier = _first_pictures(last.sample) if last else {}
+    known = last.colors if last else {}
+    return {key: follow(earlier.get(key), known.get(key), own) for key, own in _first_pictures(sample).items()}
 
 
-def _first_pictures(sample: Sample) -> Iterator[tuple[str, Picture]]:
+def _first_pictures(sample: Sample) -> dict[str, Picture]:
     """One picture for each key, since the views of an image are normalised alike."""
-    return iter({key: picture for _, key, picture in reversed(sample.find(Picture))}.items())
-
-
-def _copied(sample: Sample, row: int | None = None, count: int = 0) -> Sample:
-    """A sample, or one `row` of a batch of `count`. Undecoded media stay so: a whole video may be huge."""
-
-    def copied(value: Any, row: int | None) -> Any:
-        if isinstance(value, Column) and row is not None:
-            return copied(value.rows[row], None)
-        if isinstance(value, Spatial):
-            if value.tensor is None and row is None:
-                return value
-            return value.holding(copied(value.read() if value.tensor is None else value.tensor, row))
-        if isinstance(value, Lazy):
-            return value if row is None else copied(value.read(), row)
-        if isinstance(value, Sample):
-            return _copied(value, row, count)
-        if type(value) is PerRow and row is not None:
-            return copied(value[row], None)
-        if isinstance(value, list) and value and isinstance(value[0], Sample):
-            return [_copied(part, row, count) for part in value]
-        if isinstance(value, list | torch.Tensor | np.ndarray) and row is not None and _has_rows(value, count):
-            value = value[row]
-        if isinstance(value, torch.Tensor):  # NumPy has no bfloat16
-            return value.detach().to("cpu", torch.float32 if value.dtype == torch.bfloat16 else None, copy=True)
-        return value
-
-    return Sample({key: copied(sample.raw(key), row) for key in sample})
-
-
-def _has_rows(value: Any, count: int) -> bool:
-    return getattr(value, "ndim", 1) > 0 and len(value) == count
+    return {key: picture for _, key, picture in reversed(sample.find(Picture))}

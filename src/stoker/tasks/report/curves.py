@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from stoker.tasks.preview.sheet import plain_style
-from stoker.tasks.report.records import Record
+from stoker.tasks.report.records import RunSummary
 
 _MOST_POINTS, _MOST_MARKED, _MOST_METRICS = 200, 12, 16
 
@@ -19,14 +19,14 @@ def color(number: int) -> str:
     return to_hex(matplotlib.colormaps["tab10"](number % 10))
 
 
-def charts(records: Sequence[Record]) -> dict[str, str]:
+def charts(records: Sequence[RunSummary]) -> dict[str, str]:
     """SVG by metric. Each line has the id `METRIC'S NUMBER-run-RUN'S NUMBER`, and no text is the user's."""
     names = sorted({name for record in records for name in record.curves}, key=lambda name: ("val/" not in name, name))
     with plain_style(), matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "stoker"}):
         return {name: _chart(records, name, number) for number, name in enumerate(names[:_MOST_METRICS])}
 
 
-def _chart(records: Sequence[Record], name: str, chart: int) -> str:
+def _chart(records: Sequence[RunSummary], name: str, chart: int) -> str:
     figure = Figure((4.2, 2.7), layout="constrained")
     axes = figure.add_subplot(xlabel="step")
     for number, record in enumerate(records):

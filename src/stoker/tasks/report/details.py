@@ -4,11 +4,9 @@ import base64
 import heapq
 import io
 import math
-import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +16,13 @@ import torch
 
 from stoker.app.trained import Trained
 from stoker.base.errors import ConfigError
+from stoker.engine.fetch import Fetcher
+from stoker.engine.sampler import Job
 from stoker.lightning import checkpoints
 from stoker.lightning.model import each_row
-from stoker.loading.fetch import Fetcher
-from stoker.loading.sampler import Job
-from stoker.media.boxes import Boxes
-from stoker.media.lazy import Spatial
-from stoker.media.raster import Picture
-from stoker.media.video import Video
-from stoker.steps.sample import Sample
-from stoker.tasks.preview.colors import Colors, as_bytes
+from stoker.media import Boxes, Picture, Spatial, Video
+from stoker.pipeline.sample import Sample
+from stoker.tasks.preview.colors import Colors, as_array, as_bytes
 from stoker.tasks.preview.media import draw_media
 from stoker.tasks.preview.sheet import Sheet, plain_style
 from stoker.tasks.preview.tracing import trace
@@ -58,9 +53,9 @@ class Details:
     confusion: Counter[tuple[int, int]] = field(default_factory=Counter)
     """By true and predicted class."""
     true: Counter[int] = field(default_factory=Counter)
-    said: Counter[int] = field(default_factory=Counter)
+    predicted: Counter[int] = field(default_factory=Counter)
     right: Counter[int] = field(default_factory=Counter)
-    """These three by class, for samples that have several labels and so no confusion."""
+    """These three are by class. Samples with several labels count only here."""
     mistakes: list[Mistake] = field(default_factory=list)
 
     def count(self, truth: torch.Tensor, prediction: torch.Tensor) -> str:
@@ -81,33 +76,30 @@ class Details:
             return self._count_labels(*(set(own.nonzero()[:, 0].tolist()) for own in both))
         known = (truth >= 0) & (truth < width) & (prediction >= 0) & (prediction < width)
         pairs, counts = (truth.long() * width + prediction.long())[known].unique(return_counts=True)
-        self.confusion.update(
-            {divmod(pair, width): count for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True)}
-        )
+        for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+            true, predicted = divmod(pair, width)
+            self.confusion[true, predicted] += count
+            self.true[true] += count
+            self.predicted[predicted] += count
+            self.right[true] += count * (true == predicted)
         return ""
 
-    def _count_labels(self, true: set[int], said: set[int]) -> str:
+    def _count_labels(self, true: set[int], predicted: set[int]) -> str:
         self.true.update(true)
-        self.said.update(said)
-        self.right.update(true & said)
-        faults = [("missed", true - said), ("wrongly", said - true)]
+        self.predicted.update(predicted)
+        self.right.update(true & predicted)
+        faults = [("missed", true - predicted), ("wrongly", predicted - true)]
         return "; ".join(
             f"{how} {', '.join(str(self.classes[one]) for one in sorted(own))}" for how, own in faults if own
         )
 
     def scores(self) -> list[ClassScore]:
-        true, said, right = self.true.copy(), self.said.copy(), self.right.copy()
-        for (truth, prediction), count in self.confusion.items():
-            true[truth] += count
-            said[prediction] += count
-            right[truth] += count * (truth == prediction)
+        def share(number: int, totals: Counter[int]) -> float | None:
+            return self.right[number] / totals[number] if totals[number] else None
+
         return [
-            ClassScore(
-                name,
-                true[own],
-                *(right[own] / total[own] if total[own] else None for total in (true, said)),
-            )
-            for own, name in enumerate(self.classes)
+            ClassScore(name, self.true[n], share(n, self.true), share(n, self.predicted))
+            for n, name in enumerate(self.classes)
         ]
 
     def commonest_mistakes(self, count: int) -> list[tuple[Any, Any, int]]:
@@ -116,17 +108,19 @@ class Details:
 
 
 def examine(trained: Trained, most_mistakes: int, most_samples: int) -> Details:
+    """Run the model over evenly spaced samples of its validation split."""
     data = trained.data
     assert trained.checkpoint is not None
     data.load_state_dict(checkpoints.read(trained.checkpoint)["stoker"])
     if (split := next(filter(data.can_score, ("val", "test")), None)) is None:
         raise ConfigError("Its data has no split with labels to score.")
+    data.check_untrained(split)
     fetcher = data.fetcher(split)
     details, width = Details(split, len(fetcher.source), trained.classes), data.batch_size
     chosen = np.linspace(0, details.size - 1, min(details.size, most_samples)).round().astype(int).tolist()
     jobs = (Job(0, tuple(chosen[start : start + width])) for start in range(0, len(chosen), width))
     worst: list[tuple[float, int, dict[str, Any]]] = []
-    for job, batch in data.loader(split).passes.feed.deliver(jobs, trained.device):
+    for job, batch, *_ in data.deliver(split, jobs, trained.device):
         details.counted += len(job.indices)
         with trained.running(batch) as ready:
             rows = trained.model.review(ready) if job.indices else {}
@@ -145,21 +139,15 @@ def examine(trained: Trained, most_mistakes: int, most_samples: int) -> Details:
 def _drawn(trained: Trained, fetcher: Fetcher, index: int, found: Mapping[str, Any]) -> str:
     """The sample as the model saw it, or as it was read if boxes were `found`, which lie on that."""
     boxes = {key: value for key, value in found.items() if isinstance(value, Boxes)}
-    snapshots = trace(fetcher, Job(0, (index,)), [0], bool(boxes), torch.device("cpu")).rows[0]
+    snapshots = trace(fetcher, Job(0, (index,)), [0])[1][0]
     _, sample, colors = snapshots[0 if boxes else -1]
     spatial = [(key, value) for key, value in sample.raw_items() if isinstance(value, Spatial)]
     if not found and len(spatial) == 1 and isinstance(video := spatial[0][1], Video):
         return _clip(video, colors.get(spatial[0][0]))
-    panels: list[str] = []
-    with plain_style(), tempfile.TemporaryDirectory() as folder:
-        sheet = Sheet("", [])
-        with sheet.card("", []) as add_panel:
-
-            def panel(title: str, width: float, height: float) -> Any:
-                panels.append(title)
-                return add_panel(title, width, height)
-
-            fetcher.source.preview(sample, trained.info, panel)
+    with plain_style():
+        sheet = Sheet()
+        with sheet.card() as panels:
+            fetcher.source.preview(sample, trained.info, sheet.panel)
             if boxes:
                 _, key, picture = sample.find(Picture)[0]
                 named = [own for own in sample if f"{own}_names" in sample or own.endswith("_names")]
@@ -171,19 +159,16 @@ def _drawn(trained: Trained, fetcher: Fetcher, index: int, found: Mapping[str, A
             else:
                 views = [{**dict(sample.raw_items()), **found}]
             for view in views:
-                draw_media(Sample(view), colors, trained.info, panel)
+                draw_media(Sample(view), colors, trained.info, sheet.panel)
         if not panels:
             return ""
-        sheet.save(file := Path(folder, "drawn.png"))
-        with PIL.Image.open(file) as image:
-            left, top, right, bottom = image.convert("L").point(lambda value: 255 - value).getbbox() or (0, 0, 1, 1)
-            image.convert("RGB").crop((left, top, right, bottom)).save(content := io.BytesIO(), "JPEG", quality=85)
+        sheet.figure.savefig(content := io.BytesIO(), format="jpeg", bbox_inches=sheet.area, pil_kwargs={"quality": 85})
     return _data_url("jpeg", content)
 
 
 def _clip(video: Video, colors: Colors | None) -> str:
     """The first clip, in a loop. An animated WebP plays as any image shows, with no script."""
-    pixels = (video.read() if video.tensor is None else video.tensor).numpy()
+    pixels = as_array(video)
     clip = np.moveaxis(pixels.reshape(-1, *pixels.shape[-4:])[0], 0, -1)
     shown = as_bytes(clip[:: math.ceil(len(clip) / _MOST_FRAMES)], Colors() if clip.dtype == np.uint8 else colors)
     first, *rest = (PIL.ImageOps.contain(PIL.Image.fromarray(frame), _CLIP_SIZE) for frame in shown)

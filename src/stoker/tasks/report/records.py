@@ -1,7 +1,6 @@
 """What runs' folders hold, read without changing them. A file that is missing or damaged only leaves a gap."""
 
 import csv
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,19 +12,22 @@ from typing import Any
 import yaml
 
 from stoker.app import run_folder
+from stoker.app.sweep.folder import IDENTITY
+from stoker.app.sweep.job import outcome
 from stoker.base.errors import ConfigError, DataError
-from stoker.config.composition import SAVED_CONFIG
+from stoker.config.secrets import without_secrets
+from stoker.config.stored import RESOLVED_CONFIG, SAVED_CONFIG
 from stoker.lightning.csv_logger import parsed_rows
-from stoker.storage.files import read_text, visible_entries
+from stoker.storage import read_text, visible_entries
 
 _DEEPEST = 3
 _LOG_TAIL = 1 << 16
-_UNREADABLE = (DataError, ValueError, TypeError, AttributeError, csv.Error, yaml.YAMLError)
-_NO_SETTINGS = ("resume",)
+_UNREADABLE = (DataError, KeyError, ValueError, TypeError, AttributeError, csv.Error, yaml.YAMLError)
+_NO_SETTINGS = ("resume", "trust")
 
 
 @dataclass
-class Record:
+class RunSummary:
     folder: Path
     name: str
     status: str = "unfinished"
@@ -36,7 +38,7 @@ class Record:
     curves: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
 
     @property
-    def merit(self) -> float:
+    def signed_best(self) -> float:
         """Its best score, signed so that more is better."""
         monitor = self.result.get("monitor") or {}
         if monitor.get("best") is None:
@@ -44,19 +46,19 @@ class Record:
         return float(monitor["best"]) * (1 if monitor.get("mode") == "max" else -1)
 
 
-def read_records(given: Iterable[Path]) -> list[Record]:
+def read_records(given: Iterable[Path]) -> list[RunSummary]:
     folders: dict[Path, None] = {}
     for place in given:
         if not (found := list(_runs_in(place, _DEEPEST)) if place.is_dir() else []):
             raise ConfigError(f"task.runs: there is no run in {place}. Give the folder of a run or of a sweep.")
         folders |= dict.fromkeys(folder.resolve() for folder in found)
     common = os.path.commonpath([folder.parent for folder in folders])
-    records = [_read(Record(folder, str(folder.relative_to(common)))) for folder in folders]
+    records = [_read(RunSummary(folder, str(folder.relative_to(common)))) for folder in folders]
     return [record for record in records if record.settings.get("task.name") != "report"]
 
 
 def _runs_in(folder: Path, depth: int) -> Iterator[Path]:
-    if any((folder / name).exists() for name in (SAVED_CONFIG, run_folder.LOG, "job.json")):
+    if any((folder / name).exists() for name in (SAVED_CONFIG, run_folder.LOG, IDENTITY)):
         yield folder
     elif depth:
         inner = sorted(
@@ -67,10 +69,10 @@ def _runs_in(folder: Path, depth: int) -> Iterator[Path]:
             yield from _runs_in(child, depth - 1)
 
 
-def _read(record: Record) -> Record:
+def _read(record: RunSummary) -> RunSummary:
     folder = record.folder
     with suppress(*_UNREADABLE):
-        config = yaml.load(read_text(folder / "config.yaml"), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        config = yaml.load(read_text(folder / RESOLVED_CONFIG), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         record.settings = {key: value for key, value in _flat(config, "") if key not in _NO_SETTINGS}
     with suppress(*_UNREADABLE):
         for row in parsed_rows(read_text(folder / "logs/metrics.csv")):
@@ -79,24 +81,24 @@ def _read(record: Record) -> Record:
                     record.curves.setdefault(name, []).append((row["step"], value))
     record.scores = {name: curve[-1][1] for name, curve in record.curves.items() if name.startswith("val/")}
     with suppress(*_UNREADABLE):
-        result = json.loads(read_text(folder / run_folder.RESULT))
-        record.scores = {name: float(value) for name, value in result.get("metrics").items() if value is not None}
+        result = run_folder.read_json(folder / run_folder.RESULT)
+        record.scores = {name: float(value) for name, value in result["metrics"].items() if value is not None}
         record.result, record.status = result, "done"
         if (monitor := result.get("monitor") or {}).get("best") is not None:
             record.scores = {f"best {monitor.get('name')}": float(monitor["best"]), **record.scores}
-    ending = _ending(folder)
+    ending = _log_tail(folder)
     if errors := re.findall(r"^[\d-]+ [\d:,]+ ERROR (.*)", ending, re.MULTILINE):
         is_bug = errors[-1] == "The run failed."
         record.status, record.error = "failed", ending.strip().splitlines()[-1] if is_bug else errors[-1]
     elif "INFO Training from step" in ending:
         record.status = "unfinished"
-    with suppress(*_UNREADABLE):  # a sweep's job may have failed before it had a log
-        if (state := json.loads(read_text(folder / "status.json"))).get("status") == "failed":
-            record.status, record.error = "failed", state.get("error", "")
+    if (job := outcome(folder)).status == "failed":  # a sweep's job may have failed before it had a log
+        record.status, record.error = job.status, job.error
+    record.error = without_secrets(str(record.error))
     return record
 
 
-def _ending(folder: Path) -> str:
+def _log_tail(folder: Path) -> str:
     """The log since the run last finished, or since it last began to train."""
     try:
         with (folder / run_folder.LOG).open("rb") as file:
@@ -112,4 +114,4 @@ def _flat(node: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, Mapping) and value:
             yield from _flat(value, f"{prefix}{name}.")
         else:
-            yield f"{prefix}{name}", value
+            yield f"{prefix}{name}", value if (shown := without_secrets(str(value))) == str(value) else shown

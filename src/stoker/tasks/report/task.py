@@ -1,11 +1,11 @@
 """One page for one run, several, or a sweep."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from pydantic import NonNegativeInt, PositiveInt
@@ -14,18 +14,27 @@ from stoker.app import run_folder
 from stoker.app.runs import Run
 from stoker.app.trained import load_run
 from stoker.base.errors import ConfigError, StokerError
+from stoker.config.overrides import quote
+from stoker.config.secrets import without_secrets
 from stoker.lightning.trainer import choose_device
-from stoker.storage.files import replacing, write_csv, writing
+from stoker.storage import write_csv, writing
 from stoker.tasks.report import curves
 from stoker.tasks.report.details import Details, examine
-from stoker.tasks.report.records import Record, read_records
+from stoker.tasks.report.records import RunSummary, read_records
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Report:
-    """Write `report.html`: the runs' scores, settings and curves, and the mistakes of the best."""
+    """Write `report.html`: the runs' scores, settings and curves, and the mistakes of the best.
+
+    Args:
+        runs: Folders of runs, of sweeps or of many runs. By default that of `resume`, or else `outputs`.
+        details: For how many of the best runs to score each class and draw the mistakes.
+        mistakes: The most to draw for each of those.
+        max_samples: The most samples to evaluate for that, evenly spaced.
+    """
 
     runs: str | list[str] | None = None
     details: NonNegativeInt = 3
@@ -53,38 +62,38 @@ class Report:
             color=curves.color,
             details=details,
         )
-        path = run.folder / "report.html"
-        with writing(path), replacing(path) as temporary:
-            temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
-            rows = (
-                [own.name, own.status, *map(own.scores.get, scores), *map(own.settings.get, differing)]
-                for own in records
-            )
-            write_csv(run.folder / "runs.csv", ["run", "status", *scores, *differing], rows)
+        run_folder.write_text(path := run.folder / "report.html", page)
+        rows = (
+            [own.name, own.status, *map(own.scores.get, scores), *map(own.settings.get, differing)] for own in records
+        )
+        with writing(table := run.folder / "runs.csv"):
+            write_csv(table, ["run", "status", *scores, *differing], rows)
         log.info("Open %s", path.as_uri())
         return {"runs": len(records)}
 
-    def _details(self, run: Run, record: Record) -> Details | str:
+    def _details(self, run: Run, record: RunSummary) -> Details | str:
         """Or why there are none: a run's data or plugin may be gone."""
         log.info("Looking at the mistakes of run %s", record.name)
+        allowed = [f"trust={run.config['trust']}"]
+        if run.config["plugins"]:
+            allowed.append(f"plugins=[{','.join(map(quote, run.config['plugins']))}]")
         try:
-            trained = load_run(record.folder, device=choose_device(run.config["trainer"]))
+            trained = load_run(record.folder, *allowed, device=choose_device(run.config["trainer"]))
             try:
                 return examine(trained, self.mistakes, self.max_samples)
             finally:
                 trained.data.close()
         except StokerError as error:
             log.warning("The report has no mistakes of %s: %s", record.name, error)
-            return str(error)
+            return without_secrets(str(error))
 
 
-def _best_first(records: Sequence[Record]) -> list[Record]:
+def _best_first(records: Sequence[RunSummary]) -> list[RunSummary]:
     """The best of each data set, then the second best of each, and so on."""
-    groups: dict[Any, list[Record]] = {}
-    for record in sorted(records, key=lambda own: -own.merit):
+    places: Counter[str] = Counter()
+    ranked = []
+    for record in sorted(records, key=lambda own: -own.signed_best):
         if run_folder.latest_checkpoint(record.folder):
-            groups.setdefault((record.settings.get("dataset.name"), record.settings.get("dataset.root")), []).append(
-                record
-            )
-    ranked = [(place, record) for group in groups.values() for place, record in enumerate(group)]
+            places[data := repr((record.settings.get("dataset.name"), record.settings.get("dataset.root")))] += 1
+            ranked.append((places[data], record))
     return [record for _, record in sorted(ranked, key=lambda entry: entry[0])]

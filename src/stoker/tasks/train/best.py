@@ -9,11 +9,14 @@ from stoker.app.run_folder import BEST, EARLIER_BEST
 from stoker.base import ranks
 from stoker.lightning import checkpoints
 from stoker.lightning.model import Model
-from stoker.storage.files import replacing, writing
+from stoker.storage import replacing, writing
 
 
 class Best:
-    """A run that stops in mid-epoch validates where an unbroken one would not. That counts only until it goes on."""
+    """Keeps `best.ckpt` at the first of the best validation scores.
+
+    A run that stops in mid-epoch validates where an unbroken one would not. That score counts only until it resumes.
+    """
 
     def __init__(self, model: Model, folder: Path, resumed: Path | None) -> None:
         self._model = model
@@ -24,11 +27,12 @@ class Best:
         self._is_outdated = False
 
     def note_training(self) -> None:
-        """The file stays until a validation has something to put in its place."""
+        """A stop's score no longer counts. Its file stays until a validation has something to put in its place."""
         if self.is_of_a_stop:
             self.score, self.is_of_a_stop, self._is_outdated = self._earlier_score, False, True
 
     def offer(self, score: float, is_of_a_stop: bool, save: Callable[[], None]) -> None:
+        """Call `save` if a validation's score is the best so far."""
         sign, is_first = 1 if self._model.monitor_mode == "max" else -1, ranks.position()[0] == 0
         with writing(self._file):
             if self._is_outdated and is_first and self._earlier.exists():
@@ -37,11 +41,15 @@ class Best:
             if not math.isfinite(score) or (self.score is not None and sign * score <= sign * self.score):
                 return
             if is_of_a_stop and self.score is not None and not self.is_of_a_stop and is_first:
-                with replacing(self._earlier) as temporary:
-                    shutil.copyfile(self._file, temporary)
+                copy(self._file, self._earlier)
         self.score, self.is_of_a_stop = score, is_of_a_stop
         save()
 
     def _read(self, path: Path | None) -> tuple[float | None, bool]:
         saved = checkpoints.read(path)["stoker"] if path and path.exists() else {"scores": {}}
         return saved["scores"].get(self._model.monitor), saved.get("of_a_stop", False)
+
+
+def copy(checkpoint: Path, target: Path) -> None:
+    with writing(target), replacing(target) as temporary:
+        shutil.copyfile(checkpoint, temporary)

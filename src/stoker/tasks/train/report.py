@@ -28,19 +28,20 @@ class EpochReport(pl.Callback):
     @property
     def wait_share(self) -> float | None:
         """None until a batch has been trained on."""
-        return _share(self._data.waited_s, computed) if (computed := self._computing.seconds) else None
+        return _share(self._data.waiting.seconds, computed) if (computed := self._computing.seconds) else None
 
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
         self._computing.start(trainer.strategy.root_device)
 
-    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
-        self._loss_sum = self._loss_sum + trainer.callback_metrics.get("train/loss", math.nan)
+    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, outputs: Any, *_: Any, **__: Any) -> None:
+        returned = (outputs or {}).get("loss", math.nan) * trainer.accumulate_grad_batches  # Lightning has divided it
+        self._loss_sum = self._loss_sum + trainer.callback_metrics.get("train/loss", returned)
         self._batches += 1
         self._computing.stop()
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         waited, computed = self._reported
-        self._reported = self._data.waited_s, self._computing.seconds
+        self._reported = self._data.waiting.seconds, self._computing.seconds
         if not self._batches:
             return
         share = _share(self._reported[0] - waited, self._reported[1] - computed)
