@@ -5,13 +5,17 @@ defaults:
 dataset:
   name: detection
   _target_: stoker.datamodules.detection.Detection
-  root: null # a folder in the layout of VOC or of COCO, or a COCO JSON file; demo data when unset
-  proposals: null # files, folders or patterns, or grid; when unset, they are looked for near the root
+  root: null # a folder with COCO JSON, VOC XML or YOLO labels; or a JSON file, or data.yaml; demo data when unset
+  proposals: null # files, folders or patterns, or grid for sliding windows; when unset, files near the root
   subsets: {train: trainval, val: null, test: test} # lists in ImageSets/Main, or COCO JSON files
-  classes: null # a list of names, or a file of them; when unset, COCO's categories, classes.txt, or else VOC's 20
+  classes: null # a list of names, or a file of them; when unset, those that the files name, or else VOC's 20
   orientation: auto # whether boxes were made on the stored pixels or the upright picture: auto, stored or upright
   bit_depth: null # how many bits 16-bit images use, such as 12
-  val_fraction: null # the share of train to hold out; when unset, 0.2 for a lone COCO file, 0 otherwise
+  accept: [] # the probable mistakes to read on past, each by the name that its error gives
+  val_fraction: null # the share of train to hold out; when unset, 0 with VOC's lists or a test or val split, 0.2 otherwise
+  folds: null # for cross-validation, the number of parts to cut train into
+  fold: 1 # the part that is val
+  zip_encoding: null # of the names in a zip file that states none, such as gbk
   cache: false # true keeps decoded images
   transforms:
     train:

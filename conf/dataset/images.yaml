@@ -7,12 +7,23 @@ dataset:
   _target_: stoker.datamodules.images.Images
   root: null # class folders, or train/, val/ and test/ of them; demo data when unset
   manifest: null # a table with path and label, and perhaps split and group
+  columns: {path: null, label: null, split: null, group: null} # the table's own titles for them
+  target: null # classes when unset; tags, for several labels of a sample; or values, for regression
+  include: null # a glob or a list of them, from the root: the files that are samples; !GLOB leaves files out
   bit_depth: null # how many bits 16-bit images use, such as 12
+  accept: [] # the probable mistakes to read on past, each by the name that its error gives
   val_fraction: null # the share of train to hold out; when unset, 0 where there is a val split, 0.2 otherwise
+  folds: null # for cross-validation, the number of parts to cut train into
+  fold: 1 # the part that is val
+  zip_encoding: null # of the names in a zip file that states none, such as gbk
   cache: false # true keeps decoded images
   transforms:
     train:
-      random_resized_crop: {size: "${backbone:size,224}", scale: [0.35, 1.0], ratio: [0.75, 1.3333]}
+      random_resized_crop:
+        size: ${backbone:size,224}
+        scale: ${oc.select:crop_scale_for.${dataset.target},[0.35,1.0]}
+        ratio: [0.75, 1.3333]
+        interpolation: ${backbone:interpolation,bilinear}
       hflip: {p: 0.5}
       normalize: # as model.backbone expects, or else by ImageNet's statistics
         mean: ${backbone:mean,[123.675,116.28,103.53]}
@@ -20,8 +31,9 @@ dataset:
         scale: 1
         order: rgb
     eval: # it follows train, unless you override it too
-      resize:
-        size: ${oc.select:dataset.transforms.train.random_resized_crop.size,${backbone:size,224}}
+      resize: # larger than the crop where model.backbone expects that
+        size: ${backbone:resize,${oc.select:dataset.transforms.train.random_resized_crop.size,${backbone:size,224}}}
+        interpolation: ${oc.select:dataset.transforms.train.random_resized_crop.interpolation,${backbone:interpolation,bilinear}}
       center_crop:
         size: ${oc.select:dataset.transforms.train.random_resized_crop.size,${backbone:size,224}}
         fill: 0
@@ -30,6 +42,9 @@ dataset:
         std: ${oc.select:dataset.transforms.train.normalize.std,null}
         scale: ${oc.select:dataset.transforms.train.normalize.scale,1}
         order: ${oc.select:dataset.transforms.train.normalize.order,rgb}
+
+crop_scale_for:
+  values: [0.9, 1.0] # a size or a count would change with the crop
 
 loader:
   batch_size: 32

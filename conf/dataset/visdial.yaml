@@ -18,8 +18,9 @@ dataset:
   decoder: disc # or gen
   history: concat # concat, previous or none
   max_history: 300 # the newest tokens are kept
-  train_on_val: false # true trains on train plus val, with the vocabulary of both; val is still scored, with a warning
+  train_on_val: false # true trains on train plus val, with the vocabulary of both, and so has no val split
   min_word_count: 5 # in raw JSON, rarer words become UNK
+  accept: [] # the probable mistakes to read on past, each by the name that its error gives
   val_fraction: null # the share of train to hold out; when unset, 0
   transforms:
     train:

@@ -5,6 +5,7 @@ defaults:
   - override /model: detection_contextlocnet
 
 dataset:
+  root: ${required_root:} # your data; null for demo data
   transforms:
     train:
       normalize: {mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375], order: rgb} # as torchvision's weights

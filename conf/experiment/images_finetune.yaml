@@ -4,6 +4,7 @@ defaults:
   - override /dataset: images
 
 dataset:
+  root: ${required_root:} # your data; null for demo data
   transforms:
     train:
       trivial_augment: {fill: 128}

@@ -4,6 +4,7 @@ defaults:
   - override /dataset: sequential
 
 dataset:
+  root: ${required_root:} # your data; null for demo data
   transforms:
     train:
       standardize: {per: value}

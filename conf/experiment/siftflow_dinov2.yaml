@@ -4,6 +4,7 @@ defaults:
   - override /dataset: siftflow
 
 dataset:
+  root: ${required_root:} # your data; null for demo data
   transforms:
     train:
       random_stretch: false
@@ -27,4 +28,4 @@ model:
 trainer:
   precision: auto
   max_epochs: 8
-  check_val_every_n_epoch: ${trainer.max_epochs} # val is the test split, which must not pick best.ckpt
+  check_val_every_n_epoch: ${trainer.max_epochs} # val is the test split, so one score at the end is enough

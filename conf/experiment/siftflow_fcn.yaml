@@ -5,6 +5,7 @@ defaults:
   - override /model: siftflow_fcn
 
 dataset:
+  root: ${required_root:} # your data; null for demo data
   transforms: # ImageNet's statistics, which torchvision's weights expect
     train:
       random_crop: {fill: [124, 116, 104]}

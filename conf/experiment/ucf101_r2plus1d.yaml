@@ -5,6 +5,7 @@ defaults:
   - override /model: r2plus1d
 
 dataset:
+  root: ${required_root:} # your data; null for demo data
   transforms:
     eval:
       clip: {count: 20}

@@ -4,6 +4,9 @@ defaults:
   - override /dataset: visdial
   - override /model: visdial_large
 
+dataset:
+  root: ${required_root:} # your data; null for demo data
+
 loader:
   batch_size: 40
 

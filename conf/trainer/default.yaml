@@ -5,6 +5,7 @@ num_nodes: 1 # the number of machines
 strategy: auto # DDP where there are several ranks
 rank_timeout: 900 # Stoker's own: the seconds after which a rank gives up on another that hangs
 precision: 32-true # auto: mixed, where the device has instructions for it
+compile: false # Stoker's own: true, or a mode such as max-autotune, runs the training step through torch.compile
 max_epochs: 10 # each data set sets its own
 max_steps: -1 # stop after this many optimiser steps; -1 is no limit
 limit_train_batches: null # a number of batches, or a share of the epoch; likewise the next three

@@ -2,39 +2,68 @@
 
 import math
 import re
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from .table import Table
+import stoker
+
+from ..readers.tables import Rows, mapped
 
 _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):(?=[0-5]\d(?!\d)))?(\d+\.?\d*|\.\d+)")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_ROUNDING_S = 0.001  # people and Matroska both round times to milliseconds
+_OVERSHOOT_S = 1  # annotations are often rounded up to a whole second
 
 
-def read_stretches(table: Table) -> NDArray[np.float64]:
-    """Each row's start and end in seconds [N,2]. An empty cell means the video's own."""
-    stretches = np.stack([_column(table, "start", 0), _column(table, "end", math.inf)], 1)
-    table.refuse(
-        stretches[:, 1] <= stretches[:, 0],
-        lambda row: "starts at {:g} s and ends at {:g} s. The end must come after the start".format(*stretches[row]),
-    )
-    return stretches
+@dataclass(frozen=True)
+class Stretches:
+    """The part of its video that each sample shows, and the row of the `table` that says so."""
+
+    seconds: NDArray[np.float64]
+    """Start and end [N,2]."""
+    table: Path
+    rows: NDArray[np.int64]
+
+    def suffix(self, index: int) -> str:
+        """What follows the file's name in the sample's, as in the address of a part of a video."""
+        start, end = self.seconds[index]
+        return f"#t={start:.10g},{end:.10g}".removesuffix(",inf").removesuffix("#t=0")
+
+    def frames(self, index: int, times: NDArray[np.float64]) -> NDArray[np.int64]:
+        """The frames whose `times` lie from the start up to, but not at, the end."""
+        start, end = self.seconds[index]
+        step = times[-1] / max(len(times) - 1, 1)
+        first, stop = np.searchsorted(times, self.seconds[index] - min(_ROUNDING_S, step / 4))
+        length = times[-1] + step
+        if first == stop or length + _OVERSHOOT_S < end < np.inf:
+            reason = "which holds no frame" if first == stop else "which goes past the end"
+            raise stoker.DataError(
+                self.table,
+                f"row {self.rows[index]} asks for {start:g} s to {f'{end:g} s' if end < np.inf else 'the end'} of a "
+                f"video of {length:.6g} s, {reason}. Give seconds, and leave the end empty for all the rest",
+            )
+        return np.arange(first, stop)
 
 
-def _column(table: Table, name: str, default: float) -> NDArray[np.float64]:
-    if (column := table.columns.get(name)) is None:
-        return np.full(len(table.rows), default, np.float64)
+def read_seconds(table: Rows) -> NDArray[np.float64]:
+    """Each row's start and end [N,2]. An empty cell means the video's own."""
+    seconds = np.stack([_column(table, "start", 0), _column(table, "end", math.inf)], 1)
+    reason = "starts at {:g} s and ends at {:g} s. The end must come after the start"
+    table.refuse(seconds[:, 1] <= seconds[:, 0], lambda row: reason.format(*seconds[row]))
+    return seconds
+
+
+def _column(table: Rows, name: str, default: float) -> NDArray[np.float64]:
+    cells = table.columns.get(name, np.full(len(table.rows), default))
     try:
-        values = list(map(float, column.texts))
+        seconds: NDArray[np.float64] = cells.astype(np.float64)
     except ValueError:
-        values = [_seconds(text, table.separator) if text else default for text in column.texts]
-    seconds = np.array(values, np.float64)[column.codes]
-    table.refuse(
-        ~(seconds >= 0),
-        lambda row: f"has the {name} {column(row)[:40]!r}; expected seconds such as 75.5, or a time such as 0:01:15.5",
-    )
+        seconds = mapped(cells, lambda text: _seconds(text, table.separator) if text else default, float)
+    expected = "seconds such as 75.5, or a time such as 0:01:15.5"
+    table.refuse(~(seconds >= 0), lambda row: f"has the {name} {cells[row][:40]!r}; expected {expected}")
     return seconds
 
 
@@ -49,11 +78,10 @@ def _seconds(text: str, separator: str) -> float:
     return 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3]) if match else math.nan
 
 
-def overlapping(files: NDArray[np.int64], stretches: NDArray[np.float64]) -> NDArray[np.int64]:
-    """A number for each row, which it shares with the stretches of its file that overlap it or each other."""
-    order = np.lexsort((stretches[:, 0], files))
-    files, (starts, ends) = files[order], stretches[order].T
-    reached = pd.Series(ends).groupby(files).cummax().to_numpy()
-    numbers = np.zeros(len(files), np.int64)
-    numbers[order[1:]] = np.cumsum((files[1:] != files[:-1]) | (starts[1:] >= reached[:-1]))
-    return numbers
+def overlapping(files: NDArray[np.int64], seconds: NDArray[np.float64]) -> NDArray[np.int64]:
+    """For each row, the earliest of the stretches of its file that overlap it or each other."""
+    order = np.lexsort((seconds[:, 0], files))
+    # Ranks in place of times, so that one running maximum serves all files.
+    starts, ends = (np.unique(seconds).searchsorted(seconds[order]) + files[order, None] * seconds.size).T
+    is_first = np.append(True, starts[1:] >= np.maximum.accumulate(ends)[:-1])
+    return np.asarray(order[is_first][is_first.cumsum() - 1][order.argsort()])

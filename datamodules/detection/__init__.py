@@ -1,5 +1,6 @@
-"""Weakly supervised detection on PASCAL VOC, and on any classes in its layout."""
+"""Images with boxes, in the formats of COCO, PASCAL VOC and YOLO: to learn from the boxes, or from image labels."""
 
+from .boxes import Boxes
 from .datamodule import Detection
 
-__all__ = ["Detection"]
+__all__ = ["Boxes", "Detection"]

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
-import scipy.io
 from numpy.typing import NDArray
+
+from ..readers.matlab import write_mat
 
 _COLORS = {"aeroplane": (60, 110, 230), "bus": (235, 200, 50), "car": (220, 50, 50), "pottedplant": (50, 190, 80)}
 _COUNTS = {"trainval": 160, "test": 24}
@@ -20,6 +21,7 @@ Box = tuple[int, int, int, int]
 
 
 def write_demo(folder: Path) -> None:
+    """Fill `folder`, with the same bytes every time."""
     rng = np.random.default_rng(0)
     for name in ("JPEGImages", "Annotations", "ImageSets/Main"):
         (folder / name).mkdir(parents=True)
@@ -31,7 +33,7 @@ def write_demo(folder: Path) -> None:
         for position, name in enumerate(ids):
             cells[0, position] = _write_image(folder, name, position, rng)
         (folder / f"ImageSets/Main/{subset}.txt").write_text("\n".join(ids) + "\n")
-        scipy.io.savemat(folder / f"SelectiveSearchDemo{subset}.mat", {"boxes": cells, "images": np.array(ids, object)})
+        write_mat(folder / f"SelectiveSearchDemo{subset}.mat", {"boxes": cells, "images": np.array(ids, object)})
 
 
 def _write_image(folder: Path, name: str, position: int, rng: np.random.Generator) -> NDArray[np.float64]:

@@ -5,6 +5,11 @@ import numpy as np
 import stoker
 
 
+def object_names(classes: list[str], labels: list[int], difficult: list[bool], crowd: list[bool]) -> list[str]:
+    each = zip(labels, difficult, crowd, strict=True)
+    return [classes[label] + (" (crowd)" if is_crowd else " (difficult)" * hard) for label, hard, is_crowd in each]
+
+
 def add_objects(sample: stoker.Sample, classes: list[str]) -> None:
     """Add `objects` and `objects_names`, but not to a view that was cropped or warped: only proposals follow that."""
     if not {"gt_boxes", "gt_labels", "gt_difficult", "size", "rois"} <= sample.keys():
@@ -15,8 +20,7 @@ def add_objects(sample: stoker.Sample, classes: list[str]) -> None:
     objects = stoker.Boxes(sample["gt_boxes"].numpy()[real], size)
     hard = sample["gt_difficult"].numpy()[real].tolist()
     crowd = sample["gt_crowd"].numpy()[real].tolist() if "gt_crowd" in sample else [False] * len(hard)
-    notes = [" (crowd)" if is_crowd else " (difficult)" * flag for flag, is_crowd in zip(hard, crowd, strict=True)]
-    names = [classes[label] + note for label, note in zip(labels[real].tolist(), notes, strict=True)]
+    names = object_names(classes, labels[real].tolist(), hard, crowd)
     originals = sample["roi_originals" if "roi_originals" in sample else "rois"].numpy()
     for view in sample.get("views", [sample]):
         if "image" not in view or "rois" not in view:

@@ -1,10 +1,11 @@
 """Each image's proposals: from a flat index in the cache, or from a grid."""
 
 import functools
+import itertools
+import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -12,180 +13,120 @@ from numpy.typing import NDArray
 
 import stoker
 
+from ..readers.annotations import far_outside, overhang
+from ..readers.errors import first_few
+from ..readers.files import identity_of
 from . import proposal_files as files
-from .bounds import far_outside, overhang
-from .listing import Layout, Listing
+from .image_list import ImageList
 
 log = logging.getLogger(__name__)
 
-Found = tuple[NDArray[np.float32], NDArray[np.float32]]
-"""Boxes [R,4] and scores [R]."""
+BoxesAndScores = tuple[NDArray[np.float32], NDArray[np.float32]]
+"""[R,4] and [R]."""
 
-_INDEX_VERSION = 1
+_INDEX_VERSION = 3
 _GRID_SIDES = (1, 3 / 4, 1 / 2, 3 / 8, 1 / 4, 1 / 6)
 _GRID_STEPS_PER_SIDE = 3
 
 
-class Grid:
+class GridProposals:
     """Sliding windows from a sixth of each side to all of it, a third of a window apart."""
 
     def __init__(self) -> None:
+        steps = {side: round((1 - side) / side * _GRID_STEPS_PER_SIDE) for side in _GRID_SIDES}
+        starts = {side: np.linspace(0, 1 - side, count + 1) for side, count in steps.items()}
         boxes = [
             (left, top, left + width, top + height)
-            for height in _GRID_SIDES
-            for width in _GRID_SIDES
+            for height, width in itertools.product(_GRID_SIDES, repeat=2)
             if 1 / 3 <= width / height <= 3 and (height, width) != (1, 1)
-            for top in _starts(height)
-            for left in _starts(width)
+            for top, left in itertools.product(starts[height], starts[width])
         ]
         self._unit = np.array(boxes, np.float32)
+        self.fingerprint: object = self._unit.tobytes()
 
-    def read(self, row: int, size: stoker.Size) -> Found:
-        boxes = np.rint(self._unit * np.array(size[::-1] * 2, np.float32))
-        return boxes, np.zeros(len(boxes), np.float32)
-
-    def fits(self, row: int, size: stoker.Size) -> bool:
-        return True
-
-    def fingerprint(self) -> object:
-        return self._unit.tobytes()
+    def read(self, row: int, size: stoker.Size) -> BoxesAndScores:
+        return np.rint(self._unit * np.array(size[::-1] * 2, np.float32)), np.zeros(len(self._unit), np.float32)
 
 
-def _starts(side: float) -> list[float]:
-    starts: list[float] = np.linspace(0, 1 - side, round((1 - side) / side * _GRID_STEPS_PER_SIDE) + 1).tolist()
-    return starts
+class StoredProposals:
+    """Proposals in the cache. They are memory-mapped, so that workers and ranks share one copy.
 
-
-class Index:
-    """Memory-mapped, so that workers and ranks share one copy."""
+    Args:
+        folder: What `open_proposals` wrote.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        with np.load(folder / "images.npz") as images:
-            self._ids, self._origins = images["ids"], images["origins"]
-            self._offsets, self._extents = images["offsets"], images["extents"]
-            self._faults = dict(zip(images["faulty"].tolist(), images["faults"].tolist(), strict=True))
-            self._digest = str(images["digest"])
+        notes = json.loads((folder / "notes.json").read_text())
+        self._folder, self._offsets, self.extents = folder, np.array(notes["offsets"]), np.array(notes["extents"])
+        self.files, self.fingerprint, self._faults = np.array(notes["files"]), notes["digest"], dict(notes["faults"])
 
     @functools.cached_property
-    def _mapped(self) -> Found:
-        if not self._offsets[-1]:  # an empty file cannot be mapped
-            return files.Entry()[:2]
-        boxes, scores = (np.asarray(np.memmap(self._folder / name, np.float32, "r")) for name in ("boxes", "scores"))
-        return boxes.reshape(-1, 4), scores
+    def _mapped(self) -> BoxesAndScores:
+        boxes, scores = (stoker.map_file(self._folder / name) for name in ("boxes", "scores"))
+        return np.frombuffer(boxes, np.float32).reshape(-1, 4), np.frombuffer(scores, np.float32)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in self.__dict__.items() if name != "_mapped"}
 
-    def read(self, row: int, size: stoker.Size) -> Found:
-        if row in self._faults:
-            raise self._error(row, self._faults[row])
+    def read(self, row: int, size: stoker.Size) -> BoxesAndScores:
+        """Those of an image of `size`, clipped to it."""
         own = slice(self._offsets[row], self._offsets[row + 1])
-        boxes, scores = self._mapped[0][own], self._mapped[1][own]
-        if overhang(extent := self._extents[row].tolist(), size) > 0:
-            if fault := far_outside(extent, size):
-                raise self._error(
-                    row,
-                    f"{fault}. Are the axes swapped? A file for many images holds y1, x1, y2, x2, and a file for "
-                    "one x1, y1, x2, y2",
-                )
+        boxes, fault = self._mapped[0][own], self._faults.get(row)
+        if overhang(extent := self.extents[row].tolist(), size) > 0:
+            if outside := far_outside(extent, size):
+                fault = f"{outside}. Are the axes swapped? Only a file for many images has y before x"
             boxes = np.clip(boxes, 0, np.array(size[::-1] * 2, np.float32))
-        return boxes, scores
-
-    def fits(self, row: int, size: stoker.Size) -> bool:
-        return not far_outside(self._extents[row].tolist(), size)
-
-    def _error(self, row: int, reason: str) -> stoker.DataError:
-        return stoker.DataError(self.origin(row), f"for image {self._ids[row]}, {reason}")
-
-    def origin(self, row: int) -> str:
-        return str(self._origins[row if len(self._origins) > 1 else 0])
-
-    def fingerprint(self) -> object:
-        return self._digest
+        if fault:
+            raise stoker.DataError(str(self.files[row % len(self.files)]), fault)
+        return boxes, self._mapped[1][own]
 
 
-def _write_index(folder: Path, ids: Sequence[str], origins: Sequence[Path], entries: Iterable[files.Entry]) -> None:
-    offsets, extents = np.zeros(len(ids) + 1, np.int64), np.zeros((len(ids), 4), np.float32)
-    faults, digest = {}, xxhash.xxh3_128()
+def open_proposals(
+    root: Path, images: ImageList, ids_of: Callable[[str], list[str]], choices: Sequence[str], cache: stoker.Cache
+) -> GridProposals | StoredProposals:
+    """The proposals that `choices` name, or without any the first near the root that are for these images.
+
+    `ids_of` gives a subset's list, which is the order of a file that has no ids and is named after it.
+    """
+    subset, ids = images.subset, images.ids
+    if list(choices) == ["grid"] or not ids:
+        return GridProposals()
+    if not (paths := files.chosen(root, subset, ids, choices) if choices else files.nearby(root, subset, ids)):
+        reason = f"There is no file such as SelectiveSearch*{subset}.mat in {root} or two folders above it"
+        raise stoker.ConfigError(f"{reason}. {files.REMEDY}.")
+    orders = [[] if path.is_dir() else ids_of(files.subset_in_name(path, subset) or subset) or ids for path in paths]
+    inputs = [own for path in paths for own in (files.single_image_files(path, ids) if path.is_dir() else [path])]
+
+    def fill(folder: Path) -> None:
+        refusals = []
+        for path, order in zip(paths, orders, strict=True):
+            try:
+                found = files.read_collection(path, ids, order) if order else files.read_single_images(path, ids)
+                return _write(folder, found)
+            except files.OtherImages as error:  # several years' files often lie side by side
+                refusals.append(error)
+        raise refusals[0]
+
+    key = _INDEX_VERSION, list(map(identity_of, inputs)), ids, orders
+    proposals = StoredProposals(cache.folder("proposals", key, fill))
+    log.info("The proposals for %s are from %s.", subset, first_few(proposals.files[:2].tolist(), 1))
+    return proposals
+
+
+def _write(folder: Path, images: Iterable[tuple[str, files.ImageProposals]]) -> None:
+    """An image at a time, since all of them may take gigabytes."""
+    offsets, extents, origins, faults, digest = [0], [], [], [], xxhash.xxh3_128()
     with (folder / "boxes").open("wb") as boxes, (folder / "scores").open("wb") as scores:
-        for row, entry in enumerate(entries):
-            for file, array in ((boxes, entry.boxes), (scores, entry.scores)):
+        for row, (origin, image) in enumerate(images):
+            for file, array in ((boxes, image.boxes), (scores, image.scores)):
                 file.write(content := array.tobytes())
                 digest.update(content)
-            offsets[row + 1] = offsets[row] + len(entry.boxes)
-            if len(entry.boxes):
-                extents[row] = [entry.boxes[:, 0].min(), entry.boxes[:, 1].min(), *map(np.max, entry.boxes.T[2:])]
-            if entry.fault:
-                faults[row] = entry.fault
-    digest.update(offsets.tobytes())
-    np.savez(
-        folder / "images.npz",
-        ids=np.array(ids, str),
-        origins=np.array([str(origin) for origin in origins]),
-        offsets=offsets,
-        extents=extents,
-        faulty=np.array(list(faults), np.int64),
-        faults=np.array(list(faults.values()), str),
-        digest=digest.hexdigest(),
-    )
-
-
-def open_proposals(layout: Layout, listing: Listing, choices: Sequence[str], cache: stoker.Cache) -> Grid | Index:
-    """The proposals that `choices` name, or without any those found near the root, or else the grid."""
-    subset = listing.subset
-    if list(choices) == ["grid"]:
-        log.info("The proposals for %s are a dense multi-scale grid of boxes.", subset)
-        return Grid()
-    candidates = files.chosen(layout, subset, choices) if choices else files.nearby(layout, subset)
-    collections = [path for path in candidates if not path.is_dir()]
-    folder = next((path for path in candidates if path.is_dir()), None)
-    if candidates and candidates[0] != folder:
-        try:
-            index = _index_collection(collections, layout, listing, cache)
-        except (files.OtherImages, files.OtherCount) as error:
-            if choices or (folder is None and isinstance(error, files.OtherCount)):
-                raise
-            log.info("Passed over %s, as being for other images than %s.", ", ".join(map(str, collections)), subset)
-        else:
-            log.info("The proposals for %s are from %s.", subset, index.origin(0))
-            return index
-    if folder:
-        log.info("The proposals for %s are from %s.", subset, folder)
-        return _index_folder(folder, listing, cache)
-    log.warning(
-        "Found no proposal file for these images, such as SelectiveSearch*%s.mat, in %s or two folders above it, so "
-        "%s uses a dense multi-scale grid of boxes. For published scores, set dataset.proposals=PATH.",
-        *(subset, layout.root, subset),
-    )
-    return Grid()
-
-
-def _index_folder(folder: Path, listing: Listing, cache: stoker.Cache) -> Index:
-    found = files.single_image_files(folder, listing.ids)
-    if missing := [name for name, path in zip(listing.ids, found, strict=True) if path is None]:
-        raise files.uncovered(folder, listing, missing)
-    paths = list(filter(None, found))
-
-    def fill(into: Path) -> None:
-        _write_index(into, listing.ids, paths, map(files.read_single_image, stoker.read_ahead(paths)))
-
-    return Index(cache.folder("proposals", (_INDEX_VERSION, [stoker.file_identity(path) for path in paths]), fill))
-
-
-def _index_collection(candidates: Sequence[Path], layout: Layout, listing: Listing, cache: stoker.Cache) -> Index:
-    """From the first candidate that is for these images: several years' files often lie side by side."""
-    orders = [files.order_of(path, layout, listing) for path in candidates]
-
-    def fill(into: Path) -> None:
-        refusals: list[stoker.DataError] = []
-        for path, order in zip(candidates, orders, strict=True):
-            try:
-                _write_index(into, listing.ids, [path], files.read_collection(path, listing, order, layout.root))
-                return
-            except (files.OtherImages, files.OtherCount) as error:
-                refusals.append(error)
-        raise next((error for error in refusals if isinstance(error, files.OtherCount)), refusals[0])
-
-    key = _INDEX_VERSION, [stoker.file_identity(path) for path in candidates], listing.ids, orders
-    return Index(cache.folder("proposals", key, fill))
+            offsets.append(offsets[-1] + len(image.boxes))
+            x1, y1, x2, y2 = image.boxes.T if len(image.boxes) else np.zeros((4, 1))
+            extents.append([float(side) for side in (x1.min(), y1.min(), x2.max(), y2.max())])
+            origins.append(origin)
+            faults += [(row, image.fault)] if image.fault else []
+    digest.update(np.array(offsets, np.int64).tobytes())
+    origins = origins if len(set(origins)) > 1 else origins[:1]
+    notes = {"offsets": offsets, "extents": extents, "files": origins, "faults": faults, "digest": digest.hexdigest()}
+    (folder / "notes.json").write_text(json.dumps(notes))

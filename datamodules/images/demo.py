@@ -21,14 +21,16 @@ _PATTERNS: dict[str, Callable[[Wave, Wave], NDArray[np.bool_]]] = {
 _IMAGES_IN_CLASS = {"train": 40, "test": 8}
 
 
-def write_demo(root: Path) -> None:
+def write_demo(folder: Path) -> None:
+    """Fill `folder`, with the same bytes every time."""
     rng = np.random.default_rng(0)
     for split, count in _IMAGES_IN_CLASS.items():
         for name, pattern in _PATTERNS.items():
-            (root / split / name).mkdir(parents=True)
+            (folder / split / name).mkdir(parents=True)
             for number in range(count):
                 places = np.indices(rng.integers(120, 200, size=2).tolist())
                 down, across = np.sin(places / rng.uniform(2.5, 4) + rng.uniform(0, 2 * np.pi, (2, 1, 1)))
                 ink, paper = rng.uniform(10, 110, 3), rng.uniform(145, 245, 3)
                 pixels = np.where(pattern(down, across)[..., None], ink, paper) + rng.uniform(-10, 10, (*down.shape, 3))
-                PIL.Image.fromarray(pixels.astype(np.uint8)).save(root / split / name / f"{number:03d}.jpg", quality=90)
+                image = PIL.Image.fromarray(pixels.astype(np.uint8))
+                image.save(folder / f"{split}/{name}/{number:03d}.jpg", quality=90)

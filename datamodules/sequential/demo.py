@@ -11,6 +11,7 @@ _FEATURES = 16
 
 
 def write_demo(folder: Path) -> None:
+    """Fill `folder`, with the same bytes every time."""
     rng = np.random.default_rng(0)
     plane = rng.normal(size=(2, _FEATURES))
     for split, count in _SEQUENCES.items():

@@ -2,33 +2,39 @@
 
 import logging
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 import stoker
 
-from .. import hdf5
-from ..hdf5_advice import advise
-from .layout import FieldNames, find_field, find_runs
-from .preview import Panel, draw_sequence
+from ..readers import hdf5
+from ..readers.errors import refuse_unless
+from .preview import draw_sequence
 
 log = logging.getLogger(__name__)
 
+FIELD_NAMES = {"data": ("outputs", "data"), "labels": ("labels",), "seq": ("seq_number", "seq", "seq_numbers")}
+"""The names tried for each field, in order."""
 MAX_SEQUENCE_BYTES = 1 << 32
-_FLOAT32 = np.dtype(np.float32)
+_CHECKSUM_BYTES = 1 << 16
+_FEWEST_TELLING_VALUES = 32  # shorter sequences may be equal by chance
 _LARGEST_CLASS = 2**53  # past it, floats are whole numbers by accident
 
 
 @dataclass(frozen=True)
 class Frames(stoker.Lazy):
-    """A range of rows, as float32. Slicing it reads nothing."""
+    """A range of a field's rows, as float32. Slicing it reads nothing."""
 
     field: hdf5.Field
     rows: range
     allow_nan: bool
+    dtype = np.dtype(np.float32)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,10 +54,6 @@ class Frames(stoker.Lazy):
             )
         return (len(self.rows), *self.field.shape[1:])
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return _FLOAT32
-
     def write(self, out: NDArray[Any]) -> None:
         self.field.read(self.rows.start, self.rows.start + len(self.rows), out)
         # The sum of squares is finite only if every value is, and costs far less than testing each.
@@ -64,47 +66,84 @@ class Frames(stoker.Lazy):
             )
 
 
+class Labels:
+    """A field with one or more labels for each frame.
+
+    Args:
+        field: The labels.
+        are_classes: Whether they must be whole numbers.
+    """
+
+    def __init__(self, field: hdf5.Field, are_classes: bool) -> None:
+        self.field, self.size, self._are_classes = field, math.prod(field.shape[1:]), are_classes
+        # Types that torch can compute with, and that lose nothing.
+        self._type = np.int64 if field.dtype.kind != "f" else np.float32 if field.dtype.itemsize <= 4 else np.float64
+
+    def read(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        """The labels [frames, L], and which are bad if any is."""
+        labels = np.empty((stop - start, *self.field.shape[1:]), self._type)
+        labels = self.field.read(start, stop, labels).reshape(-1, self.size)
+        if self._type is np.int64:
+            return labels, None
+        is_good = np.isfinite(labels)
+        if self._are_classes:
+            is_good = (np.rint(labels) == labels) & (np.abs(labels) <= _LARGEST_CLASS)
+        return labels, None if is_good.all() else ~is_good
+
+    def error(self, start: int, labels: NDArray[Any], is_bad: NDArray[np.bool_]) -> stoker.DataError:
+        """For the first bad one of those that were read from row `start`."""
+        value, row = labels[is_bad][0], start + is_bad.any(1).argmax()
+        remedy = "a class number. For regression, set dataset.target=values" if math.isfinite(value) else "a label"
+        return self.field.error(f"has {value} at row {row:,}; expected {remedy}")
+
+
 class Sequences(stoker.Source):
-    """`bounds[i]` up to `bounds[i + 1]` are the rows of sequence i in `data`."""
+    """The sequences in one file. `bounds[i]` up to `bounds[i + 1]` are the rows of sequence i.
+
+    Args:
+        file: It has a row for each frame in each field.
+        names: `dataset.fields`.
+        target: `dataset.target`.
+        allow_nan: `dataset.allow_nan`.
+        first_group: The group of the first sequence.
+    """
 
     draws = False
 
-    def __init__(self, file: hdf5.File, names: FieldNames, allow_nan: bool, first_group: int) -> None:
-        self.data, ids = (find_field(file, role, names) for role in ("data", "seq"))
-        self._check_rows(ids)
-        self._check_rows(self.data)
-        self.bounds, self._ids = find_runs(ids)
+    def __init__(
+        self, file: hdf5.File, names: Mapping[str, str | None], target: str, allow_nan: bool, first_group: int
+    ) -> None:
+        tried = {role: (name,) if (name := names.get(role)) else usual for role, usual in FIELD_NAMES.items()}
+        found = {role: next((name for name in own if name in file), "") for role, own in tried.items()}
+        remedy = f" Choose with {' and '.join(f'dataset.fields.{role}=NAME' for role in found if not found[role])}."
+        lacking = {role: file.lacks(*tried[role], remedy=remedy) for role in found if not found[role]}
+        if fault := lacking.get("data") or lacking.get("seq"):
+            raise fault
+        log.info("The fields of %s are: %s.", file.path, ", ".join(filter(None, found.values())))
+        fields = {role: file.field(name, text=role == "seq") for role, name in found.items() if name}
+        self.data, self.missing_labels = fields["data"], lacking.get("labels")
+        for field in fields.values():
+            if len(field) != len(self.data) or not field.row_bytes:
+                reason = f"has shape {field.shape}; expected {len(self.data):,} rows that are not empty"
+                raise field.error(f"{reason}, one for each frame in {self.data.name!r}")
+        self.labels = Labels(fields["labels"], target == "classes") if "labels" in fields else None
+        self.bounds, self._ids = _find_runs(fields["seq"])
+        self._first_group, self._allow_nan = first_group, allow_nan
         if np.median(self.lengths()) == 1 and (distinct := len(np.unique(self._ids))) < len(self):
-            log.warning(
-                "%s: the %d ids of field %r form %d sequences, most of one frame. A sequence ends where the id "
-                "changes, so sort the rows by id.",
-                ids.path,
-                distinct,
-                ids.name,
-                len(self),
-            )
-        self._first_group = first_group
-        self._allow_nan = allow_nan
-
-    def _check_rows(self, field: hdf5.Field) -> None:
-        if len(field) != len(self.data):
-            raise field.error(
-                f"has {len(field):,} rows and field {self.data.name!r} has {len(self.data):,}; "
-                "expected one row for each frame in both"
-            )
-        if not field.row_bytes:
-            raise field.error(f"has shape {field.shape}, so its rows are empty")
+            reason = f"the {distinct} ids of field {found['seq']!r} form {len(self)} sequences, most of one frame"
+            refuse_unless("unsorted", file.accept, file.path, f"{reason}. Sort the rows by id")
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def check_unchanged(self) -> None:
-        self.data.check_unchanged()
-
     def __getitem__(self, index: int) -> dict[str, Any]:
         start, stop = int(self.bounds[index]), int(self.bounds[index + 1])
-        frames = Frames(self.data, range(start, stop), self._allow_nan)
-        return {"data": frames, "length": stop - start, "first_row": start}
+        sample: dict[str, Any] = {"data": Frames(self.data, range(start, stop), self._allow_nan)}
+        if self.labels:
+            sample["labels"], is_bad = self.labels.read(start, stop)
+            if is_bad is not None:
+                raise self.labels.error(start, sample["labels"], is_bad)
+        return sample | {"length": stop - start, "first_row": start}
 
     def name(self, index: int) -> str:
         """The sequence's id, which a later sequence may have too."""
@@ -122,58 +161,38 @@ class Sequences(stoker.Source):
         return self._first_group + np.arange(len(self))
 
     def fingerprint(self) -> object:
-        return self.bounds.tobytes(), self.data.fingerprint()
+        frames = self.bounds.tobytes(), self.data.fingerprint()
+        return (frames, self.labels.field.digest()) if self.labels else frames
 
-    def preview(self, sample: stoker.Sample, info: stoker.Info, panel: Panel) -> None:
-        draw_sequence(sample, info, panel)
+    def checksum(self, index: int) -> object:
+        start, stop = self.bounds[index : index + 2].tolist()
+        with suppress(stoker.DataError):
+            frames = self.data.read(start, min(stop, start + 1 + _CHECKSUM_BYTES // self.data.row_bytes))
+            if frames.size >= _FEWEST_TELLING_VALUES:
+                return stop - start, xxhash.xxh3_64_intdigest(frames.tobytes())
+        return None
 
-    def advice(self) -> list[str]:
-        return advise(self.data, len(self.data) / len(self))
+    def check_unchanged(self) -> None:
+        self.data.check_unchanged()
 
-
-class LabelledSequences(Sequences):
-    """`labels` has the same rows as `data`. They are class numbers if `classes`, and otherwise any values."""
-
-    def __init__(self, file: hdf5.File, names: FieldNames, allow_nan: bool, first_group: int, classes: bool) -> None:
-        super().__init__(file, names, allow_nan, first_group)
-        self.labels = find_field(file, "labels", names)
-        self._check_rows(self.labels)
-        self.label_size = math.prod(self.labels.shape[1:])
-        self._classes = classes
-        # Types that torch can compute with, and that lose nothing.
-        stored = self.labels.dtype
-        self._label_type = np.int64 if stored.kind != "f" else np.float32 if stored.itemsize <= 4 else np.float64
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        start, stop = int(self.bounds[index]), int(self.bounds[index + 1])
-        labels = self.read_labels(start, stop)
-        if labels.dtype.kind == "f" and not (usable := self.usable(labels)).all():
-            row, column = np.argwhere(~usable)[0]
-            raise self.label_error(labels[row, column], start + row)
-        frames = Frames(self.data, range(start, stop), self._allow_nan)
-        return {"data": frames, "labels": labels, "length": stop - start, "first_row": start}
-
-    def read_labels(self, start: int, stop: int) -> NDArray[Any]:
-        """[frames, L], unchecked."""
-        out = np.empty((stop - start, *self.labels.shape[1:]), self._label_type)
-        self.labels.read(start, stop, out)
-        return out.reshape(-1, self.label_size)
-
-    def usable(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
-        """Which labels are finite and, for classes, whole."""
-        if self._classes and labels.dtype.kind == "f":
-            return np.asarray((np.rint(labels) == labels) & (np.abs(labels) <= _LARGEST_CLASS))
-        return np.asarray(np.isfinite(labels))
-
-    def label_error(self, value: float, row: int) -> stoker.DataError:
-        if math.isfinite(value):
-            return self.labels.error(
-                f"has {value} at row {row:,}, which is not a class number. For regression, set dataset.target=values"
-            )
-        return self.labels.error(f"has {'NaN' if math.isnan(value) else value} at row {row:,}; expected a label")
-
-    def fingerprint(self) -> object:
-        return super().fingerprint(), self.labels.digest()
+    preview = staticmethod(draw_sequence)
 
     def advice(self) -> list[str]:
-        return super().advice() + advise(self.labels, len(self.data) / len(self))
+        rows = len(self.data) / len(self)
+        return self.data.advice(rows) + (self.labels.field.advice(rows) if self.labels else [])
+
+
+def _find_runs(ids: hdf5.Field) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """The N + 1 rows that bound the N runs of equal ids, and the id of each run."""
+    if not len(ids) or math.prod(ids.shape[1:]) != 1:
+        raise ids.error(f"has shape {ids.shape}; expected one id for each of one or more frames, as N or N x 1")
+    starts, names, previous = [], [], None
+    for first, stop in ids.spans():
+        block = ids.read(first, stop).ravel()
+        if block.dtype.kind == "f" and not (finite := np.isfinite(block)).all():
+            raise ids.error(f"has {block[finite.argmin()]} at row {first + finite.argmin():,}; expected an id")
+        changes = np.flatnonzero(np.append(block[0] != previous, block[1:] != block[:-1]))
+        starts.append(first + changes)
+        names.append(block[changes].astype(bytes) if block.dtype.hasobject else block[changes])
+        previous = block[-1]
+    return np.concatenate([*starts, [len(ids)]], dtype=np.int64), np.concatenate(names)

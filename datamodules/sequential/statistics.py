@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .source import LabelledSequences
+from .source import Labels, Sequences
 
 MAX_CLASSES = 100_000
 
 
 class Moments:
-    """The running mean and standard deviation of each column's finite values."""
+    """The running mean and standard deviation of each column's finite values.
+
+    Args:
+        columns: How many there are.
+    """
 
     def __init__(self, columns: int) -> None:
         self.mean = np.zeros(columns)
@@ -42,7 +46,7 @@ class Moments:
         return np.sqrt(self._squares / np.maximum(self._count, 1))
 
 
-def frame_moments(sequences: LabelledSequences, chosen: NDArray[np.bool_]) -> dict[str, NDArray[np.float64]]:
+def frame_moments(sequences: Sequences, chosen: NDArray[np.bool_]) -> dict[str, NDArray[np.float64]]:
     """The `mean` and `std` of each value of a frame, flattened. This reads every frame."""
     moments = Moments(int(np.prod(sequences.data.shape[1:])))
     for start, stop in sequences.data.spans():
@@ -52,23 +56,25 @@ def frame_moments(sequences: LabelledSequences, chosen: NDArray[np.bool_]) -> di
     return {"mean": moments.mean, "std": moments.std}
 
 
-def describe_values(sequences: LabelledSequences, chosen: NDArray[np.bool_]) -> dict[str, Any]:
-    moments, smallest = Moments(sequences.label_size), np.inf
-    for labels, _ in _usable_labels(sequences, chosen):
+def describe_values(reader: Labels, bounds: NDArray[np.int64], chosen: NDArray[np.bool_]) -> dict[str, Any]:
+    """The labels' smallest value, and each column's mean and standard deviation, for `info`."""
+    moments, smallest = Moments(reader.size), np.inf
+    for labels, _ in _usable_labels(reader, bounds, chosen):
         moments.add(labels)
         smallest = min(smallest, float(labels.min()))
     return {"label_min": smallest, "label_mean": moments.mean.tolist(), "label_std": moments.std.tolist()}
 
 
-def describe_classes(sequences: LabelledSequences, chosen: NDArray[np.bool_]) -> dict[str, Any]:
+def describe_classes(reader: Labels, bounds: NDArray[np.int64], chosen: NDArray[np.bool_]) -> dict[str, Any]:
+    """The classes, and their frequencies among last frames and among all frames, for `info`."""
     of_frames: Counter[int] = Counter()
     of_last_frames: Counter[int] = Counter()
-    for labels, is_last in _usable_labels(sequences, chosen):
+    for labels, is_last in _usable_labels(reader, bounds, chosen):
         for counter, counted in ((of_frames, labels), (of_last_frames, labels[is_last])):
             values, counts = np.unique(counted.astype(np.int64), return_counts=True)
             counter.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
         if len(of_frames) > MAX_CLASSES:
-            raise sequences.labels.error(f"has over {MAX_CLASSES:,} classes. For regression, set dataset.target=values")
+            raise reader.field.error(f"has over {MAX_CLASSES:,} classes. For regression, set dataset.target=values")
     classes = sorted(of_frames)
     facts: dict[str, Any] = {"classes": classes, "label_min": classes[0]}
     for prefix, counter in (("class", of_last_frames), ("frame_class", of_frames)):
@@ -78,24 +84,19 @@ def describe_classes(sequences: LabelledSequences, chosen: NDArray[np.bool_]) ->
 
 
 def _usable_labels(
-    sequences: LabelledSequences, chosen: NDArray[np.bool_]
+    reader: Labels, bounds: NDArray[np.int64], chosen: NDArray[np.bool_]
 ) -> Iterator[tuple[NDArray[Any], NDArray[np.bool_]]]:
     """Blocks of labels [frames, L], each with the marks of the frames that end a sequence."""
-    good = bad = 0
-    fault = None
-    for start, stop in sequences.labels.spans():
-        labels = sequences.read_labels(start, stop)
-        kept, is_last = _marks(sequences.bounds, chosen, start, stop)
-        usable = sequences.usable(labels)
-        faulty = kept & ~usable.all(1)
-        if fault is None and faulty.any():
-            row = int(faulty.argmax())
-            fault = sequences.label_error(labels[row, usable[row].argmin()], start + row)
-        kept &= ~faulty
-        good, bad = good + int(kept.sum()), bad + int(faulty.sum())
+    balance, fault = 0, None
+    for start, stop in reader.field.spans():
+        (labels, is_bad), (kept, is_last) = reader.read(start, stop), _marks(bounds, chosen, start, stop)
+        if is_bad is not None and (faulty := kept & is_bad.any(1)).any():
+            fault = fault or reader.error(start, labels, is_bad & faulty[:, None])
+            kept, balance = kept & ~faulty, balance - faulty.sum()
+        balance += kept.sum()
         if kept.any():
             yield labels[kept], is_last[kept]
-    if fault and bad > good:  # the wrong field or target, rather than a few bad samples
+    if fault and balance < 0:  # most are bad: the wrong field or target, rather than a few bad samples
         raise fault
 
 

@@ -1,5 +1,5 @@
 """SIFT Flow, and any folder of images with masks."""
 
-from .datamodule import SiftFlow
+from .datamodule import Masks, SiftFlow
 
-__all__ = ["SiftFlow"]
+__all__ = ["Masks", "SiftFlow"]

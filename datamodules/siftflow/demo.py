@@ -5,9 +5,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 import PIL.Image
-import scipy.io
 from numpy.typing import NDArray
 
+from ..readers.matlab import write_mat
 from .labels import GEOMETRIC, SEMANTIC
 
 _FOLDER = "spatial_envelope_256x256_static_8outdoorcategories"
@@ -25,10 +25,11 @@ _LOOKS = {  # colour, strength of the grain, geometric class
 }
 
 
-def write_demo(root: Path, train: int = 96, test: int = 16) -> None:
+def write_demo(folder: Path, train: int = 96, test: int = 16) -> None:
+    """Fill `folder`, with the same bytes every time."""
     rng = np.random.default_rng(0)
-    for folder in ("Images", "SemanticLabels", "GeoLabels"):
-        (root / folder / _FOLDER).mkdir(parents=True)
+    for part in ("Images", "SemanticLabels", "GeoLabels"):
+        (folder / part / _FOLDER).mkdir(parents=True)
     geometric = np.full(len(SEMANTIC) + 1, -1, np.int16)
     for name, (_, _, kind) in _LOOKS.items():
         geometric[_value(name)] = GEOMETRIC.index(kind) + 1
@@ -36,18 +37,17 @@ def write_demo(root: Path, train: int = 96, test: int = 16) -> None:
     for number in range(train + test):
         scene, ground = list(_GROUNDS.items())[number % len(_GROUNDS)]
         name, labels = f"{scene}_demo{number:03d}", _scene(ground, rng)
-        PIL.Image.fromarray(_painted(labels, rng)).save(root / "Images" / _FOLDER / f"{name}.jpg", quality=90)
+        PIL.Image.fromarray(_painted(labels, rng)).save(folder / "Images" / _FOLDER / f"{name}.jpg", quality=90)
         top, left = rng.integers(_SIDE, size=2)
         labels[top : top + 40, left : left + 60] = 0  # real scenes are never labelled in full
-        for folder, values, names in (
+        for part, values, names in (
             ("SemanticLabels", labels.astype(np.uint16), SEMANTIC),
             ("GeoLabels", geometric[labels], GEOMETRIC),
         ):
-            variables = {"S": values, "names": np.array(names, object)}
-            scipy.io.savemat(root / folder / _FOLDER / f"{name}.mat", variables, do_compression=True)
+            write_mat(folder / part / _FOLDER / f"{name}.mat", {"S": values, "names": np.array(names, object)}, True)
         if number >= train:
             tested.append(f"{_FOLDER}\\{name}.jpg\n")
-    (root / "TestSet1.txt").write_text("".join(tested))
+    (folder / "TestSet1.txt").write_text("".join(tested))
 
 
 def _value(name: str) -> int:

@@ -1,5 +1,5 @@
 """UCF101, and any folder of class folders of videos."""
 
-from .datamodule import UCF101
+from .datamodule import UCF101, Videos
 
-__all__ = ["UCF101"]
+__all__ = ["UCF101", "Videos"]

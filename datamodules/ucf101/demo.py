@@ -15,23 +15,24 @@ _TEST_GROUPS = 3
 _HEIGHT, _WIDTH = 120, 160
 
 
-def write_demo(root: Path) -> None:
+def write_demo(folder: Path) -> None:
+    """Fill `folder`, with the same bytes every time."""
     rng = np.random.default_rng(0)
     videos = []
     for label, (name, motion) in enumerate(_MOTIONS.items(), 1):
-        (root / "UCF-101" / name).mkdir(parents=True)
+        (folder / "UCF-101" / name).mkdir(parents=True)
         for group in range(_GROUPS):
             for clip in range(_CLIPS_IN_GROUP):
                 path = f"{name}/v_{name}_g{group + 1:02d}_c{clip + 1:02d}.avi"
-                _write_video(root / "UCF-101" / path, motion, rng)
+                _write_video(folder / "UCF-101" / path, motion, rng)
                 videos.append((path, label, group // _TEST_GROUPS + 1))
     lists = {"classInd": [f"{label} {name}" for label, name in enumerate(_MOTIONS, 1)]}
     for fold in (1, 2, 3):
         lists[f"trainlist0{fold}"] = [f"{path} {label}" for path, label, tested in videos if tested != fold]
         lists[f"testlist0{fold}"] = [path for path, _, tested in videos if tested == fold]
-    (root / "ucfTrainTestlist").mkdir()
+    (folder / "ucfTrainTestlist").mkdir()
     for name, rows in lists.items():
-        (root / "ucfTrainTestlist" / f"{name}.txt").write_text("\n".join(rows) + "\n", newline="\r\n")
+        (folder / "ucfTrainTestlist" / f"{name}.txt").write_text("\n".join(rows) + "\n", newline="\r\n")
 
 
 def _texture(rng: np.random.Generator) -> NDArray[np.uint8]:

@@ -15,9 +15,11 @@ _CACHE_VERSION = 2
 
 
 class AnswerTable:
-    """The tables of one or more splits end to end, after an empty row 0.
+    """All candidate answers, after an empty row 0, in the smallest type and as wide as the longest.
 
-    It is checked once and kept in the cache, in the smallest type and as wide as the longest answer.
+    Args:
+        tables: Those of one or more splits, which are put end to end.
+        cache: Keeps the table, so that it is checked only once.
     """
 
     def __init__(self, tables: Sequence[Sentences], cache: stoker.Cache) -> None:
@@ -45,7 +47,7 @@ class AnswerTable:
         return {"tokens": np.ascontiguousarray(tokens[:, :longest]), "faulty": np.concatenate(faulty)}
 
     def select(self, rows: Integers) -> "Answers":
-        """A faulty answer is the fault of each dialog that offers it."""
+        """The answers in `rows`. A bad one is an error for each dialog that offers it."""
         if len(self._faulty) and len(offered := rows[np.isin(rows, self._faulty)]):
             part = int(self.offsets.searchsorted(offered[0])) - 1
             self._tables[part].read(offered[:1] - self.offsets[part] - 1)
@@ -53,19 +55,18 @@ class AnswerTable:
 
 
 class Answers(stoker.Lazy):
-    """`table[rows]` as int64, which a generative decoder's training never reads."""
+    """Some candidate answers, as int64 tokens. They are read late, since a generative decoder's training needs none.
+
+    Args:
+        table: All answers.
+        rows: The ones wanted, in any shape.
+    """
+
+    shape: tuple[int, ...] = ()
+    dtype = np.dtype(np.int64)
 
     def __init__(self, table: NDArray[Any], rows: Integers) -> None:
-        self._table = table
-        self._rows = rows
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (*self._rows.shape, self._table.shape[1])
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.int64)
+        self._table, self._rows, self.shape = table, rows, (*rows.shape, table.shape[1])
 
     def __getitem__(self, dialog: int) -> "Answers":
         return Answers(self._table, self._rows[dialog])

@@ -7,13 +7,15 @@ each round asks about one. The question alone narrows 100 options to about 7; on
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from .fields import OPTIONS, ROUNDS, Encoded, Integers, write_split
-from .layout import DENSE, DIALOGS, FEATURES, PARAMS
+from .dense import DENSE
+from .fields import OPTIONS, ROUNDS, Integers, write_split
+from .preprocessed import DIALOGS, FEATURES, PARAMS
 from .words import UNKNOWN
 
 _TOPICS = {
@@ -38,6 +40,7 @@ _DIALOGS = {"train": 800, "val": 100, "test": 50}
 
 
 def write_demo(folder: Path) -> None:
+    """Fill `folder`, with the same bytes every time."""
     rng = np.random.default_rng(0)
     params: dict[str, object] = {
         "word2ind": {word: number for number, word in enumerate(_WORDS, 1)},
@@ -58,7 +61,7 @@ def write_demo(folder: Path) -> None:
     (folder / PARAMS).write_text(json.dumps(params))
 
 
-def _dialogs(facts: Integers, labelled: bool, rng: np.random.Generator) -> Encoded:
+def _dialogs(facts: Integers, labelled: bool, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
     """`facts` [N,10] is each scene's true answer on each topic."""
     count, truths = len(facts), rng.permuted(facts, axis=1)
     draws = rng.random((count, ROUNDS, len(_ANSWERS)))
@@ -66,12 +69,13 @@ def _dialogs(facts: Integers, labelled: bool, rng: np.random.Generator) -> Encod
     options = rng.permuted(draws.argsort(-1)[..., :OPTIONS], axis=-1)
     table, captions = _tokens(_ANSWERS, 20), _tokens(_CAPTIONS, 40)[facts[:, 0]]
     questions, answers = _tokens(_QUESTIONS, 20)[truths // _VALUES], table[truths]
-    if labelled:
-        answer_index = (options == truths[..., None]).argmax(-1) + 1
-        return Encoded(captions, questions, answers, table, options + 1, np.full(count, ROUNDS), answer_index)
-    last, rounds = rng.integers(ROUNDS, size=(count, 1)), np.arange(ROUNDS)
-    questions[rounds > last], answers[rounds >= last], options[rounds != last] = 0, 0, 0
-    return Encoded(captions, questions, answers, table, options + 1, last[:, 0] + 1, None)
+    last, rounds = np.full((count, 1), ROUNDS - 1), np.arange(ROUNDS)
+    if not labelled:
+        last = rng.integers(ROUNDS, size=(count, 1))
+        questions[rounds > last], answers[rounds >= last], options[rounds != last] = 0, 0, 0
+    fields = {"opt": options + 1, "num_rounds": last[:, 0] + 1, "img_pos": np.arange(count)}
+    fields |= {"cap": captions, "ques": questions, "ans": answers, "opt_list": table}
+    return fields | ({"ans_index": (options == truths[..., None]).argmax(-1) + 1} if labelled else {})
 
 
 def _tokens(texts: Sequence[str], width: int) -> NDArray[np.uint32]:
@@ -79,14 +83,13 @@ def _tokens(texts: Sequence[str], width: int) -> NDArray[np.uint32]:
     return np.array([row + [0] * (width - len(row)) for row in rows], np.uint32)
 
 
-def _dense(dialogs: Encoded, image_ids: Sequence[int]) -> list[dict[str, object]]:
+def _dense(dialogs: dict[str, NDArray[Any]], image_ids: Sequence[int]) -> list[dict[str, object]]:
     """The true answer is relevant, and the others on its topic a little."""
-    assert dialogs.answer_index is not None
     entries: list[dict[str, object]] = []
     for dialog, image_id in enumerate(image_ids):
         turn = dialog % ROUNDS
-        options = dialogs.options[dialog, turn] - 1
-        truth = options[dialogs.answer_index[dialog, turn] - 1]
+        options = dialogs["opt"][dialog, turn] - 1
+        truth = options[dialogs["ans_index"][dialog, turn] - 1]
         relevance = np.where(options == truth, 1.0, 0.2 * (options // _VALUES == truth // _VALUES))
         entries.append({"image_id": image_id, "round_id": turn + 1, "gt_relevance": relevance.tolist()})
     return entries

@@ -9,8 +9,10 @@ from pydantic import AliasChoices, BaseModel, Field
 
 import stoker
 
-from ..documents import checked, read_json
+from ..readers.documents import checked, read_json
 from .fields import OPTIONS, ROUNDS, Integers
+
+DENSE = "visdial_1.0_val_dense_annotations.json"
 
 
 class _Annotation(BaseModel):
@@ -41,9 +43,7 @@ def read_dense(path: Path, image_ids: Integers) -> Dense | None:
     by_image: dict[int, _Annotation] = {}
     for place, entry in enumerate(checked(path, read_json(path), list[_Annotation])):
         if by_image.setdefault(entry.image_id, entry) != entry:
-            raise stoker.DataError(
-                path, f"field [{place}].image_id repeats {entry.image_id}; expected one round of each"
-            )
+            raise stoker.DataError(path, f"field [{place}].image_id repeats {entry.image_id}; expected each once")
     dense = Dense(path, np.full(len(image_ids), -1), np.zeros((len(image_ids), OPTIONS), np.float32))
     for dialog, image_id in enumerate(image_ids.tolist()):
         if (found := by_image.get(image_id)) is not None:

@@ -1,6 +1,6 @@
 """Image features: the original's `images_SPLIT`, by position, or the starter's `features`, by image id."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -8,20 +8,23 @@ from numpy.typing import NDArray
 
 import stoker
 
-from .. import hdf5
-from .fields import Integers, read_integers, shaped
+from ..readers import hdf5
+from .fields import Integers, SplitFields, read_integers, shaped
 
 _ID_FIELDS = ("image_id", "image_ids")
 _LARGEST_ID = 2**63 - 1
 
 
 class Features:
-    """A float32 array for each dialog: [D], [R,D], or [H,W,C] from maps that are stored channels first."""
+    """Each dialog's image features, as float32: [D], [R,D], or [H,W,C] from maps that are stored channels first.
+
+    Args:
+        field: The features of all images.
+        rows: Each dialog's row in it.
+    """
 
     def __init__(self, field: hdf5.Field, rows: Integers) -> None:
-        self.field = field
-        self.rows = rows
-        self.shape = row_shape(field)
+        self.field, self.rows, self.shape = field, rows, row_shape(field)
 
     def read(self, dialogs: Integers) -> NDArray[np.float32]:
         rows = self.rows[dialogs]
@@ -38,6 +41,7 @@ class Features:
 
 
 def row_shape(field: hdf5.Field) -> list[int]:
+    """The shape of one image's features in a batch."""
     if not 2 <= len(field.shape) <= 4 or 0 in field.shape[1:]:
         raise field.error(f"has shape {field.shape}; expected (images, D), (images, R, D) or (images, C, H, W)")
     return [*field.shape[2:], field.shape[1]] if len(field.shape) == 4 else list(field.shape[1:])
@@ -46,20 +50,17 @@ def row_shape(field: hdf5.Field) -> list[int]:
 def candidates(files: Sequence[hdf5.File], split: str) -> list[tuple[hdf5.File, hdf5.Field]]:
     """The fields that may hold the features of `split`."""
     names = f"images_{split}", "features"
-    found = [(file, file.field(name)) for file in files for name in names if name in file]
-    if not found:
-        raise stoker.DataError(files[0].path, f"has no field {names[0]!r} or {names[1]!r}. {files[0].listing()}")
+    if not (found := [(file, file.field(name)) for file in files for name in names if name in file]):
+        raise files[0].lacks(*names)
     return found
 
 
-def find_features(
-    files: Sequence[hdf5.File], split: str, image_ids: Integers, positions: Callable[[], hdf5.Field] | None
-) -> Features:
-    """From the first file that covers the dialogs. Without `positions`, `images_SPLIT` is in the dialogs' order."""
+def find_features(files: Sequence[hdf5.File], split: str, image_ids: Integers, dialogs: SplitFields) -> Features:
+    """From the first file that covers the dialogs."""
     shortfalls = []
     for file, field in candidates(files, split):
         if field.name != "features":
-            return Features(field, _by_position(field, len(image_ids), positions() if positions else None))
+            return Features(field, _by_position(field, len(image_ids), dialogs.positions))
         ids = shaped(file, next((name for name in _ID_FIELDS if name in file), _ID_FIELDS[0]), like=field)
         stored, rows = np.unique(read_integers(ids, np.arange(len(ids)), 0, _LARGEST_ID), return_index=True)
         missing = image_ids[~np.isin(image_ids, stored)]
@@ -76,12 +77,10 @@ def find_features(
 def _by_position(field: hdf5.Field, dialogs: int, positions: hdf5.Field | None) -> Integers:
     if positions is None:
         if len(field) != dialogs:
-            raise field.error(f"has {len(field):,} rows for {dialogs:,} dialogs; with raw JSON they match by order")
+            raise field.error(f"has {len(field):,} rows for {dialogs:,} dialogs; without img_pos they match by order")
         return np.arange(dialogs)
     rows = read_integers(positions, np.arange(dialogs), 0, _LARGEST_ID)
     if dialogs and rows.max() >= len(field):
-        raise field.error(
-            f"has {len(field):,} rows, but {positions.name!r} of {positions.path.name} points at row {rows.max():,}: "
-            "the features do not cover the dialogs"
-        )
+        cause = f"{positions.name!r} of {positions.path.name} points at row {rows.max():,}"
+        raise field.error(f"has {len(field):,} rows, but {cause}: the features do not cover the dialogs")
     return rows

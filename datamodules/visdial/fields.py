@@ -5,13 +5,13 @@ Shapes are checked on opening, and values as they are read. The layout counts wo
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import hdf5
+from ..readers import hdf5
 
 ROUNDS = 10
 OPTIONS = 100
@@ -40,34 +40,31 @@ def within(values: NDArray[Any], low: int, high: int) -> NDArray[np.bool_]:
     return inside & (values == np.floor(values)) if values.dtype.kind == "f" else inside
 
 
-def require(field: hdf5.Field, rows: Integers, values: NDArray[Any], good: NDArray[np.bool_], expected: str) -> None:
-    """Refuse the first of `values`, which are `field[rows]`, that is not `good`."""
-    if not good.all():
-        first, *rest = np.argwhere(~good)[0].tolist()
-        raise field.error(f"has {values[(first, *rest)]} at {[int(rows[first]), *rest]}; expected {expected}")
-
-
-def all_within(values: NDArray[Any], low: int, high: int) -> bool:
-    """The quick test, which only integer types can pass."""
-    kind = values.dtype.kind
-    above = (kind == "u" and low == 0) or (kind in "iu" and values.min(initial=low) >= low)
-    return bool(above and values.max(initial=low) <= high)
-
-
-def read_integers(field: hdf5.Field, rows: Integers, low: int, high: int) -> Integers:
+def read_integers(field: hdf5.Field, rows: Integers, low: int, high: int, used: Any = True, hint: str = "") -> Integers:
+    """`field[rows]`, which must be whole numbers from `low` to `high` where the mask `used` is set."""
     values = field.gather(rows)
-    if not all_within(values, low, high):
-        require(field, rows, values, within(values, low, high), f"{low} to {high}")
-    return values.astype(np.int64)
+    kind = values.dtype.kind  # only integer types can pass the quick test
+    is_above = (kind == "u" and low == 0) or (kind in "iu" and values.min(initial=low) >= low)
+    if is_above and values.max(initial=low) <= high:
+        return values.astype(np.int64)
+    good = within(values, low, high)
+    if len(bad := np.argwhere(used & ~good)):
+        place = [int(rows[bad[0, 0]]), *bad[0, 1:].tolist()]
+        raise field.error(f"has {values[tuple(bad[0])]} at {place}; expected {hint or f'{low} to {high}'}")
+    return np.where(good, values, 0).astype(np.int64)
 
 
 class Sentences:
-    """A field of left-aligned tokens with the field of their lengths. `lookup` maps stored ids to the vocabulary's."""
+    """Texts as left-aligned tokens, which are checked as they are read.
+
+    Args:
+        tokens: The words, padded with 0.
+        lengths: How many each text has.
+        lookup: The vocabulary's number for each stored one.
+    """
 
     def __init__(self, tokens: hdf5.Field, lengths: hdf5.Field, lookup: Integers) -> None:
-        self.tokens = tokens
-        self.lengths = lengths
-        self.lookup = lookup
+        self.tokens, self.lengths, self.lookup = tokens, lengths, lookup
         if tokens.shape[-1] > MAX_WORDS:
             raise tokens.error(f"has {tokens.shape[-1]:,} words in a row; the limit is {MAX_WORDS}")
         self._spoken_by_length = np.tri(tokens.shape[-1] + 1, tokens.shape[-1], -1, np.bool_)
@@ -75,30 +72,33 @@ class Sentences:
     def read(self, rows: Integers) -> Integers:
         width, words = self.tokens.shape[-1], len(self.lookup) - 1
         spoken = self._spoken_by_length.take(read_integers(self.lengths, rows, 0, width), 0)
-        tokens = self.tokens.gather(rows)
-        if all_within(tokens, 0, words) and (tokens != 0).tobytes() == spoken.tobytes():
-            return self.lookup.take(tokens.astype(np.int64))
-        expected = f"a word from 1 to {words}, as the vocabulary and {self.lengths.name!r} say"
-        require(self.tokens, rows, tokens, within(tokens, 1, words) >= spoken, expected)
-        return self._looked_up(tokens, spoken)
+        hint = f"a word from 1 to {words}, as the vocabulary and {self.lengths.name!r} say"
+        tokens = read_integers(self.tokens, rows, 0, words, spoken, hint)
+        if (tokens != 0).tobytes() != spoken.tobytes():
+            tokens = read_integers(self.tokens, rows, 1, words, spoken, hint) * spoken
+        return self.lookup.take(tokens)
 
     def read_into(self, out: NDArray[Any]) -> Integers:
         """Put every sound row of a table in `out`, and return the numbers of the rows that `read` refuses."""
         width, all_lengths = self.tokens.shape[-1], self.lengths.read()
         sound = within(all_lengths, 0, width)
-        for start, tokens in self.tokens.blocks():
-            block = slice(start, start + len(tokens))
+        for start, stop in self.tokens.spans():
+            block, tokens = slice(start, stop), self.tokens.read(start, stop)
             spoken = np.arange(width) < all_lengths[block, None]
             sound[block] &= (within(tokens, 1, len(self.lookup) - 1) >= spoken).all(1)
-            out[block, :width] = self._looked_up(tokens, spoken & sound[block, None])
+            out[block, :width] = self.lookup.take(np.where(spoken & sound[block, None], tokens, 0).astype(np.int64))
         return np.flatnonzero(~sound)
-
-    def _looked_up(self, tokens: NDArray[Any], spoken: NDArray[np.bool_]) -> Integers:
-        return self.lookup.take(np.where(spoken, tokens, 0).astype(np.int64))
 
 
 class SplitFields:
-    """The fields whose names end in `_SUFFIX`. Without `labelled`, only each last round needs options."""
+    """One split's dialogs in an HDF5 file.
+
+    Args:
+        file: The file.
+        suffix: What the names of the split's fields end in, after an underscore.
+        lookup: The vocabulary's number for each stored word.
+        labelled: Whether the true answers are known. If not, only each last round needs options.
+    """
 
     def __init__(self, file: hdf5.File, suffix: str, lookup: Integers, labelled: bool) -> None:
         first = shaped(file, f"ques_{suffix}", ROUNDS, "words")
@@ -111,9 +111,13 @@ class SplitFields:
             return shaped(file, f"{name}_{suffix}", *shape, like=first)
 
         self.first = first
-        self.captions = Sentences(column("cap", "words"), column("cap_length"), lookup)
-        self.questions = Sentences(first, column("ques_length", ROUNDS), lookup)
-        self.answers = Sentences(column("ans", ROUNDS, "words"), column("ans_length", ROUNDS), lookup)
+        self.positions = column("img_pos") if f"img_pos_{suffix}" in file else None
+        """Each dialog's row in the features, if they are not in the dialogs' order."""
+        self.texts = {
+            "caption": Sentences(column("cap", "words"), column("cap_length"), lookup),
+            "question": Sentences(first, column("ques_length", ROUNDS), lookup),
+            "answer": Sentences(column("ans", ROUNDS, "words"), column("ans_length", ROUNDS), lookup),
+        }
         self.table = Sentences(table, shaped(file, f"opt_length_{suffix}", like=table), lookup)
         self._answer_index = column("ans_index", ROUNDS) if labelled else None
         # Files from before v1.0 count rounds for test alone, and keep only the options of its last round.
@@ -124,70 +128,36 @@ class SplitFields:
     def __len__(self) -> int:
         return len(self.first)
 
-    def require_widths_of(self, other: "SplitFields") -> None:
-        for name in ("captions", "questions", "answers"):
-            own, theirs = getattr(self, name).tokens, getattr(other, name).tokens
-            if own.shape[1:] != theirs.shape[1:]:
-                raise own.error(f"has shape {own.shape}, so it cannot be joined to {theirs.name!r} of {theirs.shape}")
-
     def read(self, rows: Integers) -> dict[str, Integers]:
         """`options` are rows of `table`, from 1. Past a dialog's last round all is 0, and `answer_ind` is -1."""
         counts = read_integers(self._num_rounds, rows, 1, ROUNDS) if self._num_rounds else np.full(len(rows), ROUNDS)
         real = np.arange(ROUNDS) < counts[:, None]
-        columns = {
-            "caption": self.captions.read(rows),
-            "question": self.questions.read(rows),
-            "answer": self.answers.read(rows),
-            "options": self._option_rows(
-                rows, real if self._answer_index else np.arange(ROUNDS) == counts[:, None] - 1
-            ),
-            "num_rounds": counts,
-        }
+        asked = real if self._answer_index else np.arange(ROUNDS) == counts[:, None] - 1
+        columns = {name: sentences.read(rows) for name, sentences in self.texts.items()}
+        columns |= {"options": self._option_rows(rows, asked), "num_rounds": counts}
         if counts.min() < ROUNDS:
             for name in ("question", "answer", "options"):
                 columns[name][~real] = 0
         if self._answer_index:
-            index = self._answer_index.gather(rows)
-            require(self._answer_index, rows, index, within(index, 1, OPTIONS) >= real, f"1 to {OPTIONS}")
-            columns["answer_ind"] = np.where(real, index, 0).astype(np.int64) - 1
+            columns["answer_ind"] = read_integers(self._answer_index, rows, 1, OPTIONS, real) * real - 1
         return columns
 
     def _option_rows(self, rows: Integers, asked: NDArray[np.bool_]) -> Integers:
-        options, answers = self._options.gather(rows), len(self.table.tokens)
-        if not all_within(options, 1, answers):
-            good = within(options, 1, answers)
-            unused = ~asked[..., None] & (options == 0) if options.shape[1] == ROUNDS else False
-            require(self._options, rows, options, good | unused, f"1 to {answers}, a row of {self.table.tokens.name!r}")
-        return (options if options.shape[1] == ROUNDS else np.where(asked[..., None], options, 1)).astype(np.int64)
+        answers, has_all = len(self.table.tokens), self._options.shape[1] == ROUNDS
+        hint = f"1 to {answers}, a row of {self.table.tokens.name!r}"
+        options = read_integers(self._options, rows, 1, answers, asked[..., None] if has_all else True, hint)
+        return options if has_all else np.where(asked[..., None], options, 1)
 
     def word_counts(self) -> Integers:
         """For each dialog."""
-        lengths = (part.lengths.read() for part in (self.captions, self.questions, self.answers))
-        counts: Integers = np.nan_to_num(np.column_stack(list(lengths))).sum(1, np.int64)
-        return counts
+        lengths = [sentences.lengths.read() for sentences in self.texts.values()]
+        return np.asarray(np.nan_to_num(np.column_stack(lengths)).sum(1, np.int64))
 
 
-class Encoded(NamedTuple):
-    """A split to write. The first four are left-aligned tokens; `options` and `answer_index` count from 1."""
-
-    captions: NDArray[Any]
-    questions: NDArray[Any]
-    answers: NDArray[Any]
-    table: NDArray[Any]
-    options: NDArray[Any]
-    num_rounds: NDArray[Any]
-    answer_index: NDArray[Any] | None
-
-
-def write_split(path: Path, suffix: str, split: Encoded, extra: Mapping[str, NDArray[Any]] | None = None) -> None:
-    """Add a split to the file at `path`. `extra` fields keep their names and types."""
-    fields = {"opt": split.options, "num_rounds": split.num_rounds, "img_pos": np.arange(len(split.options))}
-    for name, tokens in (("cap", split.captions), ("ques", split.questions), ("ans", split.answers)):
-        fields |= {name: tokens, f"{name}_length": np.count_nonzero(tokens, -1)}
-    fields |= {"opt_list": split.table, "opt_length": np.count_nonzero(split.table, -1)}
-    if split.answer_index is not None:
-        fields["ans_index"] = split.answer_index
+def write_split(path: Path, suffix: str, fields: Mapping[str, NDArray[Any]]) -> None:
+    """Add a split's fields to the file at `path`, and the lengths of those that hold tokens."""
     with h5py.File(path, "a", locking=False) as file:
         for name, values in fields.items():
             file[f"{name}_{suffix}"] = values.astype(np.uint32, copy=False)
-        file.update(extra or {})
+            if name in ("cap", "ques", "ans", "opt_list"):
+                file[f"{name.removesuffix('_list')}_length_{suffix}"] = np.count_nonzero(values, -1).astype(np.uint32)

@@ -13,16 +13,15 @@ from numpy.typing import NDArray
 
 import stoker
 
-from ..hdf5_advice import advise
 from .answers import AnswerTable
 from .dense import Dense
 from .features import Features
 from .fields import Integers, SplitFields
-from .preview import Panel, draw_dialog
+from .preview import draw_dialog
 
 
 @dataclass(frozen=True)
-class Part:
+class DialogFile:
     """One split on disk. `path` is the user's file, and `faults` says what tokenising found wrong in it."""
 
     path: Path
@@ -50,13 +49,20 @@ class Part:
 
 
 class Dialogs(stoker.ColumnSource):
-    """One part, or train and val end to end."""
+    """A split of dialogs.
+
+    Args:
+        parts: One file's split, or train and val to put end to end.
+        cache: For the table of answers.
+    """
 
     draws = False
 
-    def __init__(self, parts: Sequence[Part], cache: stoker.Cache) -> None:
-        for part in parts[1:]:
-            part.fields.require_widths_of(parts[0].fields)
+    def __init__(self, parts: Sequence[DialogFile], cache: stoker.Cache) -> None:
+        for first, last in zip(parts[0].fields.texts.values(), parts[-1].fields.texts.values(), strict=True):
+            if first.tokens.shape[1:] != last.tokens.shape[1:]:
+                raise last.tokens.error(f"has shape {last.tokens.shape}, which cannot join {first.tokens.shape}")
+        self._fields = [part.fields.first for part in parts] + [part.features.field for part in parts if part.features]
         self._parts = parts
         self._starts = np.cumsum([0, *(len(part.fields) for part in parts)])
         self._answers = AnswerTable([part.fields.table for part in parts], cache)
@@ -65,10 +71,8 @@ class Dialogs(stoker.ColumnSource):
         return int(self._starts[-1])
 
     def check_unchanged(self) -> None:
-        for part in self._parts:
-            part.fields.first.check_unchanged()
-            if part.features:
-                part.features.field.check_unchanged()
+        for field in self._fields:
+            field.check_unchanged()
 
     def gather(self, indices: Integers) -> dict[str, Any]:
         columns = self._parts[0].read(indices) if len(self._parts) == 1 else self._joined(indices)
@@ -89,7 +93,7 @@ class Dialogs(stoker.ColumnSource):
                 joined[name][owners == number] = column
         return joined
 
-    def _locate(self, index: int) -> tuple[Part, int]:
+    def _locate(self, index: int) -> tuple[DialogFile, int]:
         number = int(self._starts.searchsorted(index, "right")) - 1
         return self._parts[number], index - int(self._starts[number])
 
@@ -110,10 +114,7 @@ class Dialogs(stoker.ColumnSource):
     def fingerprint(self) -> object:
         return [part.fingerprint() for part in self._parts]
 
-    def preview(self, sample: stoker.Sample, info: stoker.Info, panel: Panel) -> None:
-        draw_dialog(sample, info, panel)
+    preview = staticmethod(draw_dialog)
 
     def advice(self) -> list[str]:
-        fields = [part.fields.first for part in self._parts]
-        fields += [part.features.field for part in self._parts if part.features]
-        return [line for field in fields for line in advise(field, 1)]
+        return [line for field in self._fields for line in field.advice(1)]

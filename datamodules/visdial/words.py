@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -16,12 +15,6 @@ UNKNOWN = "UNK"
 
 # How quotes and full stops are split depends on what is around them. For these pieces it does not.
 _SELF_CONTAINED = re.compile(r"\w+(?:['-]\w+)?[,?]?")
-
-
-def frequent_words(counts: Counter[str], least: int) -> list[str]:
-    """`UNK`, then the words said at least `least` times, the commonest first."""
-    kept = [word for word, count in counts.items() if count >= least and word != UNKNOWN]
-    return [UNKNOWN, *sorted(kept, key=lambda word: (-counts[word], word))]
 
 
 class Words:

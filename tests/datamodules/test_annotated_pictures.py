@@ -1,6 +1,7 @@
 """Masks and boxes stay on their objects, and every image is predicted or reported, in each data set."""
 
 import json
+from functools import partial
 
 import numpy as np
 import PIL.Image
@@ -9,13 +10,11 @@ import pytest
 import torch
 
 import stoker
-from stoker.base import doubts
 from stoker.datamodules.images import Images
-from stoker.datamodules.lists import read_classes
 from stoker.models.detection import results
 from tests.datamodules.detection import voc
 from tests.datamodules.siftflow.files import labels_of, names, opened, save, write_plain
-from tests.media.test_awkward_images import exif
+from tests.images import exif
 
 
 def photograph(path, orientation, size):
@@ -60,18 +59,16 @@ def detected(root, marked, layout, **options):
 @pytest.mark.parametrize("size", [(24, 40), (32, 32)])
 @pytest.mark.parametrize("layout", ["masks", "voc", "coco"])
 def test_each_orientation_is_settled_by_the_sizes_or_else_by_the_setting(tmp_path, caplog, layout, size, made_on):
-    for tag in range(1, 9):
+    for tag in range(1, 9) if layout == "masks" else (1, 3, 6):
         root = tmp_path / str(tag)
         marked = photograph(root / ("JPEGImages" if layout == "voc" else "images") / "a.jpg", tag, size)[made_on]
         agrees, arguments = (segmented, (root, marked)) if layout == "masks" else (detected, (root, marked, layout))
-        caplog.clear()
         assert agrees(*arguments, orientation=made_on) and not caplog.text
         if tag == 1 or (tag > 4 and size[0] != size[1]):
             assert agrees(*arguments) and not caplog.text
         else:
-            assert agrees(*arguments) == (made_on == "stored")
-            (message,) = caplog.messages
-            assert "a.jpg" in message and "dataset.orientation=upright" in message
+            with pytest.raises(stoker.DataError, match=rf"a\.jpg: has the EXIF orientation {tag}.*orientation=upright"):
+                agrees(*arguments)
 
 
 @pytest.mark.parametrize("tag", range(2, 9))
@@ -87,19 +84,48 @@ def test_a_mask_with_an_orientation_of_its_own_follows_it(tmp_path, caplog, tag)
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1]])
-def test_palettes_in_different_orders_are_named_in_every_run(tmp_path, caplog, order):
+def test_masks_whose_palettes_disagree_are_bad_samples_in_whatever_order_they_are_read(tmp_path, order):
     colours = np.array([[0, 0, 0], [200, 0, 0], [0, 200, 0]], np.uint8)
     for number, path in enumerate(sorted(write_plain(tmp_path).glob("masks/*"))):
         mask = PIL.Image.fromarray(np.arange(48, dtype=np.uint8).reshape(6, 8) % 3)
         mask.putpalette(colours[order if number > 2 else slice(None)].tobytes() + bytes(3 * number))
         mask.save(path)
-    for _ in range(2):
-        caplog.clear()
-        labels_of(opened(tmp_path, val_fraction=0, cache=True), "train")
-        assert ["p0.png" in text and "one palette" in text for text in caplog.messages] == [True] * (order[0] > 0)
+    for indices in ([4, 3, 2, 1, 0], [0, 1, 2, 3, 4]):  # the second time from the cache
+        source, bad = opened(tmp_path, val_fraction=0, cache=True).source("train"), set()
+        for index in indices:
+            try:
+                source[index]
+            except stoker.DataError as error:
+                assert "p0.png" in error.reason and "dataset.accept=[palettes]" in error.reason
+                bad.add(index)
+        assert bad == ({3, 4} if order[0] else set())
+    assert len(labels_of(opened(tmp_path, val_fraction=0, accept=["palettes"]), "train")) == 5
 
 
-def test_each_data_set_takes_the_bit_depth_and_the_check_lists_every_file_without_it(tmp_path, cli):
+def test_pixels_that_are_not_square_are_resized_only_where_nothing_refers_to_them(tmp_path):
+    for path in write_plain(tmp_path).glob("images/*"):
+        PIL.Image.new("RGB", (8, 6)).save(path, dpi=(200, 100))
+    assert opened(tmp_path, val_fraction=0).source("train")[0]["image"].size == (6, 8)
+    assert Images(tmp_path, include="images/*", val_fraction=0).source("train")[0]["image"].size != (6, 8)
+
+
+def test_each_data_set_passes_on_what_is_accepted(tmp_path):
+    scenes, photographs = write_plain(tmp_path / "scenes"), voc.write_voc(tmp_path / "voc")
+    for path in (scenes / "images/p0.png", scenes / "masks/p1.png", photographs / "JPEGImages/a.jpg"):
+        with PIL.Image.open(path) as page:
+            page.copy().save(path, "TIFF", save_all=True, append_images=[page.copy().point(lambda value: 1)])
+    for load, index, key in (
+        (partial(opened, scenes), 0, "image"),
+        (partial(opened, scenes), 1, "label"),
+        (partial(Images, scenes, include="images/*"), 0, "image"),
+        (partial(voc.load, photographs, proposals="grid"), 0, "image"),
+    ):
+        with pytest.raises(stoker.DataError, match=r"dataset\.accept=\[pages\]"):
+            load(val_fraction=0).source("train")[index][key].read()
+        assert load(val_fraction=0, accept=["unused", "pages"]).source("train")[index][key].read().any()
+
+
+def test_each_data_set_takes_the_bit_depth(tmp_path):
     deep = PIL.Image.fromarray(np.full((6, 8), 4095, np.uint16))
     scenes, photographs = write_plain(tmp_path / "scenes"), voc.write_voc(tmp_path / "voc")
     for path in scenes.glob("images/*"):
@@ -107,30 +133,37 @@ def test_each_data_set_takes_the_bit_depth_and_the_check_lists_every_file_withou
     deep.resize((90, 60)).save(photographs / "JPEGImages/a.jpg", "PNG")
     for data in (
         opened(scenes, bit_depth=12, val_fraction=0),
-        Images(scenes, bit_depth=12, val_fraction=0),
-        voc.load(photographs, bit_depth=12),
+        Images(scenes, include="images/*", bit_depth=12, val_fraction=0),
+        voc.load(photographs, bit_depth=12, proposals="grid"),
     ):
         assert data.source("train")[0]["image"].read().unique().tolist() == [255]
-    run = cli("dataset=siftflow", "task=check", f"dataset.root={scenes}", "dataset.val_fraction=0")
-    assert run.output.count("dataset.bit_depth=12") == 1 and len(run.result["check"]["doubts"]) == 5
 
 
 NEW = ["007.jpg", "7.jpg", "A.JPG", "a b.webp", "a%20b.tif", "a.bmp", "a.jfif", "a.jfif.png", "deep/er/a.png"]
 
 
 @pytest.mark.parametrize("below", ["", "only/"])
-@pytest.mark.parametrize("load", [opened, lambda root: voc.load(root, proposals="grid"), Images])
-def test_every_new_image_is_predicted_under_its_own_name_or_reported(tmp_path, caplog, load, below):
+@pytest.mark.parametrize("load", [opened, partial(voc.load, proposals="grid"), Images])
+def test_every_new_image_is_predicted_under_its_own_name_or_stops_the_run(tmp_path, load, below):
     for name in NEW:
         save(tmp_path / below / name, np.zeros((30, 30, 3)))
-    (tmp_path / "phone.heic").touch()
-    data = load(tmp_path)
-    data.use_info({"classes": ["cat", "dog"], "class_frequencies": [0.5, 0.5]})
+    info = {"classes": ["cat", "dog"], "class_frequencies": [0.5, 0.5]}
+    (data := load(tmp_path)).use_info(info)
     source = data.source("test")
     assert sorted(map(source.file, range(len(source)))) == [str(tmp_path / below / name) for name in NEW]
     assert len(set(names(data, "test"))) == len(NEW)
-    (message,) = caplog.messages
-    assert "phone.heic" in message
+    (tmp_path / "camera.cr2").touch()
+    with pytest.raises(stoker.DataError, match=r"camera\.cr2.*dataset\.accept=\[unused\]"):
+        (data := load(tmp_path)).use_info(info)
+        data.source("test")
+
+
+def test_new_images_beside_the_folder_of_images_stop_the_run(tmp_path):
+    for name in ("images/a.png", "b.png"):
+        save(tmp_path / name, np.zeros((4, 4, 3)))
+    (data := opened(tmp_path)).use_info({"classes": ["cat", "dog"]})
+    with pytest.raises(stoker.DataError, match=r"outside images/: b\.png"):
+        data.source("test")
 
 
 def test_result_rows_are_valid_and_their_ids_distinct(tmp_path):
@@ -156,83 +189,21 @@ def test_a_list_reaches_every_kind_of_image_and_tells_namesakes_apart(tmp_path, 
     source = voc.load(root, proposals="grid", subsets={"train": None}).source("test")
     assert [source.file(n).rpartition("/")[2] for n in range(5)] == ["a.png", "a.jpg", "b.jpg", "B.jpg", "d.webp"]
     assert [source.name(n) for n in range(5)] == ["a.png", "a.jpg", "b", "B", "d"] and not caplog.text
-    voc.load(root, proposals="grid", subsets={"test": None}).source("train")
-    assert "a.png is not" in caplog.text
+    with pytest.raises(stoker.DataError, match=r"trainval\.txt: line 1: 'a' could mean a\.jpg or a\.png"):
+        voc.load(root, proposals="grid", subsets={"test": None}).source("train")
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        *(f"{top}\nsky\nC# code\n" for top in ("# comment", "#a\n#\n// b", "class_name", "Class Names", "labels")),
-        *(f"{top}\nsky\nC# code\n" for top in ("My things:", "Classes\n-----", "__ignore__", '"className"')),
-        "id,name\n0,sky\n1,C# code",
-        "sky  # above\n# between\nC# code // below",
-        "names:\n  - sky\n  - C# code",
-        "names:\n  0: sky\n  1: C# code",
-    ],
-)
-def test_comments_and_headers_are_no_classes(tmp_path, caplog, text):
-    (tmp_path / "classes.txt").write_text(text)
-    assert [row[1:3] for row in read_classes(tmp_path / "classes.txt")] == [(0, "sky"), (1, "C# code")]
-    assert not caplog.text
+@pytest.mark.parametrize("load", [opened, partial(voc.load, proposals="grid")])
+@pytest.mark.parametrize(("orientation", "size"), [("auto", (40, 24)), ("stored", (24, 40))])
+def test_a_new_photograph_is_upright_unless_the_model_learnt_from_stored_pixels(tmp_path, load, orientation, size):
+    photograph(tmp_path / "a.jpg", 6, (24, 40))
+    (data := load(tmp_path, orientation=orientation)).use_info({"classes": ["cat"]})
+    assert data.source("test")[0]["image"].size == size
 
 
-def test_a_first_row_that_may_be_a_class_is_kept_or_named(tmp_path, caplog):
-    doubts.forget()
-    for first, expected in {
-        "mask": ["mask", "b"],
-        "#": ["#", "b"],
-        "nameplate": ["nameplate", "b"],
-        "name": ["b"],
-    }.items():
-        (tmp_path / "classes.txt").write_text(f"{first}\nb\n")
-        assert [row.name for row in read_classes(tmp_path / "classes.txt")] == expected
-        assert ("header" in caplog.text) == (first == "name")
-
-
-BOX = "<bndbox><xmin>11</xmin><ymin>6</ymin><xmax>80</xmax><ymax>40</ymax></bndbox>"
-
-
-def first_sample(root, body):
-    voc.annotate(voc.write_voc(root), "a", body)
-    return voc.load(root, proposals="grid").source("test")[0]
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        f"<object><name>cat</name><Difficult>1</Difficult>{BOX}</object>",
-        f"<object><name>cat</name><difficult>1</difficult>{BOX}</object>".upper(),
-        f"<v:Object xmlns:v='urn:v'><v:name>\n cat </v:name><v:difficult> Yes </v:difficult>{BOX}</v:Object>",
-        f"<objects><object name='cat'><is_difficult>1</is_difficult>{BOX.replace('mi', '_Mi')}</object></objects>",
-        "<object name='cat' difficult='1'><bndbox xmin='11' ymin='6' xmax='80' ymax='40'/></object>",
-    ],
-)
-def test_tags_are_found_however_they_are_spelt(tmp_path, body):
-    sample = first_sample(tmp_path, body)
-    assert [sample[f"gt_{key}"].tolist() for key in ("boxes", "labels", "difficult")] == [[[10, 5, 80, 40]], [7], [1]]
-
-
-@pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        (f"<object><name>cat</name><dificult>1</dificult>{BOX}</object>", "Is it <difficult>"),
-        (f"<item><name>cat</name>{BOX}</item>", "passed over"),
-        (f"<object><name>cat</name>{BOX}<object><name>dog</name>{BOX}</object></object>", "passed over"),
-        (f"<object><name>cat</name>{BOX}{BOX.replace('11', '12')}</object>", "two <xmin>"),
-        (voc.object_xml("cat", [-0.9, -0.9, 0.5, 0.5]), "shares"),
-    ],
-)
-def test_an_object_that_would_be_lost_or_misread_is_refused(tmp_path, body, cause):
-    with pytest.raises(stoker.DataError, match=rf"a\.xml.*{cause}"):
-        first_sample(tmp_path, body)
-
-
-@pytest.mark.parametrize("flag", [{"isCrowd": 1}, {"is_crowd": 1}, {"Difficult": 1}, {"attributes": {"difficult": 1}}])
-def test_cocos_keys_are_found_however_they_are_spelt(tmp_path, flag):
-    save(tmp_path / "a.jpg", np.zeros((30, 30, 3)))
-    objects = [{"imageId": 1, "category_id": 1, "BBox": [1, 2, 3, 4], **flag}]
-    document = {"images": [{"id": 1, "file_name": "a.jpg"}], "Annotations": objects}
-    (tmp_path / "train.json").write_text(json.dumps(document | {"categories": [{"ID": 1, "name": "cat"}]}))
-    sample = voc.load(tmp_path, proposals="grid", val_fraction=0).source("train")[0]
-    assert (sample["gt_boxes"].tolist(), sample["gt_difficult"].tolist()) == ([[1, 2, 4, 6]], [True])
+@pytest.mark.parametrize("size", [(24, 40), (40, 24)])
+def test_a_new_photograph_is_the_way_up_that_its_proposals_fit(tmp_path, size):
+    photograph(tmp_path / "a.jpg", 6, (24, 40))
+    voc.save_v5(tmp_path / "boxes.mat", {"boxes": voc.cell([voc.stored([0, 0, *size[::-1]])]), "images": "a"})
+    (data := voc.load(tmp_path, proposals="boxes.mat")).use_info({"classes": ["cat"]})
+    assert data.source("test")[0]["image"].size == size

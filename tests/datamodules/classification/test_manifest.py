@@ -20,7 +20,7 @@ def table(tmp_path):
 
     def load(text, name="table.csv", **options):
         (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return Images(manifest=root / name, **options)
+        return Images(manifest=root / name, batch_size=2, cache=False, **options)
 
     return load
 
@@ -47,6 +47,7 @@ def splits(data):
         CLEAN.replace("b/4", "Path,Label,Split\nb/4"),
         CLEAN.replace("a/", ".\\A\\").replace("é", "e\u0301"),
         CLEAN + "a/../a/1.png,cat,train",
+        pytest.param(CLEAN.replace("\n", ",rle\n", 1).replace("val\n", f"val,{'1 ' * 10**5}\n"), id="long cell"),
     ],
 )
 def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(table, text):
@@ -65,8 +66,8 @@ def test_numbers_are_classes_in_order_of_value_however_they_are_written(table):
         ("a/9.png,cat,train", "row 8 names 'a/9.png', but there is no file"),
         ("a,cat,train", "row 8 names 'a', but there is no file"),
         ("a/1.png,cat,trian", "row 8 has the split 'trian'"),
-        ("A/1.PNG,cat,test", "row 8 puts a/1.png in test, but row 3 has it in train"),
-        ("a/1.png,NA,train", "row 8 labels a/1.png as 'NA', but row 3 as 'cat'"),
+        ("A/1.PNG,cat,test", "row 8 gives the path a/1.png the split 'test', but row 3 gives it 'train'"),
+        ("a/1.png,NA,train", "row 8 gives the path a/1.png the label 'NA', but row 3 gives it 'cat'"),
         (",cat,train", "row 8 has no path"),
         ("a/1.png,cat,train,black", "row 8 has more cells"),
         ('"a/1.png,cat,train', "row 8 opens a quote"),
@@ -95,9 +96,30 @@ def test_a_table_that_cannot_be_used_is_refused(table, text, message):
         splits(table(text))
 
 
-def test_labels_that_look_alike_are_one_class_or_draw_a_warning(table, caplog):
-    data = table("path,label\na/1.png,big cat\na/2.png,big\xa0 cat\nb/4.png,Big_cat.", val_fraction=0)
-    assert data.info.classes == ["Big_cat.", "big cat"] and "row 4 and 'big cat' in row 2 are two" in caplog.text
+@pytest.mark.parametrize(
+    ("text", "message", "classes"),
+    [
+        (
+            "path,label\na/1.png,big cat\na/2.png,big\xa0 cat\nb/4.png,Big_cat.",
+            "'Big_cat.' and 'big cat'",
+            ["Big_cat.", "big cat"],
+        ),
+        (CLEAN.replace("cat,val", "cta,val"), "no sample to train on: cta", ["NA", "cat", "cta"]),
+        (CLEAN.replace("split", "splits"), "column 'splits', .* the split", ["NA", "cat"]),
+        (CLEAN.replace("\n", ",patient_group\n"), "column 'patient_group', .* the group", ["NA", "cat"]),
+    ],
+)
+def test_a_label_or_a_column_that_looks_misspelt_stops_until_it_is_accepted(table, text, message, classes):
+    with pytest.raises(stoker.DataError, match=rf"{message}.*dataset\.accept=\[spelling\]"):
+        splits(table(text, val_fraction=0))
+    assert table(text, val_fraction=0, accept=["spelling"]).info.classes == classes
+
+
+@pytest.mark.parametrize("thousand", ["1.000", "1,000", "1\xa0000"])
+def test_a_thousands_separator_neither_merges_classes_nor_reorders_them(table, thousand):
+    with pytest.raises(stoker.DataError, match="without a thousands separator"):
+        splits(table(f"path;label\na/1.png;1\na/2.png;2\nb/4.png;{thousand}"))
+    assert table("path;label\na/1.png;1.000\na/2.png;2.000", val_fraction=0).info.classes == ["1", "2"]
 
 
 def test_paths_are_absolute_or_start_at_the_root_or_else_beside_the_table(table, tmp_path):
@@ -113,35 +135,70 @@ def test_paths_are_absolute_or_start_at_the_root_or_else_beside_the_table(table,
         splits(Images(manifest=tmp_path / "no/such.csv"))
 
 
+@pytest.mark.parametrize("header", ["path,label\n", ""])
+@pytest.mark.parametrize("url", ["https://host.invalid/a.png?token=secret", "https://me:secret@host.invalid/a.png"])
+def test_no_message_repeats_a_secret_in_a_url(table, header, url):
+    with pytest.raises(stoker.StokerError) as caught:
+        splits(table(f"{header}{url},cat\na/1.png,dog"))
+    assert "secret" not in str(caught.value)
+
+
 def test_a_group_stays_on_one_side(table, tmp_path):
     write_images(tmp_path / "photos", *(f"{number}.png" for number in range(40)))
     data = table("path,label,group\n" + "".join(f"{n}.png,{n % 2},{'pP'[n % 2]}{n // 4}\n" for n in range(40)))
     train, val = ({int(name[:-4]) // 4 for name in listed(data, split)} for split in ("train", "val"))
     assert (len(train), len(val), train & val) == (8, 2, set())
-    with pytest.raises(stoker.DataError, match="row 3 puts the group p7 in test, but row 2 has it in train"):
+    with pytest.raises(stoker.DataError, match="row 3 gives the group p7 the split 'test', but row 2 gives it 'train'"):
         splits(table("path,label,split,group\n0.png,a,train,p7\n1.png,b,test,p7"))
 
 
 def test_the_index_holds_no_object_for_each_row(table, tmp_path):
     write_images(tmp_path / "photos", *(f"{number}.png" for number in range(300)))
     data = table("path,label,group\n" + "".join(f"{n}.png,{n % 2},g{n}\n" for n in range(300)))
-    for index in (data.source("train"), data.layout):
+    for index in (data.source("train"), data.catalog):
         assert sum(1 for _ in pickletools.genops(pickle.dumps(index))) < 600
 
 
-def test_a_trained_model_takes_all_of_another_table_with_or_without_labels(table):
+def test_a_trained_model_takes_all_of_another_table_with_or_without_labels(table, tmp_path):
     on = table("path,label\n" + "".join(f"{name},{number % 2}\n" for number, name in enumerate(FILES)))
-    labelled = trained(table("path,label\na/1.png,1\na/2.png,1.0\nb/4.png,1", "new.csv"), on)
+    write_images(tmp_path / "photos", *(f"new/{number}.png" for number in range(3)))
+    labelled = trained(table("path,label\nnew/0.png,1\nnew/1.png,1.0\nnew/2.png,1", "new.csv"), on)
     assert labelled.source("test").classes().tolist() == [1, 1, 1]
     assert listed(trained(table("path\n" + "\n".join(FILES), "bare.csv"), on), "test") == dict.fromkeys(FILES)
     with pytest.raises(stoker.DataError, match=r"odd\.csv.*not trained on: 5"):
         trained(table("path,label\na/1.png,5", "odd.csv"), on).source("test")
 
 
+def test_a_trained_model_needs_only_the_files_of_the_split_that_it_reads(table):
+    on = table(CLEAN)
+    state = on.state_dict()
+    (on.root / "a/1.png").unlink()
+    (data := table(CLEAN)).use_info(state["info"])
+    assert listed(data, "test") == EXPECTED["test"]
+    with pytest.raises(stoker.DataError, match=r"row 2 names 'a/1\.png'"):
+        data.source("train")
+
+
 def test_a_run_keeps_its_table_from_any_folder_and_predicts_a_new_folder_without_it(cli, table, tmp_path):
     table(CLEAN)
-    run = cli("dataset=images", "dataset.manifest=photos/table.csv", "trainer.max_steps=1")
+    run = cli("dataset=images", "dataset.manifest=photos/table.csv", "trainer.max_steps=1", "loader.num_workers=0")
     cli.cwd = write_images(tmp_path / "new", "x.png", "y.png")
     assert cli("task=test", f"resume={run.folder}").result["samples"] == {"test": 1}
     with (cli("task=predict", f"resume={run.folder}", "dataset.root=.").folder / "predictions.csv").open() as file:
         assert [row["file"] for row in csv.DictReader(file)] == ["x.png", "y.png"]
+
+
+def test_the_header_is_the_row_with_the_most_columns_and_a_workbook_is_called_that(table):
+    assert splits(table(f"Path\n{CLEAN}")) == EXPECTED
+    with pytest.raises(stoker.DataError, match="is a workbook"):
+        splits(table(b"PK\3\4\xff", "table.xlsx"))
+
+
+def test_rows_without_a_group_are_each_on_their_own(table):
+    source = table("path,label,group\na/1.png,x,\na/2.png,y,\nb/4.png,x,7\nb/é 3.png,y,07").open("train")
+    assert source.groups()[2] == source.groups()[3] and len(set(source.groups())) == 3
+
+
+def test_a_label_finds_the_class_that_a_folder_spelt_otherwise(table):
+    (data := table("path,label\na/1.png,7\na/2.png,10.0")).use_info({"classes": ["010", "007"]})
+    assert data.open("train").classes().tolist() == [1, 0]

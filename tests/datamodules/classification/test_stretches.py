@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import stoker
+from stoker.datamodules.classification.stretches import overlapping
 from stoker.datamodules.ucf101 import UCF101
 from stoker.plugins.clips import Clip
 from tests.videos import numbers_shown, plain_frames, write_video
@@ -9,7 +10,7 @@ from tests.videos import numbers_shown, plain_frames, write_video
 
 def clips(folder, text, steps=(), **options):
     (folder / "clips.csv").write_text(text)
-    return UCF101(manifest=folder / "clips.csv", transforms={"train": steps, "eval": steps}, **options)
+    return UCF101(manifest=folder / "clips.csv", transforms={"train": steps, "eval": steps}, num_workers=0, **options)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,7 @@ def test_times_rounded_to_milliseconds_find_their_frames_in_a_real_video(real, t
         ("1,0.5,train", "row 3 starts at 1 s and ends at 0.5 s"),
         ("soon,2,train", "row 3 has the start 'soon'"),
         ('"1,250",2000,train', "row 3 has the start '1,250'"),
-        ("0.5,1.5,test", "row 3 puts a.avi in test, but row 2 has it in train"),
+        ("0.5,1.5,test", "row 3 gives the path a.avi the split 'test', but row 2 gives it 'train'"),
         ("2,3,train", "row 3 asks for 2 s to 3 s of a video of 2 s, which holds no frame"),
         ("1,50,train", "row 3 .* goes past the end"),
     ],
@@ -69,10 +70,30 @@ def test_stretches_of_a_video_are_held_out_together_unless_videos_are_few(tmp_pa
     assert bool(train & val) == are_parted and len(data.source("val")) == 2 * videos
 
 
+def test_stretches_that_overlap_directly_or_through_others_share_the_earliest():
+    rng = np.random.default_rng(0)
+    files, starts = rng.integers(3, size=60), rng.integers(60, size=60)
+    seconds = np.column_stack([starts, np.where(starts > 55, np.inf, starts + rng.integers(1, 5, 60))])
+    touch = (files == files[:, None]) & (starts < seconds[:, 1:]) & (starts[:, None] < seconds[:, 1])
+    for _ in range(6):
+        touch = touch @ touch
+    leaders = overlapping(files, seconds)
+    assert np.array_equal(leaders == leaders[:, None], touch) and 3 < len(set(leaders)) < 50
+    assert starts[leaders].tolist() == [starts[row].min() for row in touch]
+
+
 def test_the_check_takes_stretches_of_one_file_for_different_data(cli, tmp_path):
     write_video(tmp_path / "a.avi", 50)
     write_video(tmp_path / "b.avi", 50, size=(48, 80))
     rows = "a.avi,x,0,1,train\nb.avi,y,0,1,train\na.avi,x,1,2,test\nb.avi,y,1,2,test"
     (tmp_path / "clips.csv").write_text(f"path,label,start,end,split\n{rows}")
-    checked = cli("dataset=ucf101", "dataset.manifest=clips.csv", "task=check")
-    assert checked.metrics["leaks"] == 0 and "may look alike" in checked.output
+    checked = cli("dataset=ucf101", "dataset.manifest=clips.csv", "task=check", "loader.num_workers=0")
+    assert checked.metrics["leaks"] == 0
+
+
+def test_stretches_that_the_table_puts_in_two_splits_share_neither_a_name_nor_a_group(tmp_path):
+    for number in range(6):
+        (tmp_path / f"{number}.mp4").touch()
+    rows = "".join(f"{n}.mp4,{n % 2},1,2,train\n" for n in range(6))
+    train, test = map(clips(tmp_path, f"path,label,start,end,split\n{rows}0.mp4,0,2,3,test").open, ("train", "test"))
+    assert test.file(0) == train.file(0) and test.name(0) != train.name(0) and test.groups()[0] not in train.groups()

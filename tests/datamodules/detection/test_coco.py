@@ -1,4 +1,5 @@
 import copy
+import functools
 import json
 import shutil
 
@@ -13,7 +14,10 @@ from stoker.models.detection.metrics import Detections, Objects, judge
 from tests.batches import assert_identical
 from tests.datamodules.images.files import trained
 
-from .voc import BOXES, SIZES, load, write_voc
+from . import voc
+from .voc import BOXES, SIZES, write_voc
+
+load = functools.partial(voc.load, proposals="grid")
 
 CLEAN = {
     "images": [
@@ -79,12 +83,12 @@ def test_sparse_ids_crowds_and_images_without_objects(coco):
         ("val.json", "data", lambda d: d["annotations"].append({**d["annotations"][0], "image_id": 5})),
     ],
 )
-def test_what_labelling_tools_export_gives_the_clean_result(coco, file, folder, change):
+def test_what_labelling_tools_export_gives_the_clean_result(coco, caplog, file, folder, change):
     expected = whole(load(root := coco()))
     shutil.rmtree(root)
     data = load(coco(file, folder, change))
     assert_identical(whole(data), expected)
-    assert data.info.category_ids == [1, 17, 90]
+    assert data.info.category_ids == [1, 17, 90] and not caplog.text
 
 
 def test_each_split_has_its_own_images_and_ids_and_other_tasks_are_passed_over(coco):
@@ -130,12 +134,17 @@ def test_chosen_classes_leave_the_other_objects_out(coco):
         (first("annotations", category_id=2), r"annotations\[0\] has category_id 2"),
         (first("images", id=9), "two images with the id 9"),
         (first("images", file_name=None), r"images\[0\]\.file_name is null"),
-        (each("annotations", image_id=lambda id_: -id_), "no annotation of an image that it lists"),
+        (each("annotations", image_id=lambda id_: -id_), "no usable box of an image that it lists"),
         (each("annotations", bbox=lambda box: [side / 100 for side in box]), "shares of the image"),
         (each("annotations", bbox=lambda box: []), "no usable box"),
         (each("images", file_name=lambda name: f"x{name}"), "most are not in"),
         (first("annotations", bbox=[5, 5, -1, 9]), r"b\.jpg: its entry .* bbox \[5.0, 5.0, -1.0, 9.0\]"),
-        (first("annotations", bbox=[30, 30, 45, 75]), "far outside.* x, y, width, height"),
+        (first("annotations", bbox=[30, 30, 45, 75]), "far outside.* another form"),
+        (
+            first("images", file_name="b.jpg", height=80, width=50),
+            r"b\.jpg: its entry .* one of several for this image",
+        ),
+        (first("annotations", bbox=[5, 30, 40, 45, 30]), "expected x, y, width and height"),
         (first("images", width=180), "is for an image of 180x60"),
     ],
 )
@@ -151,6 +160,14 @@ def test_a_trained_model_refuses_other_classes(coco):
     other.use_info(on.info)
     with pytest.raises(stoker.DataError, match="not trained on: wolf"):
         whole(other)
+
+
+def test_a_class_that_only_val_has_stops_until_the_classes_are_listed(coco):
+    coco("train.json", "train")
+    root = coco(change=first("categories", name="wolf"))
+    with pytest.raises(stoker.DataError, match=r"not trained on: wolf.*dataset\.classes"):
+        load(root).source("val")
+    assert whole(load(root, classes=["wolf", "dog"]))["gt_labels"].tolist() == [[-1], [0], [-1]]
 
 
 def test_new_images_are_read_though_the_run_names_a_file(coco, tmp_path):
@@ -187,8 +204,8 @@ def test_detections_in_a_crowd_are_judged_as_pycocotools_does():
 def test_a_lone_file_is_trained_on_and_its_predictions_suit_pycocotools(cli, coco, tmp_path):
     tools = pytest.importorskip("pycocotools.coco")
     file = coco("result.json", "images") / "result.json"
-    small = "dataset.transforms.train.random_scale.scales=[[64,96]]"
-    run = cli("dataset=detection", f"dataset.root={file}", small, "model.max_detections=9", "trainer.max_steps=1")
+    small = "dataset.transforms.train.random_scale.scales=[[64,96]]", "dataset.proposals=grid", "loader.num_workers=0"
+    run = cli("dataset=detection", f"dataset.root={file}", *small, "model.max_detections=9", "trainer.max_steps=1")
 
     def predict(*overrides):
         return json.loads(
@@ -196,7 +213,7 @@ def test_a_lone_file_is_trained_on_and_its_predictions_suit_pycocotools(cli, coc
         )
 
     results, truth = predict(), tools.COCO(file)
-    held_out = stoker.load("detection", f"dataset.root={file}").source("val").name(0)
+    held_out = load(file).source("val").name(0)
     (image,) = (image for image in CLEAN["images"] if image["file_name"] == f"{held_out}.jpg")
     assert len(truth.loadRes(copy.deepcopy(results)).anns) == 9
     for result in results:
@@ -206,3 +223,27 @@ def test_a_lone_file_is_trained_on_and_its_predictions_suit_pycocotools(cli, coc
     (tmp_path / "new").mkdir()
     shutil.copy(file.parent / f"images/{held_out}.jpg", tmp_path / "new/0012.jpg")
     assert predict(f"dataset.root={tmp_path}/new") == [{**r, "image_id": 12, "file_name": "0012.jpg"} for r in results]
+
+
+def test_ids_are_in_order_of_value_and_ignored_objects_are_difficult(coco):
+    def change(document):
+        document["categories"].append({"id": "100", "name": "ant"})
+        document["annotations"][0]["ignore"] = 1
+
+    data = load(coco(change=change))
+    assert data.info.classes == ["person", "cat", "dog", "ant"] and whole(data)["labels"][1].tolist() == [-1, -1, 0, -1]
+
+
+def test_a_splits_own_folder_comes_before_the_root(coco):
+    coco("all.txt", "")
+    root = coco("valid/_annotations.coco.json", "valid/data")
+    assert load(root).source("val").file(0) == str(root / "valid/data/a.jpg")
+
+
+def test_bare_names_do_not_stand_in_for_paths_that_they_would_confuse(coco):
+    def change(document):
+        for image in document["images"]:
+            image["file_name"] = f"{image['id']}/a.jpg"
+
+    with pytest.raises(stoker.DataError, match="most are not in"):
+        load(coco(change=change)).source("val")

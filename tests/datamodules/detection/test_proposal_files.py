@@ -1,4 +1,3 @@
-import logging
 import shutil
 
 import numpy as np
@@ -41,23 +40,22 @@ def test_a_file_without_ids_follows_the_list_that_it_is_named_after(bare):
     assert proposals(data, "val") == {name: BOXES[name] for name in "cb"}
 
 
-def test_the_search_goes_two_folders_up_and_passes_over_other_years(bare):
+def test_the_search_goes_two_folders_up_and_passes_over_other_years_and_prefers_selective_search(bare):
     save_v5(bare.parents[1] / NAME, {**collection(), "images": cell(["x", "y", "z"])})
     save_v5(bare.parents[1] / "SelectiveSearchVOC2012test.mat", collection())
     save_v5(bare / "scores_test.mat", {"unrelated": np.ones(3)})
+    save_v5(bare.parents[1] / "EdgeBoxesVOC2007test.mat", {**collection(), "boxes": cell([stored([0, 0, 30, 30])] * 3)})
     assert proposals(load(bare)) == BOXES
 
 
 @pytest.mark.parametrize(
     "other_year", [{**collection(), "images": cell(["x", "y", "z"])}, {"boxes": collection("ab")["boxes"]}]
 )
-def test_another_year_s_file_gives_way_to_the_grid_unless_it_was_chosen(bare, caplog, other_year):
-    root = bare.rename(bare.with_name("VOC2012"))
-    save_v5(root.parents[1] / NAME, other_year)
-    assert proposals(load(root)) == proposals(load(root, proposals="grid"))
-    assert "Found no proposal file for these images" in caplog.text
-    with pytest.raises(stoker.DataError, match="does not cover the images"):
-        proposals(load(root, proposals=root.parents[1] / NAME))
+def test_another_year_s_file_is_never_used_and_the_grid_never_stands_in(bare, other_year):
+    save_v5(bare.parents[1] / NAME, other_year)
+    for choice in (None, bare.parents[1] / NAME):
+        with pytest.raises(stoker.DataError, match=rf"{NAME}: .*dataset\.proposals=grid"):
+            proposals(load(bare, proposals=choice))
 
 
 def test_the_root_s_own_folder_comes_before_files_above_it_and_other_years_in_it(bare):
@@ -87,10 +85,10 @@ def test_one_file_for_each_image_is_zero_based_with_x_first(bare):
         save_v5(bare / f"proposals/{name}_boxes.mat", {"boxes": (np.array(boxes) - [0, 0, 1, 1]).astype(np.uint16)})
     assert proposals(load(bare)) == BOXES
     (bare / "proposals/b_boxes.mat").write_bytes(b"")
-    with pytest.raises(stoker.DataError, match=r"b_boxes\.mat: for image b, is not a MATLAB file"):
+    with pytest.raises(stoker.DataError, match=r"b_boxes\.mat: is not a MATLAB file"):
         proposals(load(bare))
     (bare / "proposals/b_boxes.mat").unlink()
-    with pytest.raises(stoker.DataError, match=r"no proposals for 1 of the 3 in test \(b\)"):
+    with pytest.raises(stoker.DataError, match=r"no proposals for 1 of the 3 images \(b\)"):
         proposals(load(bare))
 
 
@@ -113,10 +111,10 @@ def test_the_file_is_converted_once_and_again_when_it_changes(root, monkeypatch)
     assert proposals(load(root))["a"] == [[1, 1, 30, 30]]
 
 
-def test_without_a_file_a_grid_is_announced_and_it_covers_the_objects(bare, caplog):
-    with caplog.at_level(logging.WARNING):
-        batch = load(bare).batch("test", [0, 1, 2])
-    assert "dense multi-scale grid" in caplog.text
+def test_without_a_file_the_run_stops_until_the_grid_is_asked_for_and_that_covers_the_objects(bare):
+    with pytest.raises(stoker.ConfigError, match=r"no file such as SelectiveSearch\*test\.mat.*proposals=grid"):
+        load(bare).source("test")
+    batch = load(bare, proposals="grid").batch("test", [0, 1, 2])
     for rois, truth, (height, width) in zip(batch["rois"], batch["gt_boxes"], batch["size"], strict=True):
         assert 500 < len(rois) < 2000 and (rois <= torch.tensor([width, height] * 2)).all()
         assert box_iou(truth, rois).max() > 0.6
@@ -135,9 +133,9 @@ def test_a_box_one_pixel_outside_is_clipped(bare):
 @pytest.mark.parametrize(
     ("variables", "cause"),
     [
-        (collection("ab"), r"does not cover the images.* 1 of the 3 in test \(c\)"),
+        (collection("ab"), r"no proposals for 1 of the 3 images \(c\)"),
         ({"boxes": collection("ab")["boxes"]}, "boxes for 2 images where the list has 3"),
-        ({**collection(), "boxes": cell([np.array(BOXES[name]) for name in "abc"])}, "image a, .*axes swapped"),
+        ({**collection(), "boxes": cell([np.array(BOXES[name]) for name in "abc"])}, "90x60 image.*axes swapped"),
         ({**collection(), "boxes": cell([np.array([[20, 20, 5, 5]])] * 3)}, "end before they start"),
         ({**collection(), "boxes": cell([np.full((1, 4), np.nan)] * 3)}, "not finite"),
         ({**collection(), "boxes": cell([np.ones((4, 9))] * 3)}, r"shape \(4, 9\)"),
@@ -154,3 +152,24 @@ def test_bad_proposals_name_the_file_and_the_cause(bare, variables, cause):
 def test_a_wrong_proposals_path_never_becomes_the_grid(bare):
     with pytest.raises(stoker.ConfigError, match=r"found no 'nowhere\.mat'"):
         proposals(load(bare, proposals="nowhere.mat"))
+
+
+def test_scores_may_be_a_fifth_column(bare):
+    save_v5(bare / NAME, {**collection(), "boxes": cell([np.array([[1, 1, 30, 30, 0.25]])] * 3)})
+    assert load(bare).source("test")[0]["roi_scores"].tolist() == [0.25]
+
+
+def test_a_subsets_own_file_comes_before_trainvals(bare):
+    (bare / "ImageSets/Main/val.txt").write_text("a")
+    for subset, side in (("trainval", 20), ("val", 30)):
+        save_v5(bare / f"EdgeBoxes{subset}.mat", {**collection(), "boxes": cell([stored([0, 0, side, side])] * 3)})
+    assert proposals(load(bare, subsets={"val": "val"}), "val") == {"a": [[0, 0, 30, 30]]}
+
+
+def test_ids_that_differ_only_in_letter_case_keep_their_own_proposals(bare):
+    save_v5(bare / NAME, {**collection("abcb"), "images": cell(["a", "b", "c", "A"])})
+    assert proposals(load(bare)) == BOXES
+
+
+def test_other_proposals_are_other_data(root):
+    assert load(root).source("test").fingerprint() != load(root, proposals="grid").source("test").fingerprint()

@@ -1,4 +1,3 @@
-import logging
 import pickle
 import shutil
 from xml.etree import ElementTree
@@ -6,8 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 import stoker
-from stoker.datamodules.detection import Detection
-from stoker.datamodules.detection.layout import VOC_CLASSES
+from stoker.datamodules.detection.voc import VOC_CLASSES
 from tests.batches import assert_identical
 
 from .voc import BOXES, annotate, load, object_xml, proposals
@@ -68,19 +66,15 @@ def test_a_repeated_row_is_scored_once(root, caplog):
     (root / "ImageSets/Main/test.txt").write_text("b\na\nB.jpg\n./b\nc")
     source = load(root).source("test")
     assert [source.name(index) for index in range(len(source))] == ["b", "a", "c"]
-    assert caplog.text.count("test.txt repeats 2 of its 5 rows") == 1
+    assert not caplog.text
 
 
-def test_val_is_taken_out_of_trainval_and_other_overlaps_get_a_warning(root, caplog):
+def test_val_is_taken_out_of_trainval_alone(root):
     for subset, rows in {"val": "B", "train": "a\nb", "test": "c"}.items():
         (root / f"ImageSets/Main/{subset}.txt").write_text(rows)
     assert list(proposals(load(root, subsets={"val": "val"}), "train")) == ["a", "c"]
-    assert "test.txt lists 1 of the training samples, such as c" in caplog.text and "val.txt" not in caplog.text
-    assert list(proposals(load(root, subsets={"train": "train", "val": "val"}), "train")) == ["a", "b"]
-    assert "val.txt lists 1 of the training samples, such as b" in caplog.text
-    caplog.clear()
-    assert list(proposals(load(root, subsets={"val": "trainval", "test": "trainval"}), "train")) == ["a", "b", "c"]
-    assert "flatters" not in caplog.text
+    for subsets, trained in (({"train": "train", "val": "val"}, "ab"), ({"val": "trainval"}, "abc")):
+        assert list(map(load(root, subsets=subsets).open("train").name, range(len(trained)))) == list(trained)
 
 
 def test_a_checkpoint_s_classes_number_the_test_split_without_a_train_split(root):
@@ -116,6 +110,7 @@ def test_lists_as_people_save_them_give_the_same_batches(root):
         pytest.param("<annotation>" + " " * (5 << 20), "the limit", id="huge"),
         (f"<annotation>{object_xml('cat', [300, 200, 500, 400])}</annotation>", "far outside the 50x80 image"),
         (f"<annotation>{object_xml('cat', BOX)}{object_xml('cat', [-9, 2, 5, 9])}</annotation>", "x is -9 to 30"),
+        (f"<annotation>{object_xml('cat', [0, 0, 53, 80])}</annotation>", "x is 0 to 53"),
         (None, "cannot be read"),
     ],
 )
@@ -151,9 +146,7 @@ def test_a_test_set_without_annotations_is_read_but_is_not_validation(root, capl
     for name in "bc":
         (root / f"Annotations/{name}.xml").unlink()
     data = load(root)
-    with caplog.at_level(logging.WARNING):
-        assert not data.has_split("val")
-    assert "predicted, not scored" in caplog.text
+    assert not data.has_split("val") and not data.can_score("test") and not caplog.text
     assert not whole(data)["labels"].any()
 
 
@@ -166,8 +159,8 @@ def test_an_edit_is_noticed_and_a_copy_is_the_same_data(root, tmp_path):
     assert data.batch("train", [0])["gt_labels"].item() == VOC_CLASSES.index("bus")
 
 
-def test_a_pickled_source_carries_no_proposals_and_reads_the_same():
-    source = Detection().source("train")
+def test_a_pickled_source_carries_no_proposals_and_reads_the_same(root):
+    source = load(root).source("train")
     unread, first = len(pickle.dumps(source)), source[0]["roi_originals"]
     assert len(pickle.dumps(source)) == unread
     assert pickle.loads(pickle.dumps(source))[0]["roi_originals"].tolist() == first.tolist()
@@ -176,7 +169,7 @@ def test_a_pickled_source_carries_no_proposals_and_reads_the_same():
 def test_real_labels_equal_the_devkit_s_class_lists(real):
     root = real / "voc/VOCdevkit/VOC2007"
     for split, subset in (("train", "trainval"), ("test", "test")):
-        labels = whole(load(root), split)["labels"]
+        labels = whole(load(root, proposals="grid"), split)["labels"]
         for name in ("aeroplane", "car", "chair", "person"):
             listed = (root / f"ImageSets/Main/{name}_{subset}.txt").read_text().split()[1::2]
             assert labels[:, VOC_CLASSES.index(name)].tolist() == list(map(int, listed))
@@ -189,7 +182,7 @@ def test_real_voc2012_objects_are_all_read(real, tmp_path):
         (root / folder).symlink_to(download / folder)
     files = sorted((download / "Annotations").iterdir())
     (root / "ImageSets/Main/trainval.txt").write_text("\n".join(file.stem for file in files))
-    batch = whole(load(root), "train")
+    batch = whole(load(root, proposals="grid"), "train")
     assert (batch["gt_labels"] >= 0).sum(1).tolist() == [len(ElementTree.parse(f).findall("object")) for f in files]
     assert batch["gt_boxes"][-1, 0].tolist() == pytest.approx([129, 44.7, 375, 470])
 
@@ -203,8 +196,8 @@ def test_class_frequencies_leave_out_the_held_out_images(root):
 @pytest.mark.parametrize("below", [".", "JPEGImages"])
 def test_a_trained_model_needs_only_a_folder_of_images(root, tmp_path, below):
     shutil.copytree(root / "JPEGImages", (new := tmp_path / "a" / "b" / "new") / below)
-    with pytest.raises(stoker.ConfigError, match=r"has no (JPEGImages|ImageSets)"):
+    with pytest.raises(stoker.ConfigError, match=r"has no images with VOC XML"):
         load(new).splits()
-    data = load(new)
+    data = load(new, proposals="grid")
     data.use_info(load(root).info)
     assert list(proposals(data)) == ["a", "b", "c"] and not data.can_score("test")

@@ -14,6 +14,7 @@ BOXES = {
     "c": [[0, 0, 25, 40], [30, 10, 70, 35]],
 }
 """On pixel edges. The first of each image is also its object, and is painted white."""
+_SETTINGS = {"num_workers": 0, "batch_size": 1, "cache": False}  # given, so that no YAML is composed for them
 NAMES = {"a": "cat", "b": "dog", "c": "person"}
 
 
@@ -88,7 +89,7 @@ def save_v73(path, variables):
 def load(root, steps=None, **options):
     """A datamodule whose steps, for both phases, are `steps` and then the usual batch steps."""
     steps = {"whole_image_box": {}, "views": {}, **(steps or {}), "pad_boxes": {}}
-    return Detection(root, transforms={"train": steps, "eval": steps}, num_workers=0, **options)
+    return Detection(root, transforms={"train": steps, "eval": steps}, **_SETTINGS | options)
 
 
 def proposals(data, split="test"):

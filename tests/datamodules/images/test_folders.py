@@ -9,7 +9,7 @@ import pytest
 
 import stoker
 from stoker.datamodules.images import Images
-from stoker.datamodules.media_files import IMAGES
+from stoker.datamodules.readers.files import IMAGES
 from tests.datamodules.images.files import listed, trained, write_images
 
 PETS = [f"{name}/{number}.png" for name in ("cat", "dog") for number in range(5)]
@@ -36,10 +36,40 @@ def test_validation_is_held_out_of_train_unless_it_has_a_folder(tmp_path, others
     assert "test" not in others or listed(data, "test") == {"test/dog/x.png": "dog"}
 
 
-def test_a_class_in_another_letter_case_is_the_same_and_one_that_train_lacks_gets_a_warning(tmp_path, caplog):
-    data = Images(write_images(tmp_path, *(f"train/{name}" for name in PETS), "val/Cat/1.png", "val/dgo/2.png"))
-    assert listed(data, "val") == {"val/Cat/1.png": "cat", "val/dgo/2.png": "dgo"}
-    assert "no sample to train on: dgo" in caplog.text
+def test_a_class_in_another_letter_case_is_the_same_and_one_that_train_lacks_stops_until_it_is_accepted(tmp_path):
+    root = write_images(tmp_path, *(f"train/{name}" for name in PETS), "val/Cat/1.png")
+    assert listed(Images(root), "val") == {"val/Cat/1.png": "cat"}
+    with pytest.raises(stoker.DataError, match=r"no sample to train on: dgo.*dataset\.accept=\[spelling\]"):
+        listed(Images(write_images(root, "val/dgo/2.png")), "train")
+    assert listed(Images(root, accept=["spelling"]), "val") == {"val/Cat/1.png": "cat", "val/dgo/2.png": "dgo"}
+
+
+def test_ordinary_strays_are_passed_over_in_silence(pets, caplog):
+    write_images(pets.root, "cover.jpg")
+    for stray in ("labels.csv", "README.md", "cat/notes.txt", "cat/0.xmp", "cat/0.HEIC", "cat/.1.png", "cat/live.mov"):
+        (pets.root / stray).touch()
+    assert list(listed(Images(pets.root, val_fraction=0), "train")) == PETS
+    assert len(listed(trained(Images(pets.root), on=pets), "test")) == 2 and not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["cat/camera.nef"], "1 of its images in a format .*: cat/camera.nef"),
+        ([f"{n}.png" for n in range(11)], "11 of its images in no class folder"),
+    ],
+)
+def test_images_that_would_be_left_out_stop_training_until_they_are_accepted(pets, names, message):
+    for name in names:
+        (pets.root / name).touch()
+    with pytest.raises(stoker.DataError, match=rf"{message}.*dataset\.accept=\[unused\]"):
+        pets.source("train")
+    assert list(listed(Images(pets.root, val_fraction=0, accept=["unused"]), "train")) == PETS
+
+
+def test_a_new_folder_of_classes_may_not_hide_an_image_from_a_trained_model(pets, tmp_path):
+    with pytest.raises(stoker.DataError, match=r"in no class folder: x\.png"):
+        trained(Images(write_images(tmp_path / "new", *PETS, "x.png")), on=pets).source("test")
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -49,20 +79,20 @@ def test_photographs_are_upright(tmp_path, orientation):
     write_images(tmp_path, "a/1.png", "b/1.png")
     pixels = np.random.default_rng(0).integers(256, size=(16, 24, 3), dtype=np.uint8)
     PIL.Image.fromarray(pixels).save(tmp_path / "a/0.jpg", exif=exif)
-    image = Images(tmp_path, val_fraction=0, transforms={"train": {}}).batch("train", [0])["image"][0]
+    image = Images(tmp_path, val_fraction=0, transforms={"train": {}}, num_workers=0).batch("train", [0])["image"][0]
     with PIL.Image.open(tmp_path / "a/0.jpg") as photograph:
         np.testing.assert_allclose(image.permute(1, 2, 0).int(), PIL.ImageOps.exif_transpose(photograph), atol=2)
 
 
-def test_each_file_of_a_new_folder_is_a_sample_or_is_reported(pets, tmp_path, caplog):
-    names = [f"a{suffix}" for suffix in IMAGES.suffixes] + ["B.JPG", "day 2/c.png", os.fsdecode(b"caf\xe9.png")]
+def test_each_file_of_a_new_folder_is_a_sample(pets, tmp_path):
+    names = [f"a{suffix}" for suffix in IMAGES.suffixes if suffix not in IMAGES.originals]
+    names += ["B.JPG", "day 2/c.png", os.fsdecode(b"caf\xe9.png")]
     new = write_images(tmp_path / "new", *names)
-    for stray in ("phone.heic", ".DS_Store", "Thumbs.db"):
+    for stray in (".DS_Store", "Thumbs.db"):
         (new / stray).touch()
     data = trained(Images(new), on=pets)
     assert listed(data, "test") == dict.fromkeys(names) and not data.can_score("test")
     assert sum(len(batch["image"]) for batch in data.batches("test")) == len(names)
-    assert "1 file(s)" in caplog.text and "phone.heic" in caplog.text
 
 
 def test_a_test_folder_whose_subfolders_are_no_classes_has_no_labels(tmp_path):
@@ -91,7 +121,7 @@ def test_a_root_without_classes_is_an_error(tmp_path, names, message):
 
 
 def test_a_run_trains_tests_and_predicts_a_folder_without_labels(cli, pets, tmp_path):
-    run = cli("dataset=images", f"dataset.root={pets.root}", "trainer.max_steps=1")
+    run = cli("dataset=images", f"dataset.root={pets.root}", "trainer.max_steps=1", "loader.num_workers=0")
     assert {"test/top1", "test/top5"} <= cli("task=test", f"resume={run.folder}").metrics.keys()
     new = write_images(tmp_path / "new", "a.webp", "b.jfif", "more/c.tif")
     with (cli("task=predict", f"resume={run.folder}", f"dataset.root={new}").folder / "predictions.csv").open() as file:
@@ -113,3 +143,8 @@ def test_a_word_for_a_split_makes_a_class_only_beside_other_classes(tmp_path):
     assert Images(write_images(tmp_path / "trains", "steam train/1.png", "toy train/1.png")).splits() == ["train"]
     with pytest.raises(stoker.ConfigError, match="looks like a split, but has no class folders"):
         Images(write_images(tmp_path / "flat", "train/cat.1.png", "test1/1.png")).splits()
+
+
+def test_a_new_folder_has_no_labels_where_most_files_lie_outside_the_classes(pets, tmp_path):
+    names = ["cat/1.png", "day 1/2.png", "day 2/3.png"]
+    assert listed(trained(Images(write_images(tmp_path / "new", *names)), on=pets), "test") == dict.fromkeys(names)

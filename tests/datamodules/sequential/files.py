@@ -27,7 +27,7 @@ def write(path, storage=None, **changes):
 
 def module(root, steps=None, **options):
     transforms = steps and {"train": steps, "eval": steps}
-    return Sequential(root, transforms=transforms, **{"num_workers": 0, "batch_size": 4, **options})
+    return Sequential(root, transforms=transforms, **{"num_workers": 0, "batch_size": 4, "cache": False, **options})
 
 
 def whole(data, split="train", epoch=0):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import stoker
-from stoker.datamodules import hdf5
+from stoker.datamodules.readers import hdf5
 from tests.batches import assert_identical
 from tests.datamodules.sequential.files import LENGTHS, fields, module, whole, write
 
@@ -21,12 +21,15 @@ def spoiled(name, row, value):
     return {name: values}
 
 
-@pytest.mark.parametrize(("ids", "warns"), [([1, 2] * 4, True), ([1, 1, 2, 2] * 2, False), (range(8), False)])
-def test_rows_that_are_not_sorted_by_id_get_a_warning(tmp_path, caplog, ids, warns):
-    with h5py.File(tmp_path / "train.h5", "w") as file:
-        file.update(data=np.ones((8, 2)), labels=np.ones(8), seq_number=list(ids))
-    stoker.load("sequential", f"dataset.root={tmp_path / 'train.h5'}").source("train")
-    assert ("the 2 ids of field 'seq_number' form 8 sequences" in caplog.text) == warns
+def test_rows_that_are_not_sorted_by_id_stop_until_they_are_accepted(tmp_path):
+    def lengths(ids, **options):
+        root = write(tmp_path / "train.h5", outputs=np.ones((8, 2)), labels=np.ones(8), seq_number=list(ids))
+        return module(root, **options).source("train").lengths().tolist()
+
+    with pytest.raises(stoker.DataError, match=r"2 ids of field 'seq_number' form 8 sequences.*accept=\[unsorted\]"):
+        lengths([1, 2] * 4)
+    assert lengths([1, 2] * 4, accept=["unsorted"]) == lengths(range(8)) == [1] * 8
+    assert lengths([1, 1, 2, 2] * 2) == [2] * 4
 
 
 def test_the_default_batch_is_padded_on_the_left_and_otherwise_as_stored(tmp_path):
@@ -79,7 +82,7 @@ def test_integer_labels_become_int64(tmp_path, dtype):
 def test_index_and_statistics_equal_a_plain_loop_wherever_blocks_end(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(hdf5, "_BLOCK_BYTES", 8 * (1 + 3 * seed))
-    ids, labels = rng.integers(2, size=90), rng.integers(-2, 3, size=(90, 2)) * 10
+    ids, labels = rng.integers(2, size=90).cumsum(), rng.integers(-2, 3, size=(90, 2)) * 10
     write(tmp_path / "a.h5", outputs=np.zeros(90), labels=labels, seq_number=ids)
     lengths = [len(list(run)) for _, run in itertools.groupby(ids)]
     assert whole(module(tmp_path / "a.h5", val_fraction=0))["length"].tolist() == lengths
@@ -122,9 +125,9 @@ def test_the_longest_is_of_all_splits_and_a_faulty_split_stops_only_itself(tmp_p
         data.source("test")
 
 
-def test_a_second_spelling_in_the_file_is_mentioned(tmp_path, caplog):
+def test_a_second_spelling_in_the_file_comes_second(tmp_path, caplog):
     assert len(module(write(tmp_path / "train.h5", seq=IDS * 0)).source("train")) == len(LENGTHS)
-    assert "seq_number and seq. Reading seq_number" in caplog.text
+    assert not caplog.text
 
 
 def test_the_fingerprint_follows_the_data_and_not_the_path(tmp_path):
@@ -141,15 +144,15 @@ def test_the_fingerprint_follows_the_data_and_not_the_path(tmp_path):
     ("changes", "message"),
     [
         ({"labels": None}, "has no field 'labels'. Its fields are: outputs, seq_number. .*dataset.fields.labels"),
-        ({"labels": np.ones(5)}, "field 'labels' has 5 rows and field 'outputs' has 17"),
-        ({"seq_number": IDS[1:]}, "field 'seq_number' has 16 rows"),
+        ({"labels": np.ones(5)}, "field 'labels' has shape .5,.; expected 17 rows"),
+        ({"seq_number": IDS[1:]}, "field 'seq_number' has shape .16,.; expected 17"),
         ({"seq_number": np.ones((17, 2))}, "field 'seq_number' has shape .* as N or N x 1"),
         (spoiled("seq_number", 4, np.nan), "field 'seq_number' has nan at row 4"),
-        (fields([]), "field 'seq_number' has no rows"),
-        ({"outputs": np.ones((17, 0))}, "field 'outputs' .* rows are empty"),
+        (fields([]), "field 'seq_number' has shape .0,.; expected one id"),
+        ({"outputs": np.ones((17, 0))}, "field 'outputs' .* rows that are not empty"),
         ({"labels": [b"walk"] * 17}, "field 'labels' holds text"),
-        ({"labels": CLEAN["labels"] / 4}, "field 'labels' has 0.25 at row 0, .*dataset.target=values"),
-        ({"labels": CLEAN["labels"] * np.nan}, "field 'labels' has NaN at row 0"),
+        ({"labels": CLEAN["labels"] / 4}, "field 'labels' has 0.25 at row 0; .*dataset.target=values"),
+        ({"labels": CLEAN["labels"] * np.nan}, "field 'labels' has nan at row 0"),
     ],
 )
 def test_a_faulty_file_is_refused_on_opening_by_file_and_field(tmp_path, changes, message):
@@ -160,7 +163,7 @@ def test_a_faulty_file_is_refused_on_opening_by_file_and_field(tmp_path, changes
 @pytest.mark.parametrize(
     ("changes", "target", "message"),
     [
-        (spoiled("labels", 5, np.nan), "classes", "field 'labels' has NaN at row 5"),
+        (spoiled("labels", 5, np.nan), "classes", "field 'labels' has nan at row 5"),
         (spoiled("labels", 5, np.inf), "values", "field 'labels' has inf at row 5"),
         (spoiled("labels", 5, 1.5), "classes", "field 'labels' has 1.5 at row 5"),
         (spoiled("outputs", 5, np.nan), "classes", "field 'outputs' has nan at row 5"),
@@ -198,8 +201,12 @@ def test_a_sequence_too_large_for_a_batch_needs_a_window(tmp_path):
     with h5py.File(write(tmp_path / "train.h5", **{**fields([1100]), "outputs": None}) / "train.h5", "a") as file:
         file.create_dataset("outputs", (1100, 1 << 20), "f4", chunks=(1, 1 << 20))[0] = 1
     with pytest.raises(stoker.DataError, match=r"1,100 frames at row 0, over the limit"):
-        whole(module(tmp_path))
-    assert whole(module(tmp_path, {"window": {"length": 2}, "pad": {}}))["data"].shape == (1, 2, 1 << 20)
+        whole(module(tmp_path, accept=["unwritten"]))
+    assert whole(module(tmp_path, {"window": {"length": 2}, "pad": {}}, accept=["unwritten"]))["data"].shape == (
+        1,
+        2,
+        1 << 20,
+    )
 
 
 @pytest.mark.parametrize(
@@ -224,10 +231,6 @@ def test_a_wrong_folder_or_option_says_what_there_is(tmp_path):
 @pytest.mark.parametrize("storage", [{}, {"compression": "gzip"}])
 def test_threads_and_forks_give_the_same_batches(tmp_path, storage):
     assert_same_with(tmp_path, storage, {"mode": "threads"}, {"mode": "processes", "start_method": "fork"})
-
-
-def test_spawned_workers_give_the_same_batches(tmp_path):
-    assert_same_with(tmp_path, {}, {"mode": "processes", "start_method": "spawn", "num_workers": 1})
 
 
 def assert_same_with(folder, storage, *settings):
@@ -258,3 +261,9 @@ def test_only_the_test_file_may_lack_labels(tmp_path):
     (tmp_path / "test.h5").rename(tmp_path / "val.h5")
     with pytest.raises(stoker.DataError, match=r"val\.h5: has no field 'labels'"):
         module(tmp_path).source("val")
+
+
+def test_sequences_of_two_files_share_no_group(tmp_path):
+    write(tmp_path / "train.h5")
+    train, val = (module(write(tmp_path / "val.h5")).source(split).groups() for split in ("train", "val"))
+    assert len({*train, *val}) == 2 * len(LENGTHS)

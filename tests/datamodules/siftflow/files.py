@@ -15,7 +15,8 @@ _TORCH_TYPES = {"uint8": "Byte", "int16": "Short", "int64": "Long", "float32": "
 
 def opened(root, **options):
     """Without steps, so that batches hold what the files do."""
-    return SiftFlow(root, **{"transforms": {"train": {}, "eval": {}}, "num_workers": 0, **options})
+    settings = {"transforms": {"train": {}, "eval": {}}, "num_workers": 0, "batch_size": 16, "cache": True}
+    return SiftFlow(root, **settings | options)
 
 
 def names(data, split):

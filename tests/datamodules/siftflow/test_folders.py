@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import PIL.Image
 import pytest
 import scipy.io
 import torch
@@ -107,7 +108,7 @@ def truncate(path):
         (lambda image, mask: save_mat(mask, S=np.full((6, 8), 257)), r"street_d\.mat: .*257, which is an unknown"),
         (lambda image, mask: save_mat(mask, S=np.full((6, 8), 1.5)), r"street_d\.mat: .*whole numbers"),
         (lambda image, mask: save_mat(mask, S=np.full((6, 8), np.nan)), r"street_d\.mat: .*whole numbers"),
-        (lambda image, mask: save_mat(mask, S="sky"), r"street_d\.mat: .*not a matrix"),
+        (lambda image, mask: save_mat(mask, S="sky"), r"street_d\.mat: has no variable S that is a matrix"),
         (lambda image, mask: save_mat(mask, T=np.ones((6, 8))), r"street_d\.mat: has no variable S"),
         (lambda image, mask: truncate(mask), r"street_d\.mat: "),
         (lambda image, mask: truncate(image), r"street_d\.jpg: .*truncated"),
@@ -139,7 +140,7 @@ def test_a_wrong_root_or_option_says_what_is_expected(official, plain, tmp_path)
     shutil.rmtree(official / "GeoLabels")
     for root, options, message in [
         (official / "Images" / SCENES, {}, "has no images folder"),
-        (official, {"labels": "geometric"}, "has no GeoLabels folder"),
+        (official, {"labels": "geometric"}, "has no folder GeoLabels"),
         (official, {"lists": tmp_path / "absent"}, "dataset.lists"),
         (plain, {"labels": "geometric"}, "needs the official folder"),
     ]:
@@ -170,7 +171,7 @@ def test_subfolders_keep_equal_names_apart_and_links_do_not_loop(tmp_path):
     (tmp_path / "test.txt").write_text("ulm/p0.png")
     assert (names(opened(tmp_path), "train"), names(opened(tmp_path), "test")) == (["bonn/p0"], ["ulm/p0"])
     (tmp_path / "test.txt").write_text("p0")
-    with pytest.raises(stoker.DataError, match="could mean bonn/p0 or ulm/p0"):
+    with pytest.raises(stoker.DataError, match="could mean bonn/p0\\.png or ulm/p0"):
         names(opened(tmp_path), "test")
 
 
@@ -197,7 +198,7 @@ def test_a_class_list_has_names_or_values_and_names(plain, text, classes, number
         ("things\n0,sky\n1,road", "of lines 1 and 2, only one starts with a value"),
         ("sky\nroad\nSky", "line 3: 'Sky' repeats"),
         ("0 sky\n0 road", "line 2: '0 road' repeats"),
-        ("0 sky\n256 road", "Values go from 0 to 255"),
+        ("0 sky\n256 road", "values from 0 to 256; expected"),
         ("sky, traffic light, road", "one class on each row"),
         ("sky,2\nsea,0\nroad,1", "mask value first"),
         ("0 sky\n1.5 sea", "not a whole number"),
@@ -243,13 +244,25 @@ def test_masks_of_0_and_255_are_refused_until_the_class_list_says_what_255_is(tm
         assert labels_of(opened(tmp_path), "val")[0].tolist() == (np.eye(6, 8) * number).tolist()
 
 
-def test_test_masks_of_0_and_255_are_refused_alone_and_doubted_beside_sound_ones(tmp_path, caplog):
+def test_test_masks_of_0_and_255_are_refused_unless_the_training_masks_show_that_255_is_void(tmp_path, caplog):
     data = opened(write_binary(tmp_path, "test/images", "test/masks"))
     data.use_info({"classes": ["background", "thing"]})
     with pytest.raises(stoker.DataError, match="the test masks hold one class and void"):
         data.source("test")
     assert len(opened(write_plain(tmp_path, images="train/images", masks="train/masks")).source("test")) == 5
-    assert "the test masks hold one class and void" in caplog.text
+    assert not caplog.text
+    for mask in (tmp_path / "train/masks").iterdir():
+        save(mask, np.eye(6, 8))
+    with pytest.raises(stoker.DataError, match="the test masks hold one class and void"):
+        opened(tmp_path).source("test")
+
+
+@pytest.mark.parametrize(("classes", "white"), [("sky\nroad", 1), ("0 sky\n255 road", 1), ("sky\nsea\nroad", 255)])
+def test_white_in_a_mask_of_one_bit_is_255_unless_the_values_are_just_0_and_1(tmp_path, classes, white):
+    write_plain(tmp_path, [(6, 8)] * 2)
+    PIL.Image.fromarray(np.eye(6, 8, dtype=bool)).save(tmp_path / "masks/p0.png")
+    (tmp_path / "classes.txt").write_text(classes)
+    assert np.array_equal(opened(tmp_path, val_fraction=0).batch("train", [0])["label"][0], np.eye(6, 8) * white)
 
 
 @pytest.mark.parametrize(("images", "masks"), [("{}/images", "{}/masks"), ("images/{}", "masks/{}")])
@@ -267,12 +280,11 @@ def test_a_list_overrules_a_folder_called_train(tmp_path):
     assert len(names(opened(tmp_path), "train")) == 8
 
 
-def test_lists_that_overlap_or_repeat_get_one_warning_each(plain, caplog):
+def test_an_image_has_one_name_and_one_file_however_the_lists_spell_it_and_counts_once(plain, caplog):
     (plain / "train.txt").write_text("p0\np1\np2\nP0.png")
-    (plain / "test.txt").write_text("p2\np3")
-    assert names(opened(plain), "train") == ["p0", "p1", "p2"]
-    assert caplog.text.count("train.txt repeats 1 of its 4 rows") == 1
-    assert caplog.text.count("test.txt lists 1 of the training samples, such as p2") == 1
+    (plain / "test.txt").write_text("images/P2.png\np3")
+    train, test = map(opened(plain).open, ("train", "test"))
+    assert (len(train), train.name(2), train.file(2)) == (3, test.name(0), test.file(0)) and not caplog.text
 
 
 def test_a_relative_folder_of_lists_starts_at_the_root_and_then_here(plain, tmp_path, monkeypatch):

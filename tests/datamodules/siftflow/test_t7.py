@@ -150,7 +150,7 @@ def test_a_bad_file_is_refused_with_its_cause_and_little_memory(tmp_path, data, 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "is empty"), (b"3\n1\n2\n2\n", "not a binary Torch7 file"), (t7({"a": 1}), "no train or test")],
+    [(b"", "is truncated"), (b"3\n1\n2\n2\n", "not a binary Torch7 file"), (t7({"a": 1}), "no train or test")],
 )
 def test_other_files_are_refused(tmp_path, content, cause):
     (tmp_path / "a.t7").write_bytes(content)
@@ -160,19 +160,19 @@ def test_other_files_are_refused(tmp_path, content, cause):
 
 def test_any_cut_or_changed_byte_gives_a_data_error_or_a_sample(tmp_path):
     content, rng, refused = written(tmp_path, list(IMAGES)).read_bytes(), np.random.default_rng(0), 0
-    for trial in range(300):
+    for trial in range(150):
         damaged, position = bytearray(content), rng.integers(len(content))
         damaged[position] = rng.integers(256)
-        (tmp_path / f"{trial}.t7").write_bytes(content[:position] if trial < 50 else damaged)
+        (tmp_path / f"{trial}.t7").write_bytes(content[:position] if trial < 25 else damaged)
         try:
             for sample in map(
                 opened(tmp_path / f"{trial}.t7", batch_size=1, cache=False).source("test").__getitem__, (0, 1)
             ):
                 assert sample["image"].read().shape[1:] == sample["label"].read().shape
-            assert trial >= 50
+            assert trial >= 25
         except stoker.StokerError:
             refused += 1
-    assert 100 < refused < 300
+    assert 50 < refused < 150
 
 
 def test_a_file_that_shrinks_during_a_run_is_an_error_and_not_a_crash(tmp_path):

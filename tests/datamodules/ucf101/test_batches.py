@@ -15,7 +15,7 @@ CLIP = {"clip": {"length": 4, "start": "center"}}
 
 
 def with_steps(root, steps):
-    return UCF101(root, transforms={"train": steps, "eval": steps})
+    return UCF101(root, num_workers=0, batch_size=8, cache=False, transforms={"train": steps, "eval": steps})
 
 
 def test_the_default_batch_keeps_the_contract(download):
@@ -86,7 +86,7 @@ def test_evaluation_takes_the_centred_clip_and_crop(download):
 
 
 def test_real_clips_match_a_plain_pipeline(real):
-    data = UCF101(real / "ucf101")
+    data = UCF101(real / "ucf101", num_workers=0)
     for index in range(len(data.source("test"))):
         assert errors_against_torch(data, index).mean() < 2
 

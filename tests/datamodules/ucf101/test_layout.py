@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import unicodedata
@@ -13,7 +14,7 @@ from tests.videos import write_video
 
 
 def listed(root, split="train", **options):
-    source = UCF101(root, **options).source(split)
+    source = UCF101(root, batch_size=2, cache=False, **options).source(split)
     return [(source.name(index), source[index]["label"]) for index in range(len(source))]
 
 
@@ -101,7 +102,7 @@ def touch(root, *names):
 
 @pytest.mark.parametrize(
     ("others", "message"),
-    [(["dev"], "dev beside it is not called train, val or test"), (["val", "valid"], "both val and valid")],
+    [(["dev"], "dev beside it is not called train, val or test"), (["val", "valid"], "val/ and valid/ are both")],
 )
 def test_a_split_folder_of_an_unknown_or_a_second_name_is_not_taken_for_a_class_or_dropped(tmp_path, others, message):
     touch(tmp_path, *(f"{split}/{name}/1.avi" for split in ("train", *others) for name in "ab"))
@@ -116,11 +117,12 @@ def test_a_class_may_be_called_train_and_a_folder_without_videos_may_lie_beside_
     assert UCF101(tmp_path / "splits").info.classes == ["a", "b"]
 
 
-def test_files_that_are_passed_over_are_named_with_misnamed_lists_first(tmp_path, caplog):
-    touch(tmp_path, "a/1.avi", "a/2.dav", "b/3.avi", "loose.avi", "trainlist01.txt.txt", "README.md")
+def test_a_video_in_a_format_that_is_not_read_stops_until_it_is_accepted(tmp_path):
+    touch(tmp_path, "a/1.avi", "a/2.dav", "b/3.avi", "README.md")
     (tmp_path / "a/loop").symlink_to(tmp_path)
-    assert len(UCF101(tmp_path, val_fraction=0).source("train")) == 2
-    assert "4 file(s)" in caplog.text and "trainlist01.txt.txt, a/2.dav, a/loop, .... Lists are read as" in caplog.text
+    with pytest.raises(stoker.DataError, match=r"cannot be read: a/2\.dav.*dataset\.accept=\[unused\]"):
+        UCF101(tmp_path).source("train")
+    assert len(UCF101(tmp_path, val_fraction=0, accept=["unused"]).source("train")) == 2
 
 
 def test_linked_folders_are_read_once_and_under_their_own_names(tmp_path):
@@ -145,20 +147,23 @@ def test_options_from_numpy_leave_a_checkpoint_plain(download, tmp_path):
     assert torch.load(tmp_path / "state", weights_only=True)["held_out"] == 0.5
 
 
-def test_test_videos_that_are_in_the_train_list_too_get_a_warning(download, caplog):
-    (download / "ucfTrainTestlist/testlist01.txt").write_text(f"{TEST[0]}\n{TRAIN[1].lower()}")
-    data = UCF101(download)
-    data.source("train"), data.source("test")
-    assert f"testlist01.txt lists 1 of the training samples, such as {TRAIN[1]}" in caplog.text
+def test_a_video_has_one_name_and_one_file_however_the_lists_spell_it_and_counts_once(download, caplog):
+    (download / "ucfTrainTestlist/testlist01.txt").write_text(f"{TRAIN[1].lower()}\n./{TRAIN[1]}")
+    train, test = map(UCF101(download).open, ("train", "test"))
+    assert (len(test), test.name(0), test.file(0)) == (1, train.name(1), train.file(1)) and not caplog.text
 
 
-def test_a_model_that_is_scored_on_another_fold_gets_a_warning(download, caplog):
-    shutil.copy(download / "ucfTrainTestlist/testlist01.txt", download / "ucfTrainTestlist/testlist02.txt")
-    state = UCF101(download).state_dict()
-    UCF101(download).load_state_dict(state)
-    assert "flatters" not in caplog.text
-    UCF101(download, fold=2).load_state_dict(state)
-    assert "trained on fold 1" in caplog.text
+def test_a_scene_is_one_group_across_the_folders_of_splits_but_equal_names_are_not(tmp_path):
+    touch(tmp_path, "Train/a/v_a_g01_c01.avi", "Train/b/1.avi", "test/a/v_a_g01_c02.avi", "test/b/1.avi")
+    train, test = (UCF101(tmp_path).open(split).groups() for split in ("train", "test"))
+    assert (train == test).tolist() == [True, False]
+
+
+def test_a_faulty_train_list_does_not_keep_a_trained_model_from_the_test_list(download):
+    info = UCF101(download).info
+    (download / "UCF-101" / TRAIN[0]).unlink()
+    (data := UCF101(download)).use_info(info)
+    assert len(data.source("test")) == 2
 
 
 def test_each_class_is_held_out_and_a_new_video_moves_no_other_class(tmp_path):
@@ -191,14 +196,16 @@ def test_missing_files_are_counted_and_the_first_few_named(download):
     ("file", "content", "message"),
     [
         ("trainlist01.txt", f"{TRAIN[0]} 0", "line 1: label 0 is outside"),
-        ("trainlist01.txt", f"\n{TRAIN[0]} 2", "line 2: label 2 is Archery in classInd.txt, not Zumba"),
+        ("trainlist01.txt", f"\n{TRAIN[0]} 2", "line 2: its label is Archery in classInd.txt, not Zumba"),
+        ("trainlist01.txt", "x.avi 1\nX.avi 2", "line 2: X.avi is Archery here, and Zumba above"),
         ("trainlist01.txt", "Judo/x.avi", "no label and no folder"),
         ("trainlist01.txt", "\udcff\udcfe", "Save it as UTF-8"),
         ("classInd.txt", "0 Zumba\n1 Archery", "from 1, with no gap"),
-        ("classInd.txt", "Zumba\nArchery", "line 1 is 'Zumba'"),
+        ("classInd.txt", "Zumba\nArchery", "from 1, with no gap"),
     ],
 )
 def test_a_wrong_row_is_named(download, file, content, message):
+    (download / "UCF-101/x.avi").touch()
     (download / "ucfTrainTestlist" / file).write_text(content, errors="surrogateescape")
     with pytest.raises(stoker.DataError, match=f"{file}: .*{message}"):
         listed(download)
@@ -213,26 +220,27 @@ def test_a_wrong_root_is_an_error_and_never_demo_data(download, root, message):
         listed(download / root)
 
 
-def test_only_the_videos_of_the_first_batches_are_opened(download, tmp_path):
-    rows = []
-    for number in range(500):
-        (download / f"UCF-101/Zumba/{number}.avi").symlink_to(download / "UCF-101" / TRAIN[0])
+def test_only_the_videos_of_the_first_batches_are_opened(download):
+    rows = [f"{name} 1" for name in TRAIN[:2]]
+    for number in range(50):
+        (download / f"UCF-101/Zumba/{number}.avi").write_text("not a video")
         rows.append(f"Zumba/{number}.avi 1")
     (download / "ucfTrainTestlist/trainlist01.txt").write_text("\n".join(rows))
-    next(UCF101(download, cache_dir=tmp_path / "cache", num_workers=0, batch_size=2).batches())
-    assert len(list(tmp_path.glob("cache/videos/*/*"))) == 2
+    data = UCF101(download, num_workers=0, batch_size=2, order="file")
+    assert data.state_dict() and next(data.batches())["index"].tolist() == [0, 1]
 
 
-@pytest.mark.parametrize(("fold", "sizes"), [(1, (9537, 3783)), (2, (9586, 3734)), (3, (9624, 3696))])
-def test_the_official_lists_are_read_whole(real, tmp_path, fold, sizes):
+def test_the_official_lists_are_read_whole(real, tmp_path):
     lists = shutil.copytree(real / "ucf101/official_lists", tmp_path / "ucfTrainTestlist")
-    for file in lists.glob(f"*list0{fold}.txt"):
-        for row in file.read_text().splitlines():
-            video = tmp_path / "UCF-101" / row.split()[0].replace("HandstandPushups/", "HandStandPushups/")
-            video.parent.mkdir(parents=True, exist_ok=True)
-            video.touch()
-    data = UCF101(tmp_path, fold=fold)
-    assert (len(data.source("train")), len(data.source("test"))) == sizes
+    rows = "\n".join(file.read_text() for file in lists.glob("*list01.txt"))
+    videos = re.findall(r"\S+avi", rows.replace("HandstandPushups/", "HandStandPushups/"))
+    for folder in {video.partition("/")[0] for video in videos}:
+        (tmp_path / "UCF-101" / folder).mkdir(parents=True)
+    for video in videos:
+        os.link(lists / "classInd.txt", f"{tmp_path}/UCF-101/{video}")
+    for fold, sizes in {1: (9537, 3783), 2: (9586, 3734), 3: (9624, 3696)}.items():
+        data = UCF101(tmp_path, fold=fold)
+        assert (len(data.source("train")), len(data.source("test"))) == sizes
     assert data.info.classes[34:37] == ["Hammering", "HammerThrow", "HandstandPushups"]
 
 
@@ -252,5 +260,5 @@ def test_only_the_test_folder_may_hold_videos_without_classes(tmp_path):
     assert data.info.classes == ["jump", "walk"] and list(data.source("test")[0]) == ["video"]
     assert not data.can_score("test") and not data.has_split("val")
     (tmp_path / "test").rename(tmp_path / "val")
-    with pytest.raises(stoker.DataError, match="val: has videos but no class folders"):
+    with pytest.raises(stoker.DataError, match="val: has no class folders"):
         UCF101(tmp_path).source("val")

@@ -96,7 +96,7 @@ def test_a_huge_declared_size_is_refused_without_being_read(tmp_path):
     with h5py.File(copy_preprocessed(tmp_path) / DIALOGS, "a") as file:
         del file["opt_list_val"]
         file.create_dataset("opt_list_val", (6_000_000, 1), np.uint8, chunks=True)
-    assert "the limit is 5,000,000" in refusal(lambda: visdial(tmp_path).source("val"), DIALOGS)
+    assert "the limit is 5,000,000" in refusal(lambda: visdial(tmp_path, accept=["unwritten"]).source("val"), DIALOGS)
 
 
 @pytest.mark.parametrize(
@@ -119,11 +119,11 @@ def test_wrong_parameters_are_refused(tmp_path, change, reason):
 @pytest.mark.parametrize(
     "change, reason",
     [
-        (lambda d: d.pop("caption"), " has no field 'caption'. Its fields are: image_id, dialog."),
+        (lambda d: d.pop("caption"), " has no field 'caption'. Its fields are: image_id, dialog"),
         (lambda d: d.update(caption=None), ".caption is null"),
         (lambda d: d["dialog"].append({}), ".dialog is a list of 11"),
-        (lambda d: d["dialog"].__setitem__(3, "hi"), '.dialog[3] is "hi"; expected a round'),
-        (lambda d: d["dialog"][3].update(question=4), ".dialog[3].question is 4; expected an index from 0 to 3"),
+        (lambda d: d["dialog"].__setitem__(3, "hi"), '.dialog[3] is "hi"; expected a valid dictionary'),
+        (lambda d: d["dialog"][3].update(question=4), ".dialog[3].question is 4; expected less than 4"),
         (lambda d: d["dialog"][3].update(answer=-1), ".dialog[3].answer is -1"),
         (lambda d: d["dialog"][3].update(gt_index=100), ".dialog[3].gt_index is 100"),
         (lambda d: d["dialog"][3].update(gt_index=float("nan")), ".dialog[3].gt_index is NaN"),
@@ -155,7 +155,7 @@ def edited(**data):
         ("1" * 5000, "is not valid JSON"),
         ("[]", "the top level is a list of 0"),
         (
-            '{"data": {"questions": [], "dialogs": []}}',
+            '{"data": {"questions": ["why"], "dialogs": []}}',
             "data has no field 'answers'. Its fields are: questions, dialogs",
         ),
         (edited(questions=[1]), "data.questions[0] is 1; expected a valid string"),
@@ -191,11 +191,11 @@ def test_wrong_dense_annotations_are_refused(tmp_path, changes, reason):
     "removed, options, message",
     [
         ([DIALOGS, PARAMS], {}, "has neither .* The root holds: data_img.h5"),
-        ([PARAMS], {}, "needs its visdial_params.json"),
+        ([PARAMS], {}, "has neither visdial_params.json with"),
         ([], {"features": "vgg.h5"}, "dataset.features: there is no file"),
         ([], {"files": {"train": "x.json"}}, "dataset.files.train: there is no file"),
         ([], {"files": {"trian": "x.json"}}, "dataset.files has train, .*; got trian"),
-        ([], {"files": {"val": PARAMS, "dialogs": DIALOGS}}, "Give one kind only"),
+        ([], {"files": {"val": PARAMS, "dialogs": DIALOGS}}, "Give one kind"),
         ([], {"transforms": {"eval": {"start_end": {}, "history": {}}}}, "This step needs 'answer'"),
     ],
 )

@@ -163,3 +163,21 @@ def test_features_by_position_need_one_row_for_each_raw_dialog(tmp_path):
     assert torch.equal(data.batch("train", range(4))["img_feat"], torch.eye(4))
     with pytest.raises(stoker.DataError, match="'images_val' has 5 rows for 4 dialogs"):
         data.source("val")
+
+
+def short_val(folder):
+    document = raw_document("val")
+    del document["data"]["dialogs"][0]["dialog"][3:]
+    write_json(write_raw(folder, ["train"]) / "visdial_1.0_val.json", document)
+    return folder
+
+
+def test_rounds_past_a_dialogs_end_stay_empty_when_val_is_added_to_train(tmp_path):
+    options = visdial(short_val(tmp_path), train_on_val=True, min_word_count=1).open("train")[4]["options"].read()
+    assert options.flatten(1).any(1).tolist() == [True] * 3 + [False] * 7
+
+
+def test_a_dense_annotation_of_a_round_that_the_dialog_lacks_is_refused(tmp_path):
+    write_json(short_val(tmp_path) / DENSE, [{"image_id": 200, "round_id": 4, "gt_relevance": [1] * 100}])
+    with pytest.raises(stoker.DataError, match="round_id is 4 for a dialog of 3 rounds"):
+        visdial(tmp_path).batch("val", [0])

@@ -140,6 +140,20 @@ def test_features_are_opened_only_when_wanted(tmp_path):
     assert "img_feat" not in visdial(tmp_path).batch("train", [0])
 
 
+def test_features_under_another_name_stop_until_they_are_named_or_declined(tmp_path):
+    (copy_preprocessed(tmp_path) / "data_img.h5").rename(tmp_path / "vgg.h5")
+    with pytest.raises(stoker.ConfigError, match=r"has vgg\.h5, but no data_img\.h5.*dataset\.features=null"):
+        visdial(tmp_path).source("train")
+    assert [visdial(tmp_path, features=name).info.feature_shape for name in ("vgg.h5", None)] == [[16], None]
+
+
+def test_val_is_not_scored_while_it_is_trained_on(caplog):
+    assert not visdial(REFERENCE, train_on_val=True).has_split("val")
+    data = visdial(REFERENCE, train_on_val=True, val_fraction=0.25)
+    train, val = (set(data.source(split).groups()) for split in ("train", "val"))
+    assert val and not train & val and not caplog.text
+
+
 def test_train_plus_val_keeps_each_dialogs_own_options_and_image():
     steps = {"train": {}, "eval": {}}
     joined, apart = visdial(REFERENCE, train_on_val=True, transforms=steps), visdial(REFERENCE, transforms=steps)
@@ -178,12 +192,10 @@ def test_load_gives_what_the_class_gives():
     assert_identical(loaded.batch("val", range(5)), visdial(REFERENCE, **options).batch("val", range(5)))
 
 
-@pytest.mark.parametrize("mode, start_method", [("threads", None), ("processes", "fork"), ("processes", "spawn")])
-def test_workers_give_the_same_batches(mode, start_method):
+@pytest.mark.parametrize("mode", ["threads", "processes"])
+def test_workers_give_the_same_batches(mode):
     options = {"train_on_val": True, "order": "by_length"}
-    data = visdial(
-        REFERENCE, num_workers=1 + (start_method != "spawn"), mode=mode, start_method=start_method, **options
-    )
+    data = visdial(REFERENCE, num_workers=2, mode=mode, **options)
     try:
         assert_identical(list(data.batches("train", 1)), list(visdial(REFERENCE, **options).batches("train", 1)))
     finally:

@@ -9,6 +9,8 @@ import stoker
 from benchmarks.workloads import visdial as workload
 from tests.datamodules.visdial.files import REFERENCE, visdial, write_raw
 
+ALONE = "loader.num_workers=0"
+
 
 def ranks_of(run):
     entries = json.loads((run.folder / "ranks.json").read_text())
@@ -17,7 +19,7 @@ def ranks_of(run):
 
 
 def test_the_demo_is_learnt_and_the_ranks_file_agrees_with_the_score(cli):
-    trained = cli("dataset=visdial", "trainer.max_epochs=2", "dataset.max_history=10")
+    trained = cli("dataset=visdial", "trainer.max_epochs=2", "dataset.max_history=10", ALONE)
     assert trained.metrics["val/mrr"] > 0.6
     assert trained.metrics["val/ndcg"] > 0.7
     entries = ranks_of(cli("task=predict", "task.split=val", f"resume={trained.folder}", "ckpt=last"))
@@ -32,7 +34,9 @@ def test_the_demo_is_learnt_and_the_ranks_file_agrees_with_the_score(cli):
 def test_a_run_on_raw_json_scores_val_and_predicts_the_last_test_rounds_without_train(cli, tmp_path):
     root = tmp_path / "data"
     root.mkdir()
-    trained = cli("dataset=visdial", f"dataset.root={write_raw(root)}", "dataset.decoder=gen", "trainer.max_steps=1")
+    trained = cli(
+        "dataset=visdial", f"dataset.root={write_raw(root)}", "dataset.decoder=gen", "trainer.max_steps=1", ALONE
+    )
     (root / "visdial_1.0_train.json").unlink()
     assert cli("task=test", f"resume={trained.folder}").metrics["val/mrr"] == trained.metrics["val/mrr"]
     entries = ranks_of(cli("task=predict", f"resume={trained.folder}"))
@@ -40,18 +44,18 @@ def test_a_run_on_raw_json_scores_val_and_predicts_the_last_test_rounds_without_
 
 
 def test_a_preset_trains(cli):
-    small = ("model.hidden_size=8", "model.embedding_size=4", "trainer.max_steps=1")
+    small = ("model.hidden_size=8", "model.embedding_size=4", "trainer.max_steps=1", ALONE)
     run = cli("experiment=visdial_mn_att", f"dataset.root={REFERENCE}", "dataset.features=data_img_pool5.h5", *small)
     assert run.result["samples"] == {"val": 12}
 
 
-def test_real_dialogs_are_trained_on_and_scored_with_ndcg(cli, real):
-    files = [f"dataset.files.{split}=visdial_1.0_val_crowdsourced.json" for split in ("train", "val")]
-    dense = "dataset.files.dense=visdial_1.0_val_dense_annotations_crowdsourced.json"
-    run = cli("dataset=visdial", f"dataset.root={real / 'visdial'}", *files, dense, "trainer.max_steps=2")
-    assert run.result["samples"] == {"val": 97}
-    assert 0 < run.metrics["val/ndcg"] < 1
-    assert run.metrics["val/mrr"] > 0.06
+def test_real_dialogs_have_their_true_answers_among_the_options_and_their_relevances(real):
+    files = {"train": "visdial_1.0_val_crowdsourced.json", "val": "visdial_1.0_val_crowdsourced.json"}
+    data = visdial(real / "visdial", files=files | {"dense": "visdial_1.0_val_dense_annotations_crowdsourced.json"})
+    batch = data.batch("val", range(97))
+    true = batch["options"][torch.arange(97)[:, None], torch.arange(10), batch["answer_ind"]]
+    assert torch.equal(true[..., : batch["answer_in"].shape[-1] - 1], batch["answer_in"][..., 1:])
+    assert (batch["dense_round"] >= 0).all() and batch["relevance"].any(1).all()
 
 
 def test_the_benchmarks_peer_does_the_same_work(tmp_path):

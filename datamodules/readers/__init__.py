@@ -1,0 +1,1 @@
+"""What the data sets share: the index of files, and a reader for each file format."""
