@@ -3,7 +3,7 @@
 import difflib
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -28,7 +28,15 @@ def expected_input(name: str) -> dict[str, Any]:
     config = _config(name)
     mean, std = ([round(255 * value, 6) for value in values] for values in (config.mean, config.std))
     _, height, width = config.input_size
-    return {"mean": mean, "std": std, "size": height if height == width else [height, width]}
+
+    def resize_for(crop: int | Sequence[int]) -> int | list[int]:
+        """timm evaluates on the central `crop_pct` of a picture, which for some weights is squashed to a square."""
+        if isinstance(crop, int) and config.crop_mode != "squash":
+            return int(crop / config.crop_pct)
+        return [int(side / config.crop_pct) for side in ([crop, crop] if isinstance(crop, int) else crop)]
+
+    size = height if height == width else [height, width]
+    return {"mean": mean, "std": std, "size": size, "resize": resize_for, "interpolation": config.interpolation}
 
 
 class Backbone(nn.Module):
@@ -37,8 +45,18 @@ class Backbone(nn.Module):
     def __init__(self, name: str, weights: str | None, frozen: bool) -> None:
         super().__init__()
         self.name, self.frozen = name, frozen
-        self.network = _create(name, weights)
+        self.network = self.create(name, weights)
         self.requires_grad_(not frozen).train()
+
+    def create(self, name: str, weights: str | None) -> Any:
+        if weights == PUBLISHED:
+            return _with_published_weights(name, _config(name))
+        config, network = _config(name), _built(name, download=False)
+        if weights:  # timm's own loading would pass over the tensors that a wrong file lacks
+            heads = [config.classifier] if isinstance(config.classifier, str) else config.classifier or []
+            state = pretrained.read(weights, {}, also=PUBLISHED)
+            pretrained.load(network, state, tuple(f"{head}." for head in heads), f"model.backbone={name}")
+        return network
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and not self.frozen)
@@ -49,7 +67,7 @@ class Backbone(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """[N, channels] for [N,3,H,W]."""
-        with self._explaining(images):
+        with self._explain_wrong_size(images):
             features: torch.Tensor = self.network(images)
         return features
 
@@ -69,7 +87,7 @@ class Backbone(nn.Module):
             images = nn.functional.interpolate(images, size, mode="bilinear")
         # Counted from the end, since some models number their stem and others do not.
         numbers = [number - len(self.network.feature_info) for number, _ in stages.values()]
-        with self._explaining(images):
+        with self._explain_wrong_size(images):
             return list(self.network.forward_intermediates(images, numbers, norm=True, intermediates_only=True))
 
     def identity(self) -> tuple[str, ...]:
@@ -82,7 +100,7 @@ class Backbone(nn.Module):
         return self.name, weights.hexdigest(), timm.__version__, str(torch.__version__)
 
     @contextmanager
-    def _explaining(self, images: torch.Tensor) -> Iterator[None]:
+    def _explain_wrong_size(self, images: torch.Tensor) -> Iterator[None]:
         try:
             yield
         except (AssertionError, RuntimeError) as error:
@@ -115,18 +133,6 @@ def _config(name: str) -> Any:
     raise stoker.ConfigError(f"model.backbone: timm has no model called {name!r}. {advice}")
 
 
-def _create(name: str, weights: str | None) -> Any:
-    config = _config(name)
-    if weights == PUBLISHED:
-        return _published(name, config)
-    network = _built(name, download=False)
-    if weights:  # timm's own loading would pass over the tensors that a wrong file lacks
-        heads = [config.classifier] if isinstance(config.classifier, str) else config.classifier or []
-        state = pretrained.read(weights, {}, also=PUBLISHED)
-        pretrained.load(network, state, tuple(f"{head}." for head in heads), f"model.backbone={name}")
-    return network
-
-
 def _built(name: str, download: bool) -> Any:
     import timm
 
@@ -137,7 +143,7 @@ def _built(name: str, download: bool) -> Any:
     return create()
 
 
-def _published(name: str, config: Any) -> Any:
+def _with_published_weights(name: str, config: Any) -> Any:
     import huggingface_hub as hub
 
     if not config.has_weights:

@@ -6,9 +6,10 @@ from torch import nn
 
 
 class ChannelsLast(pl.LightningModule):
-    """In half precision its kernels are channels-last, as tensor cores read them. Activations then follow."""
+    """A model whose convolutions are channels-last in half precision, which is how tensor cores read them."""
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         if "16" not in self.trainer.precision:
             return
         device = self.trainer.strategy.root_device.type

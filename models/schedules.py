@@ -8,7 +8,14 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler, S
 def warmup_cosine(
     optimizer: Optimizer, epochs: PositiveInt, steps_per_epoch: PositiveInt = 1, warmup: NonNegativeFloat = 0.1
 ) -> LRScheduler:
-    """Each rate rises over the share `warmup` of the run, then falls to 0 along half a cosine."""
+    """A learning rate that rises linearly, then falls to 0 along half a cosine.
+
+    Args:
+        optimizer: The optimiser, which Stoker passes.
+        epochs: The run's length.
+        steps_per_epoch: How often the scheduler steps in an epoch. In a config, `auto` counts the optimiser's steps.
+        warmup: The share of the run in which the rate rises.
+    """
     if warmup >= 1:
         raise ValueError(f"warmup is a share of the run, below 1; got {warmup}")
     steps = epochs * steps_per_epoch

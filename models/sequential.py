@@ -1,6 +1,5 @@
 """An LSTM for sequences of frames: classes or values, from the last step or from every step."""
 
-import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,13 +17,25 @@ from .checks import refuse_rounded, require_labels
 from .options import ClassBalance, Config, Dropout, class_weights
 from .recurrent import StackedLSTM
 
-log = logging.getLogger(__name__)
-
 _MOST_CLASSES_IN_CONFUSION = 1000
 
 
 class LSTM(stoker.Model):
-    """Scores `accuracy` and `auc`, or `mse` and `mae`, as `dataset.target` says."""
+    """An LSTM for sequences. It scores `accuracy` and `auc` for classes, and `mse` and `mae` for values.
+
+    Args:
+        info: The data's facts, such as its `target` and `frame_shape`.
+        steps: Learn from and score each sequence's `last` frame, or `every` frame.
+        hidden_size: Of the LSTM.
+        layers: Of the LSTM.
+        dropout: The probability, in training.
+        class_balance: P weighs each class by its frequency to the power -P; `complement`, by 1 minus its frequency.
+        optimizer: Its `_target_` and arguments.
+        scheduler: Its `_target_` and arguments.
+        allow_unseen_labels: Count a label that training never saw as wrong, rather than stop.
+    """
+
+    targets = ("classes", "values")
 
     def __init__(
         self,
@@ -36,9 +47,10 @@ class LSTM(stoker.Model):
         class_balance: ClassBalance = 0,
         optimizer: Config = None,
         scheduler: Config = None,
+        allow_unseen_labels: bool = False,
     ) -> None:
         super().__init__(info, optimizer, scheduler)
-        self.steps = steps
+        self.steps, self.allow_unseen_labels = steps, allow_unseen_labels
         self.head: _Classes | _Values
         if info.target == "classes":
             frequencies = info.class_frequencies if steps == "last" else info.frame_class_frequencies
@@ -76,7 +88,14 @@ class LSTM(stoker.Model):
         return self._by_sequence(batch)
 
     def score(self, rows: stoker.Rows) -> Mapping[str, float | torch.Tensor]:
-        return self.head.score(torch.cat(rows["outputs"]), torch.cat(rows["labels"]))
+        labels = torch.cat(rows["labels"])
+        checks_labels = isinstance(self.head, _Classes) and not self.allow_unseen_labels
+        if checks_labels and (unseen := sorted({*labels.round().long().unique().tolist()} - {*self.info.classes})):
+            raise stoker.ConfigError(
+                f"The labels {unseen[:10]} do not occur in training, so the files may number their classes "
+                "differently. To count them as wrong, with no loss, set model.allow_unseen_labels=true."
+            )
+        return self.head.score(torch.cat(rows["outputs"]), labels)
 
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
         return {**self._by_sequence(batch), "end": batch["first_row"] + batch["length"]}
@@ -93,10 +112,11 @@ class LSTM(stoker.Model):
             for own, (_, true) in zip(said, pairs, strict=True)
         ]
         if isinstance(self.head, _Values):
-            return {"badness": [self.head.loss(*pair) for pair in pairs], "caption": captions}
+            badness = [self.head.loss(*pair) for pair in pairs]
+            return {"truth": rows["labels"], "prediction": said, "badness": badness, "caption": captions}
         truth, prediction = [self.head.numbers(labels) for _, labels in pairs], [own.argmax(-1) for own, _ in pairs]
-        sureness = [outputs.softmax(-1).amax(-1) for outputs, _ in pairs]
-        badness = [(sure * (own != true)).mean() for sure, own, true in zip(sureness, prediction, truth, strict=True)]
+        confidence = [outputs.softmax(-1).amax(-1) for outputs, _ in pairs]
+        badness = [(sure * (own != true)).mean() for sure, own, true in zip(confidence, prediction, truth, strict=True)]
         return {"truth": truth, "prediction": prediction, "badness": badness, "caption": captions}
 
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
@@ -145,7 +165,6 @@ class _Classes(nn.Module):
         self.linear = nn.Linear(inputs, info.label_size * len(info.classes))
         self.classes = nn.Buffer(torch.tensor(info.classes), persistent=False)
         self.weights = nn.Buffer(weights, persistent=False)
-        self._has_warned = False
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.linear(states).float()
@@ -164,10 +183,6 @@ class _Classes(nn.Module):
 
     def score(self, logits: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
         numbers = self.numbers(labels)
-        if (numbers < 0).any() and not self._has_warned:
-            self._has_warned = True
-            unseen = labels[numbers < 0].unique()[:10].long().tolist()
-            log.warning("Labels %s do not occur in training, so they count as wrong and add no loss.", unseen)
         scores = {"loss": self.loss(logits, labels), "accuracy": (logits.argmax(-1) == numbers).double().mean()}
         areas = [
             binary_auroc(probabilities[:, number], truth == number)

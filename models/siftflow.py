@@ -1,7 +1,6 @@
 """Scene labellers: a class for every pixel."""
 
 import io
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,11 +18,9 @@ import stoker
 from . import pretrained
 from .backbone import PUBLISHED
 from .channels_last import ChannelsLast
-from .checks import require_labels
+from .checks import originals, require_labels
 from .options import ClassBalance, Config, class_weights
 from .transfer import Transfer
-
-log = logging.getLogger(__name__)
 
 VOID = 255
 
@@ -42,7 +39,7 @@ def count_pixels(prediction: torch.Tensor, label: torch.Tensor, classes: int) ->
 def segmentation_scores(counts: torch.Tensor) -> dict[str, torch.Tensor]:
     """The metrics, from `count_pixels` summed over a split. Classes that no pixel is labelled with are left out."""
     right, labelled, predicted = counts[:, counts[1] > 0].double()
-    iou, pixels, present = right / (labelled + predicted - right), labelled.sum().clamp(min=1), max(len(right), 1)
+    iou, pixels, present = right / (labelled + predicted - right), labelled.sum(), len(right)
     return {
         "pixel_accuracy": right.sum() / pixels,
         "mean_class_accuracy": (right / labelled).sum() / present,
@@ -52,8 +49,9 @@ def segmentation_scores(counts: torch.Tensor) -> dict[str, torch.Tensor]:
 
 
 class Segmenter(ChannelsLast, stoker.Model):
-    """`forward` gives logits [B, classes, H, W]. `class_balance` weighs the classes in training only."""
+    """A model that gives each pixel a class. `forward` gives logits [B, classes, H, W]."""
 
+    targets = ("masks",)
     monitor = "val/miou"
     monitor_mode = "max"
 
@@ -70,8 +68,9 @@ class Segmenter(ChannelsLast, stoker.Model):
     def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
         require_labels("label" in batch)
         losses, counts = {}, {}
-        for row, logits in self._unpadded_logits(batch):
-            label = batch["label"][row, : logits.shape[1], : logits.shape[2]]
+        for row, logits in self._original_logits(batch):
+            label = batch["original"][row]["label"] if "original" in batch else batch["label"][row]
+            label = torch.as_tensor(label, device=logits.device)[: logits.shape[1], : logits.shape[2]].long()
             each = nn.functional.cross_entropy(logits[None], label[None], ignore_index=VOID, reduction="none")
             losses[row], counts[row] = each.sum(), count_pixels(logits.max(0).indices, label, len(logits))
         order = sorted(losses)
@@ -80,12 +79,15 @@ class Segmenter(ChannelsLast, stoker.Model):
     def score(self, rows: stoker.Rows) -> dict[str, torch.Tensor]:
         counts = rows["counts"].sum(0)
         if not counts.any():
-            log.warning("Every pixel of the split is void, so its scores are given as 0.")
-        return {"loss": rows["loss"].double().sum() / counts[1].sum().clamp(min=1), **segmentation_scores(counts)}
+            raise stoker.ConfigError(
+                "Every pixel that was evaluated is void, so there is no score. Check the masks with task=preview. "
+                "To train without validation, set trainer.limit_val_batches=0."
+            )
+        return {"loss": rows["loss"].double().sum() / counts[1].sum(), **segmentation_scores(counts)}
 
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
         # Encoded at once, since the whole split is held until the end.
-        encoded = {row: _palette_png(logits.max(0).indices) for row, logits in self._unpadded_logits(batch)}
+        encoded = {row: _palette_png(logits.max(0).indices) for row, logits in self._original_logits(batch)}
         return {"png": [encoded[row] for row in sorted(encoded)]}
 
     def answer(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -93,16 +95,16 @@ class Segmenter(ChannelsLast, stoker.Model):
 
     def review(self, batch: dict[str, Any]) -> stoker.Rows:
         truth = batch["label"]
-        prediction = torch.full_like(truth, VOID)
+        prediction, found = torch.full_like(truth, VOID), {}
         for row, logits in self._unpadded_logits(batch):
-            prediction[row, : logits.shape[1], : logits.shape[2]] = logits.max(0).indices
+            prediction[row, : logits.shape[1], : logits.shape[2]] = found[row] = logits.max(0).indices
         wrong = ((prediction != truth) & (truth != VOID)).sum((1, 2)) / (truth != VOID).sum((1, 2)).clamp(min=1)
         return {
             "truth": truth,
             "prediction": prediction,
             "badness": wrong,
             "caption": [f"{share:.0%} of the labelled pixels are wrong" for share in wrong.tolist()],
-            "found": [{"prediction": stoker.Mask(labels.byte().cpu(), VOID)} for labels in prediction],
+            "found": [{"prediction": stoker.Mask(found[row].byte().cpu(), VOID)} for row in sorted(found)],
         }
 
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
@@ -114,6 +116,17 @@ class Segmenter(ChannelsLast, stoker.Model):
         legend = "".join(f"{value} {name}\n" for value, name in enumerate(self.info.classes))
         (folder / "classes.txt").write_text(legend, encoding="utf-8")
         return folder
+
+    def _original_logits(self, batch: dict[str, Any]) -> Iterator[tuple[int, torch.Tensor]]:
+        """`_unpadded_logits`, at the size of the picture as it was read if the steps have `keep_original`."""
+        kept = originals(batch) if "original" in batch else None
+        for row, logits in self._unpadded_logits(batch):
+            if kept:
+                x1, y1, x2, y2 = kept[row][1].round().int().tolist()
+                if not (0 <= x1 < x2 <= logits.shape[2] and 0 <= y1 < y2 <= logits.shape[1]):
+                    raise stoker.ConfigError("dataset.transforms.eval: after keep_original, only resize or pad masks.")
+                logits = _resized(logits[None, :, y1:y2, x1:x2], kept[row][0]["size"])[0]
+            yield row, logits
 
     def _unpadded_logits(self, batch: dict[str, Any]) -> Iterator[tuple[int, torch.Tensor]]:
         """(row, logits [classes, h, w]). The network sees no padding, so no result depends on an image's batch."""
@@ -148,7 +161,21 @@ def _palette_png(labels: torch.Tensor) -> bytes:
 
 
 class Small(Segmenter, Transfer):
-    """Logits for every 8x8 pixels, from four convolutions, enough for the demo data; or from a head on `backbone`."""
+    """Segments images with two layers on a pretrained `backbone`, or else with four convolutions.
+
+    Args:
+        info: The data's facts, with its `classes`.
+        width: The channels of the small network's first layer.
+        class_balance: P weighs each class by its frequency to the power -P; `complement`, by 1 minus its frequency.
+        optimizer: Its `_target_` and arguments.
+        scheduler: Its `_target_` and arguments.
+        backbone: The name of a timm model.
+        weights: `pretrained` for the backbone's published ones, or their file, or None.
+        freeze: Train only the head.
+        backbone_lr_factor: The backbone's learning rate, as a multiple of the optimiser's.
+        keep_features: Keep a frozen backbone's features in the cache.
+        head_width: The channels between the two layers on the backbone.
+    """
 
     def __init__(
         self,
@@ -225,7 +252,17 @@ def _resized(maps: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
 
 
 class Pretrained(Segmenter):
-    """A torchvision segmentation model. `weights` is `imagenet` or `coco` (downloaded), a file, or null."""
+    """Segments images with one of torchvision's segmentation models.
+
+    Args:
+        info: The data's facts, with its `classes`.
+        head: The kind of model.
+        backbone: The network under it.
+        weights: `imagenet` or `coco` (from torchvision), a state dict's file, or None.
+        class_balance: P weighs each class by its frequency to the power -P; `complement`, by 1 minus its frequency.
+        optimizer: Its `_target_` and arguments.
+        scheduler: Its `_target_` and arguments.
+    """
 
     def __init__(
         self,

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 import xxhash
-from pytorch_lightning.trainer.states import TrainerFn
 
 import stoker
 
@@ -13,11 +12,17 @@ from .backbone import PUBLISHED, Backbone, expected_input, tensor_bytes
 
 
 class Transfer(stoker.Model):
+    """A model that may have a pretrained `backbone`, and may keep its features in the cache."""
+
     backbone: Backbone | None
+    _is_fitting = False
 
     @classmethod
     def backbone_input(cls, backbone: str) -> Mapping[str, Any]:
         return expected_input(backbone)
+
+    def backbone_class(self, name: str) -> type[Backbone]:
+        return Backbone
 
     def use_backbone(
         self, name: str | None, weights: str | None, freeze: bool, lr_factor: float, keep_features: bool
@@ -28,7 +33,7 @@ class Transfer(stoker.Model):
             raise stoker.ConfigError(f"model.{option} needs a backbone, such as model.backbone=resnet18.a1_in1k.")
         if keep_features and not freeze:
             raise stoker.ConfigError("model.keep_features needs model.freeze=true: training changes the features.")
-        self.backbone = Backbone(name, weights, freeze) if name else None
+        self.backbone = self.backbone_class(name)(name, weights, freeze) if name else None
         self.lr_factors = {"backbone.": lr_factor} if name and not freeze else {}
         self._keeps_features = keep_features
         self._identity: object = None
@@ -71,15 +76,18 @@ class Transfer(stoker.Model):
 
     on_train_start = on_validation_start = on_test_start = on_predict_start = _identify
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self._is_fitting = stage == "fit"
+
     def teardown(self, stage: str) -> None:
-        self._identity = None
+        self._identity, self._is_fitting = None, False
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["lr_factors"] = dict(self.lr_factors)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        resumes = self._trainer and self.trainer.state.fn == TrainerFn.FITTING
-        if resumes and checkpoint.get("lr_factors", {}) != self.lr_factors:
+        if self._is_fitting and checkpoint.get("lr_factors", {}) != self.lr_factors:
             raise stoker.ConfigError(
                 "Cannot resume with another model.freeze or model.backbone_lr_factor: the optimiser would not fit.\n"
                 "Undo the change, or start a new run from these weights with ckpt=PATH and no resume=."

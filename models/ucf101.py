@@ -1,84 +1,66 @@
-"""Video classifiers built from (2+1)D convolutions: a spatial one, then a temporal one."""
+"""Video classifiers: a head on a pretrained backbone, or (2+1)D convolutions, which are spatial and then temporal."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
 from torch import nn
 from torchvision.models.video import resnet
 
 import stoker
 
-from . import pretrained
-from .backbone import PUBLISHED
-from .classifier import Classifier
-from .options import Config, Dropout, Share
-from .transfer import Transfer
+from . import pretrained, video_backbone
+from .backbone import Backbone
+from .classifier import Classifier, TransferClassifier
+from .options import Config
+from .video_backbone import NAMES, VideoBackbone
 
 
 class VideoClassifier(Classifier):
-    """Scores `clip_top1` and `clip_top5`, and with several clips `video_top1` from their mean probabilities."""
+    """A classifier of clips. It scores `clip_top1`, `clip_top5` and, with several clips of a video, `video_top1`."""
 
-    monitor = "val/clip_top1"
-    monitor_mode = "max"
+    accuracy_prefix = "clip_"
     key = "video"
     columns = "video", "label", "prediction", "probability"
-    network: nn.Module
 
     def forward(self, video: torch.Tensor) -> torch.Tensor:
-        """Logits [B, clips, classes] for [B,3,T,H,W] or [B,clips,3,T,H,W]."""
+        """Logits or values [B, clips, outputs] for [B,3,T,H,W] or [B,clips,3,T,H,W]."""
         clips = video if video.ndim == 6 else video.unsqueeze(1)
         # One clip at a time, so that memory does not grow with their number.
-        return torch.stack([self.classify(clip.to(self.dtype)) for clip in clips.unbind(1)], 1)
+        return self.objective.outputs(torch.stack([self.classify(clip.to(self.dtype)) for clip in clips.unbind(1)], 1))
 
     def classify(self, clips: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.network(clips)
         return logits
 
-    def judge(self, logits: torch.Tensor, label: torch.Tensor) -> stoker.Rows:
-        each = super().judge(logits, label)
-        rows = {"loss": each["loss"], "clip_top1": each["top1"], "clip_top5": each["top5"]}
-        if logits.shape[1] > 1:
-            rows["video_top1"] = logits.softmax(-1).mean(1).argmax(-1) == label
-        return rows
 
+class Small(VideoClassifier, TransferClassifier):
+    """Classifies videos with a pretrained `backbone`, or else with three small (2+1)D blocks.
 
-class Small(VideoClassifier, Transfer):
-    """Three (2+1)D blocks, enough for the demo data; or a linear head on the mean of `backbone` over the frames."""
+    The backbone is one of torchvision's video networks, or one of timm, whose features are averaged over the frames.
+    """
 
-    def __init__(
-        self,
-        info: stoker.Info,
-        width: PositiveInt = 16,
-        dropout: Dropout = 0.1,
-        optimizer: Config = None,
-        scheduler: Config = None,
-        label_smoothing: Share = 0,
-        backbone: str | None = None,
-        weights: str | None = PUBLISHED,
-        freeze: bool = False,
-        backbone_lr_factor: NonNegativeFloat = 0.03,
-        keep_features: bool = False,
-    ) -> None:
-        super().__init__(info, optimizer, scheduler)
-        self.label_smoothing = label_smoothing
-        chosen = self.use_backbone(backbone, weights, freeze, backbone_lr_factor, keep_features)
-        layers, channels = ([], chosen.channels) if chosen else (_small(width), 4 * width)
-        self.network = self.classifying(layers, channels, dropout)
+    @classmethod
+    def backbone_input(cls, backbone: str) -> Mapping[str, Any]:
+        return video_backbone.expected_input(backbone) if backbone in NAMES else super().backbone_input(backbone)
+
+    def backbone_class(self, name: str) -> type[Backbone]:
+        return VideoBackbone if name in NAMES else Backbone
+
+    def small_network(self, width: int) -> list[nn.Module]:
+        blocks = *_block(6, width), *_block(width, 2 * width), *_block(2 * width, 4 * width)
+        return [_Shrink(), _WithChanges(), *blocks, nn.AdaptiveAvgPool3d(1), nn.Flatten()]
 
     def classify(self, clips: torch.Tensor) -> torch.Tensor:
         if not (backbone := self.backbone):
             return super().classify(clips)
 
-        def mean_of_frames(clips: torch.Tensor) -> list[torch.Tensor]:
+        def of_clips(clips: torch.Tensor) -> list[torch.Tensor]:
+            if isinstance(backbone, VideoBackbone):
+                return [backbone(clips)]
             return [backbone(clips.transpose(1, 2).flatten(0, 1)).unflatten(0, (len(clips), -1)).mean(1)]
 
-        return super().classify(*self.features(mean_of_frames, clips))
-
-
-def _small(width: int) -> list[nn.Module]:
-    blocks = *_block(6, width), *_block(width, 2 * width), *_block(2 * width, 4 * width)
-    return [_Shrink(), _WithChanges(), *blocks, nn.AdaptiveAvgPool3d(1), nn.Flatten()]
+        return super().classify(*self.features(of_clips, clips))
 
 
 class _Shrink(nn.Module):
@@ -110,7 +92,15 @@ def _block(inputs: int, outputs: int) -> list[nn.Module]:
 
 
 class R2Plus1D(VideoClassifier):
-    """R(2+1)D-18 or -34. `weights` is `kinetics400` (from torchvision; depth 18), a state dict's file, or null."""
+    """Classifies videos with R(2+1)D-18 or -34.
+
+    Args:
+        info: The data's facts, with its `classes`.
+        depth: The number of layers.
+        weights: `kinetics400` (from torchvision, for depth 18), a state dict's file, or None.
+        optimizer: Its `_target_` and arguments.
+        scheduler: Its `_target_` and arguments.
+    """
 
     def __init__(
         self,
@@ -126,7 +116,7 @@ class R2Plus1D(VideoClassifier):
             conv_makers=[resnet.Conv2Plus1D] * 4,
             layers=[2, 2, 2, 2] if depth == 18 else [3, 4, 6, 3],
             stem=resnet.R2Plus1dStem,
-            num_classes=len(info.classes),
+            num_classes=len(self.objective.names),
         )
         self.network.register_load_state_dict_pre_hook(_match_widths)
         if weights:

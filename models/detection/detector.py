@@ -13,13 +13,14 @@ from ..channels_last import ChannelsLast
 from ..checks import refuse_rounded, require_labels
 from ..options import Config
 from .heads import Head
-from .metrics import Detections, Objects, average_precision, best_of, detect, judge, localized
+from .metrics import NO_OBJECTS, Detections, Objects, average_precision, best_of, detect, judge, localized
 from .results import coco_ids, write_coco, write_voc
 
 
 class Detector(ChannelsLast, stoker.Model):
-    """Learns from `labels` alone. Box scores are averaged over the views, and then suppressed for each class."""
+    """A detector that learns from image labels alone. It averages box scores over the views, then applies NMS."""
 
+    targets = ("proposals",)
     monitor = "val/corloc"
     monitor_mode = "max"
     backbone: nn.Module
@@ -74,7 +75,7 @@ class Detector(ChannelsLast, stoker.Model):
         }
 
     def score(self, rows: stoker.Rows) -> dict[str, float]:
-        """Means over the classes that have an object which is not difficult; 0 if there is none."""
+        """Means over the classes that have an object which is not difficult."""
         classes, scores, outcomes = (torch.cat(rows[key]).numpy() for key in ("classes", "scores", "outcomes"))
         labels, image_scores, hits = (rows[key].numpy().T for key in ("labels", "image_scores", "localized"))
         table = [
@@ -87,7 +88,9 @@ class Detector(ChannelsLast, stoker.Model):
             if positives
         ]
         names = ("corloc", "map", "map_area", "classification_map", "classification_map_area")
-        means = np.mean(table, 0) if table else np.zeros(len(names))
+        if not table:
+            raise stoker.ConfigError(NO_OBJECTS)
+        means = np.mean(table, 0)
         return {"loss": float(rows["loss"].double().mean()), **dict(zip(names, means.tolist(), strict=True))}
 
     @torch.no_grad()
@@ -100,7 +103,7 @@ class Detector(ChannelsLast, stoker.Model):
         return {"image_scores": scores.sum(1), "boxes": boxes, "scores": box_scores, "classes": classes}
 
     def review(self, batch: dict[str, Any]) -> stoker.Rows:
-        """The best box of each class that is present, as CorLoc judges it."""
+        """The best box of each class that is present, as CorLoc counts it."""
         scores, found = self(batch), []
         for own, labels, size in zip(
             self._detections(batch, scores), batch["labels"].cpu(), batch["size"].tolist(), strict=True

@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 from torchvision.ops import box_iou, nms
 
 MIN_OVERLAP = 0.5
+NO_OBJECTS = (
+    "No image that was evaluated has an object that is not difficult, so there is no score. Check the "
+    "boxes with task=preview. To train without validation, set trainer.limit_val_batches=0."
+)
 
 
 class Detections(NamedTuple):
@@ -70,6 +74,15 @@ def judge(found: Detections, truth: Objects) -> torch.Tensor:
             claims = ((nearest == number) & (overlap >= MIN_OVERLAP)).nonzero()[:, 0]
             outcomes[claims if difficult else claims[:1]] = 0 if difficult else 1
     return outcomes.masked_fill((outcomes < 0) & _in_crowd(found, truth), 0)
+
+
+def missed(found: Detections, truth: Objects) -> torch.Tensor:
+    """For each object, whether it is not difficult and `judge` counts no detection for it."""
+    lost = ~truth.difficult
+    if len(truth.boxes):
+        overlap, nearest = _overlaps(found, truth).max(1)
+        lost[nearest[overlap >= MIN_OVERLAP]] = False
+    return lost
 
 
 def localized(found: Detections, truth: Objects, class_count: int) -> torch.Tensor:

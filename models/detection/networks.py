@@ -1,20 +1,18 @@
 """The backbones: a small one for a CPU, and torchvision's."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
 import torchvision
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import nn
 
 import stoker
 
 from .. import pretrained
-from ..options import Config
+from ..options import Config, Share
 from .detector import Detector
 from .heads import HEADS, HeadName, Regions
-
-Overlap = Annotated[float, Field(ge=0, le=1)]
 
 _SHRINK = 16
 _PIXEL_SPREAD = 64
@@ -29,14 +27,24 @@ class _Shrink(nn.Module):
 
 
 class Small(Detector):
-    """Two convolutions on a sixteenth of the resolution: enough for the demo data, on a CPU."""
+    """Detects objects from image labels with two convolutions: enough for the demo data, on a CPU.
+
+    Args:
+        info: The data's facts, with its `classes`.
+        head: `wsddn`, or ContextLocNet's `contrastive`.
+        width: The convolutions' channels.
+        nms_iou: A box is dropped if it overlaps a better one by more than this.
+        max_detections: For each image and class.
+        optimizer: Its `_target_` and arguments.
+        scheduler: Its `_target_` and arguments.
+    """
 
     def __init__(
         self,
         info: stoker.Info,
         head: HeadName = "contrastive",
         width: PositiveInt = 16,
-        nms_iou: Overlap = 0.4,
+        nms_iou: Share = 0.4,
         max_detections: PositiveInt = 100,
         optimizer: Config = None,
         scheduler: Config = None,
@@ -50,9 +58,17 @@ class Small(Detector):
 
 
 class Pretrained(Detector):
-    """A torchvision classifier, cut at stride 16: its convolutions see the image, and its last layers each box.
+    """Detects objects from image labels with a torchvision classifier, whose last layers see each box.
 
-    `weights` is `imagenet` (from torchvision), a file with that classifier's state dict, or null.
+    Args:
+        info: The data's facts, with its `classes`.
+        head: `wsddn`, or ContextLocNet's `contrastive`.
+        backbone: The classifier. Its layers up to stride 16 see the whole image.
+        weights: `imagenet` (from torchvision), a file with that classifier's state dict, or None.
+        nms_iou: A box is dropped if it overlaps a better one by more than this.
+        max_detections: For each image and class.
+        optimizer: Its `_target_` and arguments.
+        scheduler: Its `_target_` and arguments.
     """
 
     def __init__(
@@ -61,7 +77,7 @@ class Pretrained(Detector):
         head: HeadName = "contrastive",
         backbone: Literal["alexnet", "vgg16", "resnet18", "resnet50"] = "alexnet",
         weights: str | None = None,
-        nms_iou: Overlap = 0.4,
+        nms_iou: Share = 0.4,
         max_detections: PositiveInt = 100,
         optimizer: Config = None,
         scheduler: Config = None,

@@ -21,7 +21,7 @@ def write_voc(
     """The devkit's two files for each class. Its boxes count whole pixels from 1."""
     results, subset = folder / "results", _file_safe(getattr(source, "subset", "val"))
     results.mkdir(exist_ok=True)
-    ids = _one_field_each([source.name(index) for index in rows["index"].tolist()])
+    ids = _without_spaces([source.name(index) for index in rows["index"].tolist()])
     classification, detection = ("comp2", "comp4") if uses_outside_data else ("comp1", "comp3")
     for number, name in enumerate(map(_file_safe, classes)):
         with (results / f"{classification}_cls_{subset}_{name}.txt").open("w", encoding="utf-8") as file:
@@ -39,11 +39,14 @@ def write_coco(rows: stoker.Rows, source: stoker.Source, info: stoker.Info, limi
     """A list of each image's best `limit` detections, one on each line."""
     path = folder / "predictions.json"
     with stoker.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        file.write("[")
-        for number, result in enumerate(_coco_results(rows, source, info, limit)):
-            file.write(f"{',' if number else ''}\n{json.dumps(result)}")
-        file.write("\n]\n")
+        file.write("[\n" + ",\n".join(map(json.dumps, _coco_results(rows, source, info, limit))) + "\n]\n")
     return path
+
+
+def coco_box(corners: Sequence[float], digits: int = 2) -> list[float]:
+    """x, y, width and height."""
+    x1, y1, x2, y2 = corners
+    return [round(side, digits) for side in (x1, y1, x2 - x1, y2 - y1)]
 
 
 def coco_ids(source: stoker.Source) -> Any:
@@ -67,13 +70,13 @@ def _coco_results(rows: stoker.Rows, source: stoker.Source, info: stoker.Info, l
         )
         named = {} if ids else {"file_name": "/".join(Path(source.file(index) or name).parts[-1 - name.count("/") :])}
         best = (part.tolist() for part in best_of(Detections(*found), limit))
-        for (x1, y1, x2, y2), score, number in zip(*best, strict=True):
+        for box, score, number in zip(*best, strict=True):
             if categories[number] is not None:
-                box, score = [round(side, 2) for side in (x1, y1, x2 - x1, y2 - y1)], float(f"{score:.9g}")
-                yield {"image_id": image, "category_id": categories[number], "bbox": box, "score": score, **named}
+                result = {"image_id": image, "category_id": categories[number], "category": info.classes[number]}
+                yield {**result, "bbox": coco_box(box), "score": float(f"{score:.9g}"), **named}
 
 
-def _one_field_each(ids: list[str]) -> list[str]:
+def _without_spaces(ids: list[str]) -> list[str]:
     """The devkit splits rows at white space, so that is written as in a URL. So then is %, to keep ids distinct."""
     unfit = re.compile(r"[\s\udc80-\udcff]")  # the second are bytes of a name that is not UTF-8
     if not (spaced := next(filter(unfit.search, ids), None)):
@@ -83,7 +86,7 @@ def _one_field_each(ids: list[str]) -> list[str]:
     def written(name: str) -> str:
         return escaped.sub(lambda match: quote(match[0], errors="surrogateescape"), name)
 
-    log.warning("A result's id cannot hold white space, so %r is written as %s.", spaced, written(spaced))
+    log.info("A result's id cannot hold white space, so %r is written as %s.", spaced, written(spaced))
     return list(map(written, ids))
 
 

@@ -57,7 +57,8 @@ class Extractor(ChannelsLast):
         number, batch = batch
         if "video" in batch:  # one video: [1,3,T,H,W], or [1,clips,3,T,H,W]
             pictures = batch["video"].transpose(-4, -3).flatten(0, -4)
-            columns = {name: batch[name].expand(len(pictures)) for name in ("index", "label") if name in batch}
+            names = (name for name in ("index", "label") if name in batch)
+            columns = {name: batch[name].repeat_interleave(len(pictures), 0) for name in names}
             columns["frames"] = batch["frames"].flatten() if "frames" in batch else torch.arange(len(pictures))
             columns["features"] = torch.cat([self(frames) for frames in pictures.split(_FRAMES_AT_ONCE)])
         else:

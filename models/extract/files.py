@@ -15,7 +15,7 @@ from .parts import Parts, flush
 
 log = logging.getLogger(__name__)
 
-_KEY = "stoker_extract"
+_DIGEST_ATTRIBUTE = "stoker_extract"
 _SEQUENTIAL = {"features": "outputs", "index": "seq_number", "label": "labels", "frames": "frames"}
 _LAST_NUMBER = re.compile(r"(?<![0-9])0*([0-9]{1,18})[^0-9]*$")
 
@@ -26,7 +26,7 @@ def is_finished(path: Path, key: str) -> bool:
         return False
     if h5py.is_hdf5(path):
         with h5py.File(path, locking=False) as file:
-            if file.attrs.get(_KEY) == key:
+            if file.attrs.get(_DIGEST_ATTRIBUTE) == key:
                 return True
     raise stoker.ConfigError(
         f"task.out: {path} exists, and was not made from these files, options, weights and steps. "
@@ -67,7 +67,7 @@ def write(path: Path, key: str, splits: Sequence[Parts], of_videos: bool, info: 
             file["names"] = _text(names)
             if ids := image_ids(names):
                 file["image_id"] = np.array(ids, np.int64)
-        file.attrs[_KEY] = key
+        file.attrs[_DIGEST_ATTRIBUTE] = key
     flush(path)
 
 
@@ -82,7 +82,7 @@ def image_ids(names: Sequence[str]) -> list[int] | None:
         reason = f"{first} and {second} have the same number"
     else:
         return ids
-    log.warning("The file has names but no image_id, which dataset=visdial needs: %s.", reason)
+    log.info("The file has names but no image_id, which dataset=visdial needs: %s.", reason)
     return None
 
 

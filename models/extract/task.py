@@ -26,7 +26,12 @@ _IMAGE_FILE = "data_img.h5"  # which dataset=visdial finds by itself
 
 @dataclass
 class Extract:
-    """Write a backbone's features: of videos as a root for dataset=sequential, of images for dataset=visdial."""
+    """Write a backbone's features: of videos as a root for dataset=sequential, of images for dataset=visdial.
+
+    Args:
+        out: The folder to write into. For images it may be a file whose name ends in `.h5`.
+        maps: Write the last feature map [C,h,w] in place of one vector.
+    """
 
     out: str | None = None
     maps: bool = False
@@ -44,15 +49,15 @@ class Extract:
         return {}
 
     def _extract(self, run: stoker.Run, backbone: Backbone, out: Path) -> None:
-        unlabelled, data = _do_without_labels(run), run.data
+        unlabelled, data = _allow_missing_labels(run), run.data
         # Train comes last: until it is there, nothing can be trained on a root that lacks another split.
         sources = {split: data.source(split) for split in reversed(data.distinct_splits())}
         of_videos = _has_videos(data, next(iter(sources.values())))
         if unlabelled and of_videos:
-            log.warning("The features will have no labels, so they can only be predicted. %s", unlabelled)
+            log.info("The features will have no labels, so they can only be predicted. %s", unlabelled)
         trainer = run.trainer(logger=False, enable_progress_bar=False, limit_predict_batches=None)
-        made_of = backbone.identity()[:2], _reading(run), run.eval_steps, self.maps, trainer.precision, data.seed
-        key = xxhash.xxh3_128_hexdigest(repr((made_of, [each.fingerprint() for each in sources.values()])).encode())
+        inputs = backbone.identity()[:2], _read_options(run), run.eval_steps, self.maps, trainer.precision, data.seed
+        key = xxhash.xxh3_128_hexdigest(repr((inputs, [each.fingerprint() for each in sources.values()])).encode())
 
         is_file = not of_videos and out.suffix.lower() in (".h5", ".hdf5")
         work = out.with_name(f".{out.name}.parts") if is_file else out / ".parts"
@@ -64,45 +69,44 @@ class Extract:
                 files.is_finished(out / f"{split}.h5", key)
         else:
             outputs = {out if is_file else out / _IMAGE_FILE: splits[::-1]}
-        owed = {path: own for path, own in outputs.items() if not files.is_finished(path, key)}
+        missing = {path: own for path, own in outputs.items() if not files.is_finished(path, key)}
 
-        if owed:
+        if missing:
             (work / key).mkdir(parents=True, exist_ok=True)
-            extractor = Extractor(backbone, self.maps, data, [parts for own in owed.values() for parts in own])
+            extractor = Extractor(backbone, self.maps, data, [parts for own in missing.values() for parts in own])
             trainer.predict(extractor, return_predictions=False)
             data.skips.share()  # which also waits for the other ranks
         counts = {split: len(source) - len(data.skips.by_split.get(split, ())) for split, source in sources.items()}
-        run.result["samples"] = {parts.split: counts[parts.split] for own in owed.values() for parts in own}
+        run.result["samples"] = {parts.split: counts[parts.split] for own in missing.values() for parts in own}
         if not trainer.is_global_zero:
             return
-        joined = {path: work / key / f"{path.stem}.joined" for path in owed}
-        for path, own in owed.items():
+        joined = {path: work / key / f"{path.stem}.joined" for path in missing}
+        for path, own in missing.items():
             files.write(joined[path], key, own, of_videos, data.info, sum(counts[parts.split] for parts in own))
         for path, whole in joined.items():
             whole.replace(path)
         shutil.rmtree(work, ignore_errors=True)
-        log.info("%s %s", "Wrote" if owed else "Nothing was left to do for", ", ".join(map(str, outputs)))
+        log.info("%s %s", "Wrote" if missing else "Nothing was left to do for", ", ".join(map(str, outputs)))
 
 
 def _backbone(run: stoker.Run) -> Backbone:
     """That of the checkpoint, if there is one. It would be a waste to build a head."""
-    options = run.config.get("model") or {}
-    if not options.get("backbone"):
-        raise stoker.ConfigError(
-            "task=extract needs dataset=images or dataset=ucf101, and a backbone such as "
-            "model.backbone=resnet18.a1_in1k."
-        )
     while (earlier := _config_of(run.config["resume"])) and earlier["task"]["name"] == "extract":
         run.config |= {"resume": earlier["resume"], "ckpt": run.config["ckpt"] or earlier["ckpt"]}
     if run.checkpoint_path("best") is None:
+        if not (options := run.config.get("model") or {}).get("backbone"):
+            raise stoker.ConfigError(
+                "task=extract needs dataset=images or dataset=ucf101, and a backbone such as "
+                "model.backbone=resnet18.a1_in1k."
+            )
         torch.manual_seed(run.data.seed)  # for model.weights=null
         return Backbone(str(options["backbone"]), options.get("weights", PUBLISHED), frozen=True)
-    if not isinstance(backbone := run.trained_model().backbone, Backbone):
+    if not isinstance(backbone := getattr(run.trained_model(), "backbone", None), Backbone):
         raise stoker.ConfigError("task=extract needs a checkpoint of a default model, trained with model.backbone.")
     return backbone
 
 
-def _reading(run: stoker.Run) -> list[tuple[str, Any]]:
+def _read_options(run: stoker.Run) -> list[tuple[str, Any]]:
     """The data set's options that may change pixels, such as `bit_depth`. Where its files lie does not."""
     options = run.config["dataset"] | {"cache": run.config["dataset"].get("cache") == "proxy"}
     return sorted(item for item in options.items() if item[0] not in ("root", "manifest", "transforms"))
@@ -112,7 +116,7 @@ def _config_of(run: str | None) -> Any:
     return run and yaml.safe_load(stoker.read_text(Path(run) / "config.yaml"))
 
 
-def _do_without_labels(run: stoker.Run) -> stoker.StokerError | None:
+def _allow_missing_labels(run: stoker.Run) -> stoker.StokerError | None:
     """If the files give no classes, read them as for a model that knows none, and return the reason."""
     if run.data.has_trained_info:
         return None

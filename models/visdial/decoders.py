@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ..recurrent import StackedLSTM
-from .text import TextEncoder, distinct_rows
+from .encoders import TextEncoder
 
 _ROUNDS_AT_ONCE = 10  # each word of each option has logits for the whole vocabulary
 
@@ -74,3 +74,17 @@ class Generative(nn.Module):
         real = targets != 0
         losses = nn.functional.cross_entropy(self.words(outputs[real]).float(), targets[real], reduction="none")
         return -losses.new_zeros(real.shape).masked_scatter(real, losses).sum(-1)
+
+
+def distinct_rows(rows: torch.Tensor, vocabulary_size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Like `rows.unique(dim=0, return_inverse=True)`, which compares row by row and is far slower."""
+    bits = vocabulary_size.bit_length()
+    inverse = rows.new_zeros(len(rows))
+    # As many tokens as fit are packed into one integer, behind the row's number so far.
+    for columns in rows.split((63 - len(rows).bit_length()) // bits, 1):
+        for column in columns.unbind(1):
+            inverse = inverse << bits | column
+        keys, inverse = inverse.unique(return_inverse=True)
+    distinct = rows.new_empty(len(keys), rows.shape[1])
+    distinct[inverse] = rows
+    return distinct, inverse

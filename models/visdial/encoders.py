@@ -1,4 +1,4 @@
-"""Encoders: from a batch to one context vector for each round, [B,rounds,hidden]."""
+"""Encoders: from a batch to one context vector for each round, [B,rounds,hidden]. Token 0 pads, on either side."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,37 @@ from typing import Any
 import torch
 from torch import nn
 
-from .text import TextEncoder
+from ..recurrent import StackedLSTM
+
+
+class TextEncoder(nn.Module):
+    """An LSTM's output at each row's last word. Padding is never part of it, and an empty row gives zeros."""
+
+    def __init__(self, embedding: nn.Embedding, hidden_size: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding = embedding
+        self.lstm = StackedLSTM(embedding.embedding_dim, hidden_size, layers, dropout)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        """[..., hidden] for [..., n]."""
+        rows = tokens.flatten(0, -2)
+        rows = rows.gather(1, (rows == 0).argsort(dim=1, stable=True))
+        lengths = (rows != 0).sum(1)
+        last = (lengths - 1).clamp_min(0)
+        # Rows run in groups of like length. That wastes little on padding, and unlike packed
+        # sequences it keeps the fused LSTM kernel on the CPU.
+        groups = last.clamp_min(2).float().log2().long()
+        order = groups.argsort(stable=True)
+        sizes = [size for size in groups.bincount().tolist() if size]
+        codes = torch.cat([self._read(rows[members], last[members]) for members in order.split(sizes)])
+        return (codes[order.argsort()] * (lengths > 0)[:, None]).view(*tokens.shape[:-1], -1)
+
+    def _read(self, rows: torch.Tensor, last: torch.Tensor) -> torch.Tensor:
+        outputs: torch.Tensor = self.lstm(self.embedding(rows[:, : int(last.max()) + 1]))[0]
+        return outputs[torch.arange(len(rows), device=rows.device), last]
+
+
+MakeText = Callable[[], TextEncoder]
 
 
 class ImageEncoder(nn.Module):
@@ -48,19 +78,12 @@ def _fusion(parts: int, hidden_size: int, dropout: float) -> nn.Module:
 class LateFusion(nn.Module):
     """Question, history and image are encoded apart, and joined by one layer."""
 
-    def __init__(
-        self,
-        text: Callable[[], TextEncoder],
-        history: bool,
-        image: ImageEncoder | None,
-        hidden_size: int,
-        dropout: float,
-    ) -> None:
+    def __init__(self, text: MakeText, history: bool, image: ImageEncoder | None, width: int, dropout: float) -> None:
         super().__init__()
         self.question = text()
         self.history = text() if history else None
         self.image = image
-        self.fuse = _fusion(1 + history + (image is not None), hidden_size, dropout)
+        self.fuse = _fusion(1 + history + (image is not None), width, dropout)
 
     def forward(self, batch: dict[str, Any]) -> torch.Tensor:
         codes = [self.question(batch["ques_fwd"])]
@@ -75,9 +98,7 @@ class LateFusion(nn.Module):
 class MemoryNetwork(nn.Module):
     """Each round's history is a fact. Question and image form a query, which attends to the facts so far."""
 
-    def __init__(
-        self, text: Callable[[], TextEncoder], image: ImageEncoder | None, hidden_size: int, dropout: float
-    ) -> None:
+    def __init__(self, text: MakeText, image: ImageEncoder | None, hidden_size: int, dropout: float) -> None:
         super().__init__()
         self.question = text()
         self.facts = text()

@@ -1,4 +1,4 @@
-"""An encoder and a decoder, with their scores and the challenge's ranks file."""
+"""An encoder and a decoder, with their scores, their learning rate schedule and the challenge's ranks file."""
 
 import json
 from collections.abc import Mapping
@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
 
 import stoker
 
@@ -16,12 +17,25 @@ from ..checks import require_labels
 from ..options import Config, Dropout
 from . import metrics
 from .decoders import Discriminative, Generative
-from .encoders import ImageEncoder, LateFusion, MemoryNetwork
-from .text import TextEncoder
+from .encoders import ImageEncoder, LateFusion, MemoryNetwork, TextEncoder
 
 
 class DialogModel(stoker.Model):
-    """Ranks each round's options. `decoder` and `history` must be the data set's; it uses features if there are any."""
+    """Ranks the candidate answers of each round of a dialog. It uses image features if the data has any.
+
+    Args:
+        info: The data's facts, with its `vocabulary` and `feature_shape`.
+        encoder: `late_fusion`, or the `memory` network.
+        decoder: The data set's: `disc` scores each option, and `gen` is a language model.
+        history: The data set's: `concat`, `previous` or `none`.
+        attention: Attend over convolutional maps or regions.
+        embedding_size: Of each word.
+        hidden_size: Of the LSTMs.
+        layers: Of the LSTMs.
+        dropout: The probability, in training.
+        optimizer: Its `_target_` and arguments.
+        scheduler: Its `_target_` and arguments.
+    """
 
     monitor = "val/mrr"
     monitor_mode = "max"
@@ -127,6 +141,18 @@ class DialogModel(stoker.Model):
         with stoker.replacing(path) as temporary:
             temporary.write_text("[\n" + ",\n".join(entries) + "\n]\n")
         return path
+
+
+def decay_to_floor(optimizer: torch.optim.Optimizer, factor: PositiveFloat, floor: PositiveFloat) -> LambdaLR:
+    """The original's schedule: multiply the learning rate by `factor` at each step, until it is `floor`.
+
+    Args:
+        optimizer: The optimiser, which Stoker passes.
+        factor: For each step.
+        floor: The lowest learning rate.
+    """
+    least = min(floor / optimizer.defaults["lr"], 1.0)
+    return LambdaLR(optimizer, lambda step: max(factor**step, least))
 
 
 def _require(batch: dict[str, Any], keys: set[str]) -> None:

@@ -3,6 +3,8 @@ import subprocess
 import sys
 
 import huggingface_hub
+import numpy as np
+import PIL.Image
 import pytest
 import pytorch_lightning as pl
 import safetensors.torch
@@ -13,6 +15,8 @@ import stoker
 from stoker.models import siftflow, ucf101
 from stoker.models.backbone import Backbone
 from stoker.models.images import ImageClassifier
+
+pytestmark = pytest.mark.usefixtures("without_workers")
 
 INFO = stoker.Info(classes=list("abc"), class_frequencies=[0.5, 0.3, 0.2])
 TINY, TINY_VIT, REAL = "test_resnet.r160_in1k", "test_vit.r160_in1k", "resnet18.a1_in1k"
@@ -87,6 +91,29 @@ def test_the_size_of_images_follows_the_weights_unless_it_is_set(overrides, side
     assert {data.batch(split, [0])["image"].shape for split in ("train", "val")} == {(1, 3, side, side)}
 
 
+@pytest.mark.parametrize("name", [TINY, TINY_VIT, "convnext_tiny.fb_in1k", "convnext_tiny.fb_in22k_ft_in1k_384"])
+def test_evaluation_crops_and_resizes_as_timm_does(name, tmp_path):
+    rng = np.random.default_rng(0)
+    for label in "ab":
+        (tmp_path / "train" / label).mkdir(parents=True)
+        for number in range(2):
+            picture = PIL.Image.fromarray(rng.integers(256, size=(200, 200, 3), dtype=np.uint8))
+            picture.resize((500, 500 if "384" not in name else 450)).save(tmp_path / f"train/{label}/{number}.png")
+    data = stoker.load("images", f"dataset.root={tmp_path}", f"model.backbone={name}", "loader.num_workers=0")
+    config = timm.data.resolve_data_config(pretrained_cfg=timm.get_pretrained_cfg(name).to_dict())
+    expected = timm.data.create_transform(**config)(PIL.Image.open(data.source("val").file(0)))
+    assert (data.batch("val", [0])["image"][0] - expected).abs().mean() * config["std"][0] * 255 < 0.5
+    assert dict(data.pipeline("train").steps)["random_resized_crop"].interpolation == config["interpolation"]
+
+
+def test_a_run_that_was_saved_without_the_backbone_s_crop_keeps_its_steps(cli):
+    steps = "dataset.transforms.eval.resize.size=160", "~dataset.transforms.eval.resize.interpolation"
+    run = cli("dataset=images", f"model.backbone={TINY_VIT}", "model.weights=null", *steps, *BRIEF)
+    test = "task=test", "task.split=val", "trainer.limit_val_batches=1", "loader.batch_size=2"
+    tested = cli("dataset=images", f"model.backbone={TINY_VIT}", f"ckpt={run.folder}/checkpoints/last.ckpt", *test)
+    assert tested.metrics["val/loss"] == run.metrics["val/loss"]
+
+
 @pytest.mark.full("starts an interpreter")
 def test_timm_is_imported_only_for_a_backbone():
     code = "import sys, stoker.models.images; stoker.load('ucf101'); assert 'timm' not in sys.modules"
@@ -133,7 +160,7 @@ def test_a_backbone_of_one_size_says_which():
 
 
 def test_an_unreachable_hub_gets_a_short_message(cli, closed_hub):
-    output = cli.error("dataset=siftflow", f"model.backbone={REAL}", environment=closed_hub)
+    output = cli.error("dataset=siftflow", f"model.backbone={TINY}", environment=closed_hub)
     message = output.partition("Error: ")[2]
     assert "Connection refused" in message and "model.weights=PATH" in message and len(message.splitlines()) == 2
 

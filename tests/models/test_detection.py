@@ -9,6 +9,8 @@ from stoker.models.detection import Pretrained, Small
 from tests.datamodules.detection import devkit
 from tests.datamodules.detection.voc import annotate, load
 
+pytestmark = pytest.mark.usefixtures("without_workers")
+
 STEPS = {"views": {"scales": [[96, 96], [128, 128]], "mirror": True}, "normalize": {"mean": 128}, "zero_padding": {}}
 ONE_SCALE = "dataset.transforms.train.random_scale.scales=[[400,544]]"
 both_heads = pytest.mark.parametrize("head", ["wsddn", "contrastive"])
@@ -40,12 +42,13 @@ def test_the_loss_needs_no_boxes_of_objects_and_skips_difficult_labels(root, hea
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-def test_a_split_without_objects_scores_zero_and_one_without_annotations_only_predicts(root, tmp_path):
+def test_a_split_without_objects_has_no_score_and_one_without_annotations_only_predicts(root, tmp_path):
     for name in "abc":
         annotate(root, name, "")
     data = load(root, STEPS)
     model = Small(data.info)
-    assert model.score(model.evaluate(data.batch("test", [0, 1])))["map"] == 0
+    with pytest.raises(stoker.ConfigError, match="so there is no score"):
+        model.score(model.evaluate(data.batch("test", [0, 1])))
     shutil.rmtree(root / "Annotations")
     unannotated = load(root, STEPS)
     unannotated.use_info(data.info)
@@ -95,8 +98,8 @@ def test_the_default_model_learns_to_localise_from_image_labels(cli):
 
 def test_real_voc_trains_tests_and_predicts(cli, real):
     root = real / "voc/VOCdevkit/VOC2007"
-    run = cli("dataset=detection", f"dataset.root={root}", ONE_SCALE, "trainer.max_epochs=1", "loader.batch_size=2")
-    assert "dense multi-scale grid" in run.output
+    data = f"dataset.root={root}", "dataset.proposals=grid", "loader.batch_size=2"
+    run = cli("dataset=detection", *data, ONE_SCALE, "trainer.max_epochs=1")
     tested, predicted = (cli(f"task={task}", f"resume={run.folder}") for task in ("test", "predict"))
     assert tested.result["samples"] == {"test": 7}
     expected = devkit.score(root, predicted.folder / "results", load(root).info.classes)

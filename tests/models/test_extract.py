@@ -11,6 +11,8 @@ import torch
 import stoker
 from stoker.models.extract.files import image_ids
 
+pytestmark = pytest.mark.usefixtures("without_workers")
+
 TINY = "test_resnet.r160_in1k"
 SMALL_IMAGES = "dataset=images", "dataset.transforms.train.random_resized_crop.size=32", "loader.batch_size=2"
 SHORT_CLIPS = "dataset.transforms.train.clip.length=3", f"model.backbone={TINY}"
@@ -95,7 +97,7 @@ def test_a_plain_folder_of_images_becomes_features_for_visdial(cli, extract, net
     dialogs = demo.batch("val", range(3))["image_id"].tolist()
     ids = {int(demo.source(split)[row]["image_id"]) for split in ("val",) for row in range(len(demo.source(split)))}
     images = photographs(tmp_path / "coco", ids)
-    cli(*SMALL_IMAGES, f"dataset.root={images}", *extract, "task.out=coco.h5")
+    cli(*SMALL_IMAGES, "dataset.transforms.eval.resize.size=32", f"dataset.root={images}", *extract, "task.out=coco.h5")
     data = stoker.load("visdial", f"dataset.features={tmp_path / 'coco.h5'}", "dataset.normalize_features=false")
     files = [np.array(PIL.Image.open(images / f"COCO_val2014_{number:012}.png")) for number in dialogs]
     config = network.pretrained_cfg
@@ -106,6 +108,7 @@ def test_a_plain_folder_of_images_becomes_features_for_visdial(cli, extract, net
 
 @pytest.mark.parametrize("names", [["a/1.png", "b/01.png"], ["7.png", "2014/cat.png"], ["1.png", "9" * 19 + ".png"]])
 def test_names_that_do_not_tell_images_apart_give_no_ids(names, caplog):
+    caplog.set_level("INFO")
     assert image_ids(names) is None
     assert names[1] in caplog.text
 

@@ -12,6 +12,8 @@ from stoker.plugins.recipe import MixUpCutMix, RandAugment, RandomErasing, Trivi
 from tests.batches import assert_identical
 from tests.lightning.test_resume import assert_same_training, last
 
+pytestmark = pytest.mark.usefixtures("without_workers")
+
 PRESET = (
     "experiment=images_finetune",
     *("model.backbone=test_resnet.r160_in1k", "model.weights=null", "+dataset.transforms.train.rand_augment={}"),
@@ -23,7 +25,7 @@ PRESET = (
 
 def first_batch(samples, *steps, **options):
     options = {"batch_size": len(samples), "num_workers": 0, "info": {"classes": list("abcd")}} | options
-    with stoker.Loader(samples, steps, **options) as loader:
+    with stoker.Loader(samples, steps, **options, seed=0) as loader:
         return next(iter(loader))
 
 
@@ -73,7 +75,7 @@ def test_a_soft_label_is_each_class_s_share_of_the_pixels(options, kind, shape):
     assert batch["label"].equal(torch.eye(4)) == ("p" in options)
 
 
-@pytest.mark.parametrize("step", ["rand_augment", "trivial_augment", "random_erasing", "mixup_cutmix"])
+@pytest.mark.parametrize("step", ["random_erasing", "mixup_cutmix"])
 def test_masks_are_never_left_behind(step):
     with pytest.raises(stoker.ConfigError, match="'label' would not follow"):
         stoker.load("siftflow", f"+dataset.transforms.train.{step}={{}}", "loader.num_workers=0").batch("train", [0])

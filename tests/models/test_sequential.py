@@ -3,9 +3,12 @@ import numpy as np
 import pytest
 import torch
 
+import stoker
 from stoker.models.sequential import LSTM
 from stoker.plugins.sequences import Pad, ShiftLabels
 from tests.datamodules.sequential.files import LENGTHS, fields, module, whole, write
+
+pytestmark = pytest.mark.usefixtures("without_workers")
 
 QUIET = ("trainer.enable_progress_bar=false", "loader.num_workers=0")
 
@@ -68,11 +71,12 @@ def test_accuracy_and_auc_match_a_case_worked_on_paper(root):
     assert (scores["accuracy"], scores["auc"]) == (0.75, 2.5 / 4)
 
 
-def test_a_label_that_training_never_saw_is_wrong_and_is_mentioned(root, caplog):
+def test_a_label_that_training_never_saw_stops_unless_it_may_count_as_wrong(root):
     rows = {"outputs": [torch.tensor([[[0.0, 0, 9]], [[0, 0, 9]]])], "labels": [torch.tensor([[3], [7]])]}
-    scores = model_of(module(root)).score(rows)
+    with pytest.raises(stoker.ConfigError, match=r"labels \[7\] do not occur.*allow_unseen_labels"):
+        model_of(module(root)).score(rows)
+    scores = model_of(module(root), allow_unseen_labels=True).score(rows)
     assert scores["accuracy"] == 0.5 and scores["loss"] < 0.01
-    assert "Labels [7] do not occur in training" in caplog.text
 
 
 def test_regression_errors_are_in_the_labels_own_units(root):

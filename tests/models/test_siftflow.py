@@ -15,6 +15,8 @@ import stoker
 from stoker.models.siftflow import Pretrained, Segmenter, Small, count_pixels, segmentation_scores
 from tests.datamodules.siftflow.files import save, write_plain
 
+pytestmark = pytest.mark.usefixtures("without_workers")
+
 INFO = stoker.Info(classes=["a", "b", "c"], class_frequencies=[0.8, 0.2, 0.0])
 QUIET = ("trainer.enable_progress_bar=false", "trainer.accelerator=cpu")
 
@@ -67,8 +69,8 @@ def test_wholly_void_images_give_no_nan():
     loss = model.loss(batch) + Segmenter.loss(model, batch)
     loss.backward()
     assert loss == 0 and all(parameter.grad.isfinite().all() for parameter in model.parameters())
-    with torch.no_grad():
-        assert {float(score) for score in model.score(model.evaluate(batch)).values()} == {0}
+    with torch.no_grad(), pytest.raises(stoker.ConfigError, match="is void, so there is no score"):
+        model.score(model.evaluate(batch))
 
 
 @torch.no_grad()
@@ -135,6 +137,7 @@ def test_the_fcn_experiment_trains_on_one_labelled_pixel(cli, tmp_path):
     run = cli(
         "experiment=siftflow_fcn",
         "model.weights=null",
+        "trainer.precision=32-true",
         f"dataset.root={write_plain(tmp_path / 'data', [(32, 32)] * 3)}",
         "dataset.transforms.train.random_crop.size=32",
         "+dataset.transforms.train.one_labelled_pixel={}",

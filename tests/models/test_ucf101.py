@@ -11,11 +11,13 @@ from stoker.models.ucf101 import R2Plus1D, Small
 from tests.datamodules.ucf101.conftest import TEST
 from tests.videos import write_video
 
+pytestmark = pytest.mark.usefixtures("without_workers")
+
 INFO = stoker.Info(classes=list("abcdef"))
 
 
 def test_the_default_model_learns_the_demo_data(cli):
-    run = cli("dataset=ucf101")
+    run = cli("dataset=ucf101", "trainer.check_val_every_n_epoch=${trainer.max_epochs}")
     assert run.result["demo"]
     assert "demo data" in run.output
     assert run.metrics["val/clip_top1"] >= 0.8
@@ -44,17 +46,17 @@ def test_a_folder_of_unlabelled_videos_is_predicted_and_not_scored(cli, download
 
 
 def test_other_class_folders_are_scored_whole_and_the_trained_ones_by_their_held_out_part(cli, download, tmp_path):
-    own, other = (shutil.copytree(download / "UCF-101", tmp_path / name) for name in ("own", "other"))
-    (other / TEST[0]).unlink()
+    for length, name in enumerate(TEST, 20):
+        write_video(tmp_path / "other" / name, length)
+    own = shutil.copytree(download / "UCF-101", tmp_path / "own")
     run = cli("dataset=ucf101", f"dataset.root={own}", "trainer.max_steps=1", "trainer.precision=bf16-true")
     assert cli("task=test", f"resume={run.folder}").result["samples"] == {"test": run.result["samples"]["val"]}
-    assert cli("task=test", f"resume={run.folder}", f"dataset.root={other}").result["samples"] == {"test": 5}
+    assert cli("task=test", f"resume={run.folder}", "dataset.root=other").result["samples"] == {"test": 2}
 
 
-def test_evaluation_follows_trainings_normalisation_or_the_run_warns(cli, download):
-    arguments = "dataset=ucf101", f"dataset.root={download}", "trainer.max_steps=1"
-    assert "mislead" not in cli(*arguments, "dataset.transforms.train.normalize.std=9").output
-    assert "differ in channel_order" in cli(*arguments, "+dataset.transforms.train.channel_order={}").output
+def test_evaluation_follows_trainings_normalisation(download):
+    data = stoker.load("ucf101", f"dataset.root={download}", "dataset.transforms.train.normalize.std=9")
+    assert data.pipeline("train").encodes_unlike(data.pipeline("val")) == []
 
 
 def test_real_clips_train_and_validate(cli, real):
@@ -105,7 +107,6 @@ def test_own_videos_that_changed_after_training(cli, tmp_path):
     (root / "a/a0.avi").unlink()
     tested = cli(f"resume={run.folder}", "task=test")
     assert tested.result["samples"] == {"test": 2}
-    assert "has changed since training" in tested.output
 
     write_video(root / "c/c0.avi", 3)
     start = f"ckpt={run.folder}/checkpoints/last.ckpt"

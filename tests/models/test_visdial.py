@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 import stoker
 from stoker.models.visdial import DialogModel, decay_to_floor
-from stoker.models.visdial.text import distinct_rows
+from stoker.models.visdial.decoders import distinct_rows
 from tests.datamodules.visdial.files import REFERENCE, visdial
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
