@@ -8,13 +8,13 @@ from pathlib import Path
 
 from benchmarks import options, report
 from benchmarks.compare import Effort, compare
-from stoker.loading.workers import usable_cpus
+from stoker.engine.workers import usable_cpus
 
 log = logging.getLogger("benchmarks")
 
 
 def main() -> None:
-    workloads = [*options.SPECIALISTS, *options.DATASETS]
+    workloads = [*options.RECIPES, *options.SPECIALISTS, *options.DATASETS]
     parser = options.parser("benchmarks", __doc__, workloads)
     parser.add_argument("--rounds", type=int, default=Effort.rounds, help="timed rounds for each side")
     cpus = usable_cpus()
@@ -31,11 +31,15 @@ def main() -> None:
     measured = json.loads(record.read_text()) if chosen.update and record.exists() else {}
     for entry in options.entries(chosen):
         began = time.perf_counter()
-        tried = chosen.workers or ([cpus] if chosen.quick or entry.dataset in options.SPECIALISTS else counts)
+        tried = chosen.workers or ([cpus] if chosen.quick or entry.dataset not in options.DATASETS else counts)
         measured[entry.dataset] = compare(entry, effort, tried)
         record.write_text(json.dumps(measured, indent=2))
         log.info("%s took %.0f s", entry.dataset, time.perf_counter() - began)
-    kinds = {"Specialists": options.SPECIALISTS, "Ordinary peers": options.DATASETS}
+    kinds = {
+        "One changed line": options.RECIPES,
+        "Specialists": options.SPECIALISTS,
+        "Ordinary peers": options.DATASETS,
+    }
     groups = {kind: [row for name in names for row in measured.get(name, [])] for kind, names in kinds.items()}
     groups = {kind: rows for kind, rows in groups.items() if rows}
     tables = "\n".join([report.machine(), *(f"### {kind}\n\n{report.markdown(rows)}" for kind, rows in groups.items())])

@@ -46,7 +46,13 @@ def compare(base: Entry, effort: Effort, counts: Sequence[int]) -> list[dict[str
     modes = [(0, "threads")] * (0 in counts) + [(count, "processes") for count in counts if count > 1]
     modes += [(statistics.median_high(counts), "threads")]
     setups = modes if len(counts) > 1 else [(counts[0], "auto")]
-    trials = {side: [dataclasses.replace(base, side=side, workers=n) for n in counts] for side in workload.peers}
+    trials = {
+        side: [
+            dataclasses.replace(base, side=side, workers=n)
+            for n in (counts if peer.workers is None else [peer.workers])
+        ]
+        for side, peer in workload.peers.items()
+    }
     for name, overrides in base.variants().items():
         trials[name] = [dataclasses.replace(base, workers=n, mode=mode, overrides=overrides) for n, mode in setups]
     best = {name: _fastest(entries, workload) for name, entries in trials.items()}

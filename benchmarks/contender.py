@@ -1,7 +1,7 @@
 """One side of the comparison, in a process of its own so that its environment and memory are its own."""
 
 import functools
-import importlib
+import importlib.util
 import itertools
 import logging
 import multiprocessing
@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 from benchmarks.workload import Workload
+from stoker.tasks.bench.throughput import memory_mb
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ STOKER = "Stoker"
 ROUND_S = 1.5
 _IDLE_S = 0.08
 _MUCH_DISK_MB = 50
+_MEMORY = "memory"
 
 Epoch = Callable[[int], Iterable[Any]]
 
@@ -57,7 +59,9 @@ class Entry:
 
 @functools.cache
 def _prepared(name: str, scratch: Path, data: Path | None) -> Workload:
-    workload: Workload = importlib.import_module(f"benchmarks.workloads.{name}").prepare(scratch / name, data)
+    module = f"benchmarks.workloads.{name}"
+    module = module if importlib.util.find_spec(module) else "benchmarks.workloads.one_line"
+    workload: Workload = importlib.import_module(module).prepare(scratch / name, data)
     return workload
 
 
@@ -102,7 +106,9 @@ class Contender:
         return self.rates[-1]
 
     def memory_mb(self) -> float:
-        return sum(process.memory_full_info().pss for process in self._processes()) / 1e6
+        """In the middle of an epoch, since workers may end with it."""
+        self._link.send(_MEMORY)
+        return float(self._link.recv())
 
     def close(self) -> None:
         self._link.send(None)
@@ -134,6 +140,9 @@ def _serve(link: Connection, entry: Entry, workload: Workload) -> None:
     link.send((times[0], times[-1], size / times[-1]))
     numbers = itertools.count(1)
     while seconds := link.recv():
+        if seconds == _MEMORY:
+            link.send(next(memory_mb() for count, _ in enumerate(epoch(next(numbers))) if count == len(times) // 2))
+            continue
         next(numbers)  # Stoker began this epoch while it waited for its turn, off the clock, so nobody gets it
         began, samples = time.perf_counter(), 0
         while time.perf_counter() - began < seconds:

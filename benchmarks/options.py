@@ -14,8 +14,15 @@ SPECIALISTS = {
     "photographs_12mp": "photographs",
     "clips": "ucf101",
     "clips_720p": "ucf101",
+    "trivial_augment_bytes": "photographs",
+    "jitter_bytes": "photographs",
 }
 """The workloads with specialist peers, and the option that gives each its data."""
+RECIPES = dict.fromkeys(
+    ("basic", "evaluation", "trivial_augment", "timm", "jitter", "multi_crop", "small_samples"), "photographs"
+)
+"""The workloads in which only the line that makes the loader differs."""
+_OPTIONS = SPECIALISTS | RECIPES
 
 
 def parser(module: str, description: str | None, workloads: Sequence[str] = DATASETS) -> argparse.ArgumentParser:
@@ -23,7 +30,7 @@ def parser(module: str, description: str | None, workloads: Sequence[str] = DATA
     logging.getLogger("benchmarks").setLevel(logging.INFO)
     made = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     made.add_argument("--only", nargs="+", choices=workloads, default=workloads, help="the workloads to measure")
-    for dataset in dict.fromkeys(SPECIALISTS.get(name, name) for name in workloads):
+    for dataset in dict.fromkeys(_OPTIONS.get(name, name) for name in workloads):
         made.add_argument(f"--{dataset}", type=_path, metavar="ROOT", help="your data; generated if not given")
     made.add_argument("--device", default="cpu", help="where batches are delivered")
     made.add_argument("--out", type=_path, default=_path("outputs/benchmarks"), help="for results and generated data")
@@ -34,7 +41,7 @@ def entries(options: argparse.Namespace) -> list[Entry]:
     scratch = options.out / "scratch"
     for dataset in options.only:
         (scratch / dataset).mkdir(parents=True, exist_ok=True)
-    roots = {name: getattr(options, SPECIALISTS.get(name, name)) for name in options.only}
+    roots = {name: getattr(options, _OPTIONS.get(name, name)) for name in options.only}
     return [Entry(name, scratch, root, STOKER, 0, device=options.device) for name, root in roots.items()]
 
 

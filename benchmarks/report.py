@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from stoker.loading.workers import usable_cpus
+from stoker.engine.workers import usable_cpus
 from stoker.media import kernel
 
 Rows = Sequence[dict[str, Any]]

@@ -22,7 +22,9 @@ KEY, SECRET = "dummy-access-key", "dummy-secret-key"
 BUCKET = "data"
 
 _HOST = "127.0.0.1"
-_CONTROLS = np.dtype([(name, "i8") for name in ("delay_ms", "failures", "requests", "waiting", "most_waiting")])
+_CONTROLS = np.dtype(
+    [(name, "i8") for name in ("delay_ms", "failures", "requests", "bytes", "waiting", "most_waiting")]
+)
 _UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
@@ -31,7 +33,7 @@ class Store:
     direct: Any
     """An s3fs client that goes round the relay."""
     relay: Any
-    """Set `delay_ms`, or the number of `failures` to come. It counts `requests`, and the `most_waiting` at once."""
+    """Set `delay_ms`, or the number of `failures` to come. It counts `requests`, `bytes`, and the `most_waiting`."""
 
     def upload(self, path: Path, name: str) -> str:
         files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
@@ -130,6 +132,7 @@ async def _relay(port: int, server_port: int, controls: Any) -> None:
                 if content.startswith((b"GET /", b"HEAD /")) and not await admitted():
                     back.write(_UNAVAILABLE)
                     break
+                controls["bytes"] += len(content)
                 writer.write(content)
                 await writer.drain()
         writer.close()

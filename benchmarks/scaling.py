@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import options, report
 from benchmarks.contender import Contender, Entry
 from benchmarks.workload import Workload
-from stoker.loading.workers import usable_cpus
+from stoker.engine.workers import usable_cpus
 
 _SAMPLES_PER_S = 200
 _SAMPLED_S = 4

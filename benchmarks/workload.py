@@ -16,6 +16,8 @@ class Peer:
     collate: Callable[[list[Any]], Any] | None = None
     imports: Sequence[str] = ()
     """Modules that only this peer needs. They are imported before its clock starts."""
+    workers: int | None = None
+    """Where the method fixes their number."""
 
 
 @dataclass(frozen=True)

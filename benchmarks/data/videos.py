@@ -11,7 +11,7 @@ import numpy as np
 
 import stoker
 from benchmarks.data import files
-from stoker.media import video_decode, video_index
+from stoker.media.video import container, decode, index
 
 _GENERATED = 22
 _LONG_VIDEOS, _LONG_FRAMES = 6, 600
@@ -61,15 +61,15 @@ def joined_at_720p(scratch: Path, clips: Sequence[Path]) -> list[Path]:
 
 def _endless(clips: Sequence[Path]) -> Iterator[av.VideoFrame]:
     for path in itertools.cycle(clips):
-        yield from video_index.plain_decode(str(path))
+        yield from container.plain_decode(str(path))
 
 
 def decode_only(paths: Sequence[str], frames: int, stride: int) -> int:
     """Stoker's own seeking and decoding, with no pixel resized or converted."""
     rng = random.Random(0)
     for path in paths:
-        index = video_index.load(stoker.file_identity(path), None)
-        start = rng.randint(0, max(len(index.frames) - frames * stride, 0))
-        for _ in video_decode.decode(path, index, range(start, len(index.frames), stride)[:frames]):
+        found = index.load(stoker.file_identity(path), None)
+        start = rng.randint(0, max(len(found.times) - frames * stride, 0))
+        for _ in decode.decode(path, found, range(start, len(found.times), stride)[:frames]):
             pass
     return len(paths)

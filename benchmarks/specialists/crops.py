@@ -18,9 +18,9 @@ class Crop(NamedTuple):
     def shrunk(self, factor: int) -> "Crop":
         return Crop(self.top // factor, self.left // factor, self.height // factor, self.width // factor, self[4])
 
-    def write(self, pixels: NDArray[Any], out: NDArray[Any]) -> None:
+    def write(self, pixels: NDArray[Any], out: NDArray[Any], interpolation: int = cv2.INTER_LINEAR) -> None:
         part = pixels[self.top : self.top + self.height, self.left : self.left + self.width]
-        cv2.resize(part, (out.shape[1], out.shape[0]), out)
+        cv2.resize(part, (out.shape[1], out.shape[0]), out, interpolation=interpolation)
         if self.is_flipped:
             cv2.flip(out, 1, out)
 

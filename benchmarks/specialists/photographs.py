@@ -8,8 +8,9 @@ import functools
 import io
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -39,6 +40,9 @@ _BLOCK_WIDTHS = (8, 16, 16, 8, 8, 32, 8)
 @dataclass
 class _Photographs(Dataset[tuple[torch.Tensor, int]]):
     paths: Sequence[str]
+    side: int = SIDE
+    interpolation: int = cv2.INTER_LINEAR
+    augment: Callable[[Any], Any] = np.asarray
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -59,10 +63,13 @@ class OpenCvPhotographs(_Photographs):
             crop = random_resized(*PIL.Image.open(io.BytesIO(content)).size[::-1])
             factor = _reduction(crop)
         flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[factor]
-        pixels, out = cv2.imdecode(np.frombuffer(content, np.uint8), flags), np.empty((SIDE, SIDE, 3), np.uint8)
+        pixels, out = (
+            cv2.imdecode(np.frombuffer(content, np.uint8), flags),
+            np.empty((self.side, self.side, 3), np.uint8),
+        )
         assert pixels is not None, self.paths[index]
-        (crop.shrunk(factor) if crop else random_resized(*pixels.shape[:2])).write(pixels, out)
-        return torch.from_numpy(out), index % 2
+        (crop.shrunk(factor) if crop else random_resized(*pixels.shape[:2])).write(pixels, out, self.interpolation)
+        return torch.from_numpy(self.augment(out)), index % 2
 
 
 class _Region(ctypes.Structure):
@@ -89,20 +96,23 @@ class TurboPhotographs(_Photographs):
         factor = _reduction(crop)
         crop = crop.shrunk(factor)
         margin = crop.left % (_BLOCK_WIDTHS[turbo.tj3Get(handle, _SUBSAMPLING)] // factor)  # it starts at a block
-        pixels, out = np.empty((crop.height, margin + crop.width, 3), np.uint8), np.empty((SIDE, SIDE, 3), np.uint8)
+        pixels, out = (
+            np.empty((crop.height, margin + crop.width, 3), np.uint8),
+            np.empty((self.side, self.side, 3), np.uint8),
+        )
         failed |= turbo.tj3SetScalingFactor(handle, _Fraction(1, factor))
         failed |= turbo.tj3SetCroppingRegion(handle, _Region(crop.left - margin, crop.top, *pixels.shape[1::-1]))
         failed |= turbo.tj3Decompress8(handle, content, length, ctypes.c_void_p(pixels.ctypes.data), 0, _RGB)
         assert not failed, self.paths[index]
-        crop._replace(top=0, left=margin).write(pixels, out)
-        return torch.from_numpy(out), index % 2
+        crop._replace(top=0, left=margin).write(pixels, out, self.interpolation)
+        return torch.from_numpy(self.augment(out)), index % 2
 
 
-def peers(paths: Sequence[str]) -> dict[str, Peer]:
-    found = {"cv2.imdecode": Peer(functools.partial(OpenCvPhotographs, paths))}
+def peers(paths: Sequence[str], *recipe: Any) -> dict[str, Peer]:
+    found = {"cv2.imdecode": Peer(functools.partial(OpenCvPhotographs, paths, *recipe))}
     try:
         _turbo()
     except (OSError, AttributeError):
         log.warning("libjpeg-turbo is left out. Set TURBOJPEG to the path of version 3's libturbojpeg.so.")
         return found
-    return {**found, "libjpeg-turbo": Peer(functools.partial(TurboPhotographs, paths))}
+    return {**found, "libjpeg-turbo": Peer(functools.partial(TurboPhotographs, paths, *recipe))}

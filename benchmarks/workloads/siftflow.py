@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 from benchmarks.workload import Peer, Workload
 from stoker.datamodules.siftflow.demo import write_demo
-from stoker.storage.cache import digest
+from stoker.storage import digest
 
 IMAGES = 640
 BATCH_SIZE = 16
