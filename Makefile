@@ -32,5 +32,5 @@ bench: .venv/benchmarks
 gpu: install
 	$(if $(shell $(BIN)/python -c 'import torch; print("yes" * torch.cuda.is_available())' 2>/dev/null),,\
 		$(error make gpu needs a CUDA device, and torch finds none))
-	$(BIN)/python -m pytest tests/loading/test_cuda.py
+	$(BIN)/python -m pytest tests/engine/test_cuda.py
 	$(BIN)/python -m benchmarks.waiting --device cuda $(ARGS)

@@ -1,36 +1,34 @@
 """Running the command line in real processes.
 
-Importing torch and Lightning takes longer than most runs, so commands are forked from a server that has
-imported them once.
+Importing torch and Lightning takes longer than most runs, so commands are forked from a server that has imported
+them once. That costs about as much as calling `main` in the test's own process, and leaves no state behind.
 """
 
+import copy
 import json
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
 import sys
 import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parent.parent
+INSTALLED = REPOSITORY / "tests/installed"
+PYTHONPATH = os.pathsep.join(map(str, (REPOSITORY, INSTALLED)))
+SHORT_RUN = (
+    "trainer.max_steps=2",
+    "trainer.limit_val_batches=1",
+    "trainer.log_every_n_steps=1",
+    "loader.num_workers=0",
+)
 DATASETS = ("images", "ucf101", "sequential", "visdial", "siftflow", "detection")
 
+sys.path.append(str(INSTALLED))
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    [
-        *(
-            "stoker._training_api",
-            "stoker.cli",
-            "stoker.plugins",
-            "stoker.steps.foreign",
-            "torch._dynamo",
-            "tests.commands",
-        ),
-        *(f"stoker.tasks.{task}" for task in ("train", "evaluate", "check", "preview", "bench")),
-        *(f"stoker.{kind}.{name}" for kind in ("datamodules", "models") for name in DATASETS),
-    ]
-)
+_context.set_forkserver_preload(["tests.preload"])
 
 
 def contents(folder):
@@ -51,10 +49,11 @@ def _command(arguments, folder, output, environment):
     multiprocessing.set_start_method("fork", force=True)
     # As under `python -m stoker`, which is what Lightning starts again for the other ranks.
     import stoker.__main__
+    from stoker.app.cli import main
 
     sys.modules["__main__"] = stoker.__main__
     sys.argv = ["stoker", *arguments]
-    stoker.__main__.main()
+    main()
 
 
 class Command:
@@ -72,7 +71,7 @@ class Command:
             arguments.append(f"hydra.run.dir={self.folder}")
         self._output = cwd / f"{name}.out"
         self._output.touch()
-        environment = {**os.environ, "PYTHONPATH": str(REPOSITORY), **(environment or {})}
+        environment = {**os.environ, "PYTHONPATH": PYTHONPATH, **(environment or {})}
         self.process = _context.Process(target=_command, args=(arguments, cwd, self._output, environment))
         self.process.start()
 
@@ -110,9 +109,10 @@ class Cli:
     def __init__(self, cwd):
         self.cwd = cwd
         self.started = []
+        self.defaults = []  # overrides that come before each command's own
 
     def start(self, *arguments, environment=None):
-        self.started.append(Command(arguments, self.cwd, f"run{len(self.started)}", environment))
+        self.started.append(Command([*self.defaults, *arguments], self.cwd, f"run{len(self.started)}", environment))
         return self.started[-1]
 
     def __call__(self, *arguments, environment=None):
@@ -127,3 +127,9 @@ class Cli:
         assert command.wait() != 0, command.output
         assert "Traceback" not in command.output, command.output
         return command.output
+
+    def copy(self, run):
+        """A finished command whose folder is a copy in this test's own, so that it can be resumed or changed."""
+        own = copy.copy(run)
+        own.folder = shutil.copytree(run.folder, self.cwd / f"copy{len(list(self.cwd.glob('copy*')))}")
+        return own

@@ -1,14 +1,19 @@
+import functools
 import os
 
 # Tests run side by side, and torch's idle threads would spin on each other's cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # An S3 client that finds no credentials would ask the network for some.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# These would look for updates, or report their use.
+os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", ALBUMENTATIONS_NO_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true")
+os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 import pytest
 
 from benchmarks.s3 import running_store
-from tests.commands import REPOSITORY, Cli
+from tests.commands import REPOSITORY, SHORT_RUN, Cli, contents
 from tests.slurm import running_cluster
 
 
@@ -59,3 +64,30 @@ def cli(tmp_path):
     for command in commands.started:
         if command.process.is_alive():
             command.kill_session()
+
+
+@pytest.fixture
+def without_workers(cli):
+    """Halves the cost of this test's commands."""
+    cli.defaults.append("loader.num_workers=0")
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """`trained(*arguments)` is `cli(*arguments)`, run once for all tests. `cli.copy` gives one to change."""
+    commands, written = Cli(tmp_path_factory.mktemp("trained")), {}
+
+    @functools.cache
+    def run_once(*arguments):
+        run = commands(*arguments)
+        written[run.folder] = contents(run.folder)
+        return run
+
+    yield run_once
+    assert [folder for folder, files in written.items() if contents(folder) != files] == [], "a test changed these"
+
+
+@pytest.fixture
+def demo_run(trained):
+    """`demo_run(NAME)` is a shared, short run on a data set's demo data."""
+    return lambda name: trained(f"dataset={name}", *SHORT_RUN)

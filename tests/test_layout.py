@@ -61,3 +61,5 @@ def test_the_core_imports_no_plugin_and_names_no_data_set():
 
 def test_each_public_name_exists():
     assert [name for name in stoker.__all__ if not hasattr(stoker, name)] == []
+    assert {name for name in vars(stoker._training_api) if not name.startswith("_")} <= set(stoker.__all__)
+    assert not hasattr(stoker, "Lodaer")

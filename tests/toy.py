@@ -40,11 +40,16 @@ class Numbers(stoker.Source):
 
 
 class Toy(stoker.DataModule):
-    def __init__(self, root=None, size=22, test_size=11, bad=(), reads=None, **options):
+    def __init__(
+        self, root=None, size=22, test_size=11, bad=(), reads=None, splits=("train", "val", "test"), **options
+    ):
         super().__init__(root or ".", **options)
-        self.sizes = {"train": size, "test": test_size}
+        self.sizes = {split: size if split == "train" else test_size for split in splits}
         self.bad = bad
         self.reads = reads
+
+    def splits(self):
+        return list(self.sizes)
 
     def open(self, split):
         return Numbers(self.sizes[split], self.bad, self.reads if split == "train" else None)
@@ -66,6 +71,13 @@ class RowNoise(stoker.Transform):
 
     def __call__(self, sample, rng):
         sample["row_noise"] = torch.tensor([row.random() for row in stoker.row_generators(rng)])
+        return sample
+
+
+class Encodes(stoker.Transform):
+    encodes = True
+
+    def __call__(self, sample, rng):
         return sample
 
 

@@ -1,0 +1,34 @@
+"""Imported once by the server that `tests.commands` forks each command from."""
+
+import gc
+import importlib
+import pkgutil
+import sys
+
+import hydra
+import pydantic
+import torch._dynamo
+import torch.utils.serialization  # noqa: F401
+import torchmetrics  # noqa: F401
+
+import stoker
+import tests.commands  # noqa: F401
+
+# torchmetrics has imported these for its text metrics, which no command uses.
+for name in [name for name in sys.modules if name.partition(".")[0] in ("transformers", "huggingface_hub")]:
+    del sys.modules[name]
+
+for package in ("app", "datamodules", "models", "pipeline", "plugins", "tasks"):
+    for module in pkgutil.walk_packages(importlib.import_module(f"stoker.{package}").__path__, f"stoker.{package}."):
+        if "timm" not in module.name and "albumentations" not in module.name:
+            importlib.import_module(module.name)
+assert "huggingface_hub" not in sys.modules, "it reads HF_ENDPOINT on import, so commands could not set their own"
+
+# What these load and build on first use.
+for name in stoker.__all__:
+    getattr(stoker, name)
+pydantic.TypeAdapter(int)
+with hydra.initialize(version_base=None):
+    hydra.compose(overrides=["+a={b:[1,'c']}", "+d=${a}"])
+
+gc.freeze()  # a collection in a command would copy every page that holds these objects
