@@ -12,7 +12,7 @@ from typing import Any
 
 import stoker
 from stoker.app.trained import Trained
-from stoker.steps import registry
+from stoker.pipeline import registry
 from stoker.tasks.listing import Listing
 from stoker.testing import check_plugin
 
