@@ -31,6 +31,12 @@ def expected_input(name: str) -> dict[str, Any]:
 
     def resize_for(crop: int | Sequence[int]) -> int | list[int]:
         """timm evaluates on the central `crop_pct` of a picture, which for some weights is squashed to a square."""
+        if config.crop_mode == "border":
+            raise stoker.ConfigError(
+                f"model.backbone: timm shows {name} the whole picture within a border, which the default steps do not "
+                f"do. Set dataset.transforms.eval.resize.size={height} to crop the centre, or [{height},{width}] to "
+                "squash the picture."
+            )
         if isinstance(crop, int) and config.crop_mode != "squash":
             return int(crop / config.crop_pct)
         return [int(side / config.crop_pct) for side in ([crop, crop] if isinstance(crop, int) else crop)]

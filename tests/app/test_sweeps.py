@@ -119,12 +119,23 @@ def test_a_job_that_submitit_requeues_goes_on_in_its_own_folder(sweep, tmp_path)
     assert "Stopped by SIGTERM at step 3" in (sweep.folder / "0/run.log").read_text()
 
 
-def test_a_search_stops_where_test_data_would_choose_its_settings(sweep, tmp_path):
+@pytest.fixture
+def search(tmp_path):
+    """The overrides that choose a sweeper other than Hydra's own."""
     (tmp_path / "hydra_plugins").mkdir()
     (tmp_path / "hydra_plugins/search.py").write_text(
         "from hydra._internal.core_plugins import basic_sweeper\nclass Search(basic_sweeper.BasicSweeper): pass\n"
     )
-    search = "hydra.sweeper._target_=hydra_plugins.search.Search", "hydra.sweeper.max_batch_size=1"
+    return "hydra.sweeper._target_=hydra_plugins.search.Search", "hydra.sweeper.max_batch_size=1"
+
+
+def test_a_search_that_had_nothing_to_compare_fails_and_offers_the_metrics(sweep, search):
+    output = sweep(*SQUARE, *search, "task.x=1,2", "objective=sqare", status=1)
+    assert "No job has a value for objective" in output and "Did you mean square?" in output
+    assert "Finished earlier" in sweep(*SQUARE, *search, "task.x=1,2", "objective=square")
+
+
+def test_a_search_stops_where_test_data_would_choose_its_settings(sweep, search):
     assert "Set dataset.val_fraction" in sweep(*TOY, *search, "dataset.splits=[train,test]", "seed=0,1", status=1)
     assert sweep.column("status") == ["done"]
 

@@ -55,6 +55,15 @@ def test_a_broken_plugin_is_reported_and_stops_only_the_runs_that_use_it(cli, tm
         assert "__init__.py, line 14" in report
 
 
+def test_stoker_s_step_does_not_stand_in_for_that_of_a_broken_plugin(cli, tmp_path):
+    install(tmp_path, "broken", "import a_missing_library\n" + STEP.format(name="hflip"))
+    check = "dataset=images", "task=preview", "task.samples=1"
+    report = cli.error(*check)
+    assert "replaces 'hflip'" in report and "No module named 'a_missing_library'" in report
+    remedy = "+dataset.transforms.train.hflip._target_=stoker.plugins.geometry.HorizontalFlip"
+    assert remedy in report and "hflip" in cli(*check, remedy).output
+
+
 def test_a_name_clash_names_both_owners_and_stops_only_the_runs_that_use_the_name(cli, tmp_path):
     for module in ("first", "second"):
         install(tmp_path, module, STEP.format(name="shift"))

@@ -106,6 +106,15 @@ def test_evaluation_crops_and_resizes_as_timm_does(name, tmp_path):
     assert dict(data.pipeline("train").steps)["random_resized_crop"].interpolation == config["interpolation"]
 
 
+def test_weights_that_timm_evaluates_within_a_border_need_a_size_to_resize_to():
+    name = next(name for name in timm.list_pretrained() if timm.get_pretrained_cfg(name).crop_mode == "border")
+    with pytest.raises(stoker.ConfigError, match=r"border.*dataset\.transforms\.eval\.resize\.size"):
+        stoker.load("images", f"model.backbone={name}")
+    side = timm.get_pretrained_cfg(name).input_size[1]
+    data = stoker.load("images", f"model.backbone={name}", f"dataset.transforms.eval.resize.size={side}")
+    assert data.batch("val", [0])["image"].shape == (1, 3, side, side)
+
+
 def test_a_run_that_was_saved_without_the_backbone_s_crop_keeps_its_steps(cli):
     steps = "dataset.transforms.eval.resize.size=160", "~dataset.transforms.eval.resize.interpolation"
     run = cli("dataset=images", f"model.backbone={TINY_VIT}", "model.weights=null", *steps, *BRIEF)

@@ -1,6 +1,8 @@
 """The transforms that YAML can name."""
 
+import functools
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,6 +13,8 @@ from stoker.base.errors import ConfigError, suggest
 from stoker.pipeline.transform import Transform
 
 log = logging.getLogger(__name__)
+
+_REGISTRATION = re.compile(r"""@(?:stoker\.)?register\(\s*(?:name=)?["']([^"']+)""")
 
 Registered = TypeVar("Registered", bound=type[Transform])
 
@@ -43,10 +47,10 @@ def registered() -> dict[str, list[type[Transform]]]:
     """Each name with the classes that claim it, after importing the installed plugins."""
     broken = plugins.import_installed()
 
-    def is_sound(cls: type) -> bool:  # a plugin that failed half-way may have registered some steps
+    def is_usable(cls: type) -> bool:  # a plugin that failed half-way may have registered some steps
         return not any(plugins.is_within(cls.__module__, module) for module in broken)
 
-    claims = {name: list(filter(is_sound, owners.values())) for name, owners in sorted(_transforms.items())}
+    claims = {name: list(filter(is_usable, owners.values())) for name, owners in sorted(_transforms.items())}
     return {name: classes for name, classes in claims.items() if classes}
 
 
@@ -62,6 +66,10 @@ def lookup(name: str, where: str) -> type[Transform]:
         message = f"{where}: there is no step called {name!r}. {suggest(name, known)}"
         raise ConfigError("\n".join([message, *plugins.import_installed().values()]))
     others = [cls for cls in known[name] if not plugins.is_within(cls.__module__, "stoker")]
+    for module, report in () if others else plugins.import_installed().items():
+        if name in _names_in_source(module):
+            own = f"{known[name][0].__module__}.{known[name][0].__qualname__}"
+            raise ConfigError(f"{where}: {report}\nIt replaces {name!r}. Mend it, or set +{where}._target_={own}.")
     if len(others) == 1 < len(known[name]):
         log.info("%s is the step of %s, in place of Stoker's own.", name, plugins.origin(others[0].__module__))
         return others[0]
@@ -71,3 +79,11 @@ def lookup(name: str, where: str) -> type[Transform]:
         )
         raise ConfigError(f"{where}: {name!r} is registered by both {owners}. Choose one with _target_.")
     return known[name][0]
+
+
+@functools.cache
+def _names_in_source(module: str) -> set[str]:
+    """The steps that a broken plugin would register. Most fail at an import, before they have named any."""
+    home = plugins.package_folder(module)
+    files = home.rglob("*.py") if home and home.is_dir() else filter(None, [home])
+    return {name for file in files for name in _REGISTRATION.findall(file.read_text("utf-8", "replace"))}

@@ -19,7 +19,6 @@ from omegaconf import DictConfig, OmegaConf
 
 from stoker.app import run_folder
 from stoker.base import jobs
-from stoker.base.errors import suggest
 from stoker.config.overrides import key_of, overrides_of, quote
 from stoker.storage import locked, writing
 
@@ -76,7 +75,7 @@ class JobRunner:
             while outcome(folder).status != "done":
                 if not self._attempt([*searched, *overrides_of(config)], folder, name, lock):
                     break
-        value = _objective(outcome(folder), settings.get("objective"), name)
+        value = objective(outcome(folder), settings.get("objective"))
         return _worst(hydra.sweeper) if value is None else value
 
     def _attempt(self, overrides: Sequence[str], folder: Path, name: str, lock: int | None) -> bool:
@@ -168,13 +167,10 @@ def _ending(code: int) -> str:
     return f"ended by {signal.Signals(-code).name}" if code < 0 else f"ended with exit code {code}"
 
 
-def _objective(ended: Outcome, metric: str | None, name: str) -> float | None:
-    if ended.status != "done":
-        return None
-    metrics = ended.result["metrics"]
-    if metric and metric not in metrics:
-        print(f"[{name}] Warning: objective={metric} is not a metric. {suggest(metric, metrics)}", file=sys.stderr)
-    value = metrics.get(metric) if metric else ended.result.get("monitor", {}).get("best")
+def objective(ended: Outcome, metric: str | None) -> float | None:
+    """What a job returns to its sweeper: its `metric`, or else the best value of its model's monitor."""
+    result = ended.result if ended.status == "done" else {}
+    value = result.get("metrics", {}).get(metric) if metric else result.get("monitor", {}).get("best")
     return None if value is None else float(value)
 
 

@@ -26,8 +26,8 @@ from omegaconf.errors import OmegaConfBaseException
 from stoker.app import run_folder
 from stoker.app.sweep import summary
 from stoker.app.sweep.folder import SweepFolder
-from stoker.app.sweep.job import JobRunner, outcome, wait_for
-from stoker.base.errors import ConfigError, StokerError
+from stoker.app.sweep.job import JobRunner, objective, outcome, wait_for
+from stoker.base.errors import ConfigError, StokerError, suggest
 from stoker.config import composition
 from stoker.config.hydra_internals import Callbacks, ConfigLoaderImpl, search_path
 from stoker.config.keys import leaves
@@ -81,6 +81,13 @@ def run(overrides: Sequence[str], config_dir: str | None, config_name: str | Non
     if unfinished := sum(row.status != "done" for row in rows):
         mend = " Mend what made them fail." * any(row.status == "failed" for row in rows)
         raise StokerError(f"{unfinished} of {len(rows)} jobs did not finish.{mend} {_again(folder)}")
+    if (
+        rows
+        and _is_search(master)
+        and all(objective(outcome(row.job.folder), master.objective) is None for row in rows)
+    ):
+        offer = suggest(str(master.objective), outcome(rows[0].job.folder).result["metrics"])
+        raise ConfigError(f"No job has a value for objective, so the search compared nothing. Name a metric. {offer}")
 
 
 def first_job(overrides: Sequence[str], config_dir: str | None, config_name: str | None) -> list[str]:
@@ -144,9 +151,13 @@ class _JobConfigs(ConfigLoaderImpl):
         return job
 
 
-def _refuse_search_on_test_data(master: DictConfig, folder: SweepFolder) -> None:
+def _is_search(master: DictConfig) -> bool:
     """Any sweeper but Hydra's own chooses settings by what the jobs return."""
-    is_search = not master.hydra.sweeper._target_.endswith(".BasicSweeper") and not master.get("score_trained")
+    return not master.hydra.sweeper._target_.endswith(".BasicSweeper")
+
+
+def _refuse_search_on_test_data(master: DictConfig, folder: SweepFolder) -> None:
+    is_search = _is_search(master) and not master.get("score_trained")
     for job in folder.jobs() if is_search and str(master.objective or "val/").startswith("val/") else ():
         if outcome(job.folder).result.get("monitor", {}).get("val_is_test"):
             raise ConfigError("val is the test split, which must not choose settings. Set dataset.val_fraction=0.1.")
