@@ -5,22 +5,28 @@ import inspect
 import itertools
 import re
 import textwrap
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import stoker
 from stoker.app.trained import Trained
+from stoker.config import composition
 from stoker.pipeline import registry
-from stoker.tasks.listing import Listing
+from stoker.tasks import listing
 from stoker.testing import check_plugin
 
 _FOLDER = Path(__file__).parent / "reference"
 _CONF = Path(__file__).parent.parent / "conf"
-_GROUPS = ("loader", "trainer", "dataset", "model", "task", "experiment", "logger", "launcher")
 _WRITTEN = "Written by `python docs/write_reference.py`."
 _HOOKS = ("__call__", "__getitem__")
+_EVERYDAY = ("Loader", "fuse", "load", "load_run", "Trained")
+_FOR_PLUGINS = (
+    *("Image", "Video", "Picture", "Mask", "Boxes"),
+    *("Transform", "Geometric", "Window", "Sample", "Source", "DataModule", "Model", "Run"),
+)
 
 
 def _call(name: str, function: Any) -> str:
@@ -51,7 +57,16 @@ def _described_values(tree: ast.AST) -> dict[str, str]:
     return found
 
 
-def _members(cls: type) -> Iterator[str]:
+def _description(text: str) -> str:
+    """A docstring on one line, without its `Args:`."""
+    return " ".join(text.partition("Args:")[0].split())
+
+
+def _summary(text: str) -> str:
+    return _description(inspect.cleandoc(text).partition("\n\n")[0])
+
+
+def _members(cls: type) -> dict[str, tuple[str, str]]:
     """Its own and inherited ones, down to the nearest base that is public too. Those with no docstring are plumbing."""
     found: dict[str, tuple[str, str]] = {}
     for owner in cls.__mro__:
@@ -66,9 +81,7 @@ def _members(cls: type) -> Iterator[str]:
             text = member.__doc__
             if (is_value or inspect.isroutine(member)) and text:
                 found.setdefault(name, (name if is_value else _call(name, getattr(cls, name)), text))
-    for name, (shown, text) in sorted(found.items()):
-        if not name.startswith("_") or name in _HOOKS:
-            yield f"- `{shown}` {' '.join(text.split())}"
+    return {name: found[name] for name in sorted(found) if not name.startswith("_") or name in _HOOKS}
 
 
 def _constant(name: str) -> str:
@@ -77,51 +90,136 @@ def _constant(name: str) -> str:
     return next(_described_values(ast.parse(text))[name] for text in texts if f"\n{name} = " in text)
 
 
-def _names() -> Iterator[str]:
-    public = {f"stoker.{name}": getattr(stoker, name) for name in sorted(stoker.__all__, key=str.lower)}
-    for title, value in (public | {"stoker.testing.check_plugin": check_plugin, "Trained": Trained}).items():
-        name = title.rpartition(".")[2]
-        yield f"## {title}\n"
-        if type(value).__name__ in ("int", "GenericAlias"):
-            yield f"`{value}`\n\n{_constant(name)}\n"
-            continue
-        text = value.__doc__
-        assert text, f"{title} needs a docstring"
-        shown = "What `stoker.load_run` returns." if value is Trained else f"`{_call(name, value)}`"
-        yield f"{shown}\n\n{inspect.cleandoc(text)}\n"
-        if inspect.isclass(value) and (members := list(_members(value))):
-            yield "\n".join(members) + "\n"
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
-def _step_classes() -> str:
-    modules: dict[str, list[str]] = {}
-    for name, classes in sorted(registry.registered().items()):
-        for cls in classes:
-            modules.setdefault(cls.__module__, []).append(f"`{cls.__name__}` ({name})")
-    own = sorted(module for module in modules if module.startswith("stoker.plugins."))
-    rows = "".join(f"| `{module}` | {', '.join(modules[module])} |\n" for module in own)
-    return f"## Steps as classes\n\n[Steps](steps.md) has their arguments.\n\n| Module | Classes |\n|---|---|\n{rows}"
+def _section(name: str, value: Any, said: dict[str, str]) -> Iterator[str]:
+    """`said` has the class under which each member's line stands, so that an inherited one is described once."""
+    text = inspect.cleandoc(value.__doc__)
+    yield f"## {name}\n" if value is Trained else f"## stoker.{name}\n\n`{_call(name, value)}`\n"
+    about, _, arguments = text.partition("Args:\n")
+    yield about.strip() + "\n"
+    if arguments and name in _EVERYDAY:
+        yield re.sub(r"(?m)^    ([\w*]+):", r"- `\1`:", arguments).replace(" " * 8, "  ") + "\n"
+    lines, shared = [], {}
+    for member, (shown, text) in (_members(value) if inspect.isclass(value) else {}).items():
+        line = f"- `{shown}` {_description(text)}\n"
+        if said.setdefault(line, name) == name:
+            lines.append(line)
+        else:
+            shared.setdefault(said[line], []).append(member)
+    lines += [f"- As in `{owner}`: {_listed(members)}.\n" for owner, members in shared.items()]
+    if lines:
+        yield ("Members:\n\n" if arguments and name in _EVERYDAY else "") + "".join(lines)
 
 
-def _keys() -> Iterator[str]:
-    files = {"Top level": _CONF / "config.yaml"}
-    files |= {f"{group}={file.stem}": file for group in _GROUPS for file in sorted((_CONF / group).glob("*.yaml"))}
-    for title, file in files.items():
-        text = file.read_text(encoding="utf-8").removeprefix("# @package _global_\n")
-        yield f"## {title}\n\n```yaml\n{text.strip()}\n```\n"
+def _short_entry(name: str, value: Any) -> str:
+    if type(value).__name__ in ("int", "GenericAlias"):
+        return f"- `{name}` {_summary(_constant(name))}"
+    assert value.__doc__, f"{name} needs a docstring"
+    members = _members(value) if inspect.isclass(value) else {}
+    shown = name if inspect.isclass(value) else _call(name, value)
+    return f"- `{shown}` {_summary(value.__doc__)}" + (f" It has {_listed(members)}." if members else "")
+
+
+def _python() -> Iterator[str]:
+    yield f"# Python\n\n{_WRITTEN} `help(stoker.NAME)` and your editor describe every argument.\n"
+    public = {name: getattr(stoker, name) for name in sorted(stoker.__all__, key=str.lower)}
+    public |= {"Trained": Trained, "testing.check_plugin": check_plugin}
+    said: dict[str, str] = {}
+    for name in (*_EVERYDAY, *_FOR_PLUGINS):
+        yield from _section(name, public.pop(name), said)
+    yield "## Other names in stoker\n"
+    yield "\n".join(itertools.starmap(_short_entry, public.items())) + "\n"
+
+
+def _steps() -> Iterator[str]:
+    yield (
+        f"# Steps\n\n{_WRITTEN} Each step has its name in configs, its class in Python, and its arguments. One without "
+        "a value\nmust be given. A step works on single samples unless it is marked *batch* or *device*. Masks and "
+        "boxes follow\n*geometric* steps.\n"
+    )
+    classes, modules = registry.registered(), {}
+    for step in sorted(listing._transforms()):
+        cls = classes[step.name][0]
+        stage = "" if step.stage == "sample" else f", *{step.stage}*"
+        arguments = ", ".join(re.sub(r"^\S+", r"`\g<0>`", argument) for argument in step.arguments)
+        line = f"- **{step.name}** (`{cls.__name__}`{stage}): {step.summary} {arguments}"
+        modules.setdefault(cls.__module__, []).append(line.strip())
+    for module, lines in sorted(modules.items()):
+        yield f"## {module}\n\n" + "\n".join(lines) + "\n"
+
+
+def _entries(file: Path) -> list[str]:
+    """The text of each key that a user may set, with its comment and whatever is nested in it."""
+    text = file.read_text(encoding="utf-8").removeprefix("# @package _global_\n")
+    if file.parent.name == "dataset":
+        text = textwrap.dedent(re.search(r"(?m)^dataset:\n((?:  .*\n)+)", text)[1])
+    plumbing = ("transforms:", "_target_: stoker.", f"name: {file.stem}\n")
+    return [entry for entry in re.findall(r"(?m)^\S.*\n(?: .*\n)*", text) if not entry.startswith(plumbing)]
+
+
+def _yaml(entries: list[str]) -> str:
+    return f"```yaml\n{''.join(entries)}```\n"
+
+
+def _defaults_of(dataset: str) -> str:
+    """Its steps with their values filled in, which the file takes from the backbone and from training's steps."""
+    config = composition.plain(composition.compose([f"dataset={dataset}"]))
+    lines = [f"Batches of {config['loader']['batch_size']}, for {config['trainer']['max_epochs']} epochs.\n"]
+    for split, steps in config["dataset"]["transforms"].items():
+        lines.append(f"- {split}: {_listed(f'{name}={listing._as_override(own)}' for name, own in steps.items())}")
+    return "\n".join(lines) + "\n"
+
+
+def _group(group: str) -> Iterator[str]:
+    """Keys that several choices have alike are described once, in front of them."""
+    choices = {file.stem: _entries(file) for file in sorted((_CONF / group).glob("*.yaml"))}
+    counts = Counter(entry for entries in choices.values() for entry in entries if " # " in entry)
+    summaries = {task.name: task.summary for task in listing._choices(group, [], None)} if group == "task" else {}
+    shared: dict[str, str] = {}
+    for entry, count in counts.most_common():
+        if count > 1 and group in ("dataset", "model") and not entry.startswith("root:"):
+            shared.setdefault(entry.partition(":")[0], entry)
+    if shared:
+        yield f"## Shared {group} keys\n\n{_yaml(list(shared.values()))}"
+    for name, entries in choices.items():
+        yield f"## {group}={name}\n"
+        if name in summaries:
+            yield summaries[name] + "\n"
+        if own := [entry for entry in entries if entry not in shared.values()]:
+            yield _yaml(own)
+        if keys := [key for key, entry in shared.items() if entry in entries]:
+            yield f"Shared: {_listed(keys)}.\n"
+        if group == "dataset":
+            yield _defaults_of(name)
+
+
+def _presets(group: str) -> str:
+    """They set keys that are described elsewhere, so each gets only its file's opening comment."""
+    lines = []
+    for file in sorted((_CONF / group).glob("*.yaml")):
+        about = _entries(file)[0].removeprefix("# ")
+        lines.append(f"- [`{group}={file.stem}`](../../conf/{group}/{file.name}): {about}")
+    return f"## {group.capitalize()}s\n\n{''.join(lines)}"
+
+
+def _config() -> Iterator[str]:
+    yield (
+        f"# Config\n\n{_WRITTEN}\n\n`GROUP=NAME` chooses a section. Its keys go under the group's name, as in "
+        "`loader.batch_size`. A data set's\n[steps](steps.md) are under `dataset.transforms`. Evaluation's follow "
+        "training's, and both follow `model.backbone`.\n"
+    )
+    yield f"## Top level\n\n{_yaml(_entries(_CONF / 'config.yaml'))}"
+    for group in ("loader", "trainer", "dataset", "model", "task", "logger"):
+        yield from _group(group)
+    yield from map(_presets, ("experiment", "launcher"))
 
 
 def pages() -> dict[Path, str]:
-    config = (
-        f"# Config\n\n{_WRITTEN}\n\nEach section is a file that `GROUP=NAME` chooses. Its keys go under the group's "
-        "name, as in `loader.batch_size`,\nexcept that data sets, experiments and launchers give theirs in full. "
-        "[Steps](steps.md) explains the keys under\n`transforms`.\n"
-    )
-    return {
-        _FOLDER / "python.md": "\n".join([f"# Python\n\n{_WRITTEN}\n", *_names(), _step_classes()]),
-        _FOLDER / "config.md": "\n".join([config, *_keys()]),
-        _FOLDER / "steps.md": Listing("transforms", "markdown").report({"plugins": []}, [], None) + "\n",
-    }
+    parts = {"python.md": _python(), "config.md": _config(), "steps.md": _steps()}
+    return {_FOLDER / name: "\n".join(texts) for name, texts in parts.items()}
 
 
 if __name__ == "__main__":

@@ -11,11 +11,11 @@ dataset:
   colors: null # for masks in colour: each class's, as in {road: [128, 64, 128]}, or a file of them
   orientation: auto # whether masks were made on the stored pixels or the upright picture: auto, stored or upright
   bit_depth: null # how many bits 16-bit images use, such as 12
-  accept: [] # the probable mistakes to read on past, each by the name that its error gives
+  accept: [] # faults in the data to accept, by the names that their errors give
   val_fraction: null # the share of train to hold out; when unset, 0 where there is a test or val split, 0.2 otherwise
   folds: null # for cross-validation, the number of parts to cut train into
-  fold: 1 # the part that is val
-  zip_encoding: null # of the names in a zip file that states none, such as gbk
+  fold: 1 # which of those parts is val
+  zip_encoding: null # the encoding of file names in a zip that states none, such as gbk
   cache: false # true keeps decoded images and masks
   transforms:
     train:

@@ -12,7 +12,7 @@ dataset:
     seq: null # seq_number, seq, seq_numbers
   target: classes # or values, for regression
   allow_nan: false # true lets NaN and infinite frames through, for a step of yours to fill
-  accept: [] # the probable mistakes to read on past, each by the name that its error gives
+  accept: [] # faults in the data to accept, by the names that their errors give
   val_fraction: null # the share of train to hold out; when unset, 0.2 for one file, 0 for a folder
   transforms:
     train:

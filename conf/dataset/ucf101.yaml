@@ -12,11 +12,11 @@ dataset:
   include: null # a glob or a list of them, from the root: the files that are samples; !GLOB leaves files out
   fold: 1 # 1, 2 or 3, of UCF101's official splits; or with folds, the part that is val
   folds: null # for cross-validation, the number of parts to cut train into
-  accept: [] # the probable mistakes to read on past, each by the name that its error gives
+  accept: [] # faults in the data to accept, by the names that their errors give
   val_fraction: null # the share of train to hold out; when unset, 0 with the official lists, 0.2 without
   window: null # seconds: cuts the videos of val and test into windows, and task=predict gives a row for each
   hop: null # seconds from one window to the next; half a window when unset
-  zip_encoding: null # of the names in a zip file that states none, such as gbk
+  zip_encoding: null # the encoding of file names in a zip that states none, such as gbk
   cache: false # true keeps decoded, resized frames, and proxy a small re-encoded copy
   transforms:
     train:

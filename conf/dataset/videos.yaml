@@ -10,13 +10,13 @@ dataset:
   columns: {path: null, label: null, split: null, group: null, start: null, end: null} # the table's own titles for them
   target: null # classes when unset; tags, for several labels of a sample; or values, for regression
   include: null # a glob or a list of them, from the root: the files that are samples; !GLOB leaves files out
-  accept: [] # the probable mistakes to read on past, each by the name that its error gives
+  accept: [] # faults in the data to accept, by the names that their errors give
   val_fraction: null # the share of train to hold out; when unset, 0 where there is a val split, 0.2 otherwise
   folds: null # for cross-validation, the number of parts to cut train into
-  fold: 1 # the part that is val
+  fold: 1 # which of those parts is val
   window: null # seconds: cuts the videos of val and test into windows, and task=predict gives a row for each
   hop: null # seconds from one window to the next; half a window when unset
-  zip_encoding: null # of the names in a zip file that states none, such as gbk
+  zip_encoding: null # the encoding of file names in a zip that states none, such as gbk
   cache: false # true keeps decoded, resized frames, and proxy a small re-encoded copy
   transforms:
     train:

@@ -20,7 +20,7 @@ dataset:
   max_history: 300 # the newest tokens are kept
   train_on_val: false # true trains on train plus val, with the vocabulary of both, and so has no val split
   min_word_count: 5 # in raw JSON, rarer words become UNK
-  accept: [] # the probable mistakes to read on past, each by the name that its error gives
+  accept: [] # faults in the data to accept, by the names that their errors give
   val_fraction: null # the share of train to hold out; when unset, 0
   transforms:
     train:

@@ -25,6 +25,7 @@ from stoker.pipeline import registry
 from tests.commands import DATASETS, REPOSITORY
 
 DOCS = REPOSITORY / "docs"
+CORE = REPOSITORY / "src/stoker"
 PAGES = [REPOSITORY / "README.md", *sorted(DOCS.rglob("*.md"))]
 SHORT = ("trainer.limit_train_batches=1", "trainer.limit_val_batches=1", "trainer.limit_test_batches=1")
 ELSEWHERE = re.compile("=/data/|s3://|outputs/RUN|launcher=slurm|^sbatch")  # test_slurm.py submits such jobs
@@ -70,9 +71,10 @@ def write_the_reader_s_files(page):
     write_pictures(["photo.jpg", "new_photos/0.jpg", *(f"photos/{name}/{n}.jpg" for name in "ab" for n in range(8))])
     shutil.make_archive("photos", "zip", "photos")
     if page.name == "own-data.md":
-        scans, clips = (text for language, text in listings(page) if language == "csv")
+        scans, clips, tags = (text for language, text in listings(page) if language == "csv")
         Path("scans.csv").write_text(scans)
-        write_pictures(row["path"] for row in csv.DictReader(scans.splitlines()))
+        Path("tags.csv").write_text(tags)
+        write_pictures(f"scans/{row['id']}.png" for row in csv.DictReader(tags.splitlines()))
         Path("clips.csv").write_text(clips)
         shutil.copytree(stoker.load("ucf101").root / "UCF-101", "videos")
         write_long_video("final.mp4")
@@ -163,6 +165,12 @@ def anchors(page):
     """As GitHub makes them."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (DOCS / "architecture.md").read_text())
+    assert len(paths) > 20
+    assert [path for path in paths if not any((top / path).exists() for top in (REPOSITORY, CORE))] == []
 
 
 def test_links_lead_to_a_file_and_a_heading_and_reach_every_page():
