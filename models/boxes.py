@@ -141,8 +141,7 @@ class Fcos(ChannelsLast, Transfer):
         return write_coco(rows, source, self.info, _MAX_DETECTIONS, folder)
 
     def review(self, batch: dict[str, Any]) -> stoker.Rows:
-        """Also gives the confident `detections` with their `outcomes` (1 true, -1 false, 0 ignored), and the `objects`
-        with whether each was `missed`. Both are in the original picture, and are matched at an overlap of 0.5."""
+        """Confident detections are matched with the objects in the original picture, at an overlap of 0.5."""
         each = zip(self._detections(batch), _objects(batch), batch["original"], strict=True)
         rows = [self._mistakes(found, truth, original["size"]) for found, truth, original in each]
         return {key: [row[key] for row in rows] for key in rows[0]}
@@ -150,15 +149,15 @@ class Fcos(ChannelsLast, Transfer):
     def _mistakes(self, found: Detections, truth: Objects, size: stoker.Size) -> dict[str, Any]:
         found = Detections(*(part[found.scores >= _CONFIDENT] for part in found))
         outcomes, lost, names = judge(found, truth), missed(found, truth), self.info.classes
-        faults = [f"missed {names[number]}" for number in truth.classes[lost]]
-        faults += [f"false {names[number]}" for number in found.classes[outcomes < 0]]
-        tags = [f"{names[number]} {score:.2f}" for number, score in zip(found.classes, found.scores, strict=True)]
+        matches = {"missed": truth.classes[lost].tolist(), "false": found.classes[outcomes < 0].tolist()}
+        faults = [f"{how} {names[number]}" for how, numbers in matches.items() for number in numbers]
+        each = zip(found.classes, found.scores, outcomes.tolist(), strict=True)
+        tags = ["false " * (outcome < 0) + f"{names[number]} {score:.2f}" for number, score, outcome in each]
         return {
             "badness": len(faults),
             "caption": ", ".join(fault + f" ({count})" * (count > 1) for fault, count in Counter(faults).items()),
             "found": {"boxes": stoker.Boxes(found.boxes, size), "boxes_names": tags},
-            "detections": {**found._asdict(), "outcomes": outcomes},
-            "objects": {**truth._asdict(), "missed": lost},
+            "matches": matches | {"right": found.classes[outcomes > 0].tolist()},
         }
 
 

@@ -171,9 +171,10 @@ class Values(Classes):
 
     def review(self, outputs: torch.Tensor, label: torch.Tensor) -> stoker.Rows:
         said, true = outputs.mean(1), label.reshape(len(label), -1)
-        pairs = zip(true.tolist(), said.tolist(), strict=True)
-        captions = [f"{self.text(own)}, taken for {self.text(other)}" for own, other in pairs]
-        return {"badness": ((said - true) / self._spread(said)).abs().mean(1), "caption": captions}
+        each = [dict(zip(self.names, own, strict=True)) for own in torch.stack([true, said], -1).tolist()]
+        lines = ([f"{name}: {own:.6g}, taken for {other:.6g}" for name, (own, other) in row.items()] for row in each)
+        badness = ((said - true) / self._spread(said)).abs().mean(1)
+        return {"badness": badness, "caption": list(map("\n".join, lines)), "values": each}
 
     def header(self, usual: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(self.names) if len(self.names) > 1 else ("prediction",)

@@ -91,8 +91,9 @@ def test_a_report_has_the_best_score_and_scores_several_labels_each_on_its_own(o
     (row,) = table(report.folder / "runs.csv")
     assert (row["best val/step"], row["val/step"]) == ("1.0", "2.0")
     text = " ".join(re.sub("<[^>]*>", " ", (report.folder / "report.html").read_text()).split())
-    assert "odd 4 1.00 0.50 small 2 0.00 any 8 1.00 1.00" in text
-    assert "=row0 missed small; wrongly odd" in text and "Confusion" not in text
+    assert "small 0.00 0.00 2 2 0 odd 0.67 1.00 0.50 4 0 4 any 1.00 1.00 1.00 8 0 0" in text
+    assert "The worst class is small , with an F1 of 0.00: 2 of 2 missed" in text
+    assert "=row0 missed small; wrongly odd; rightly any" in text and "Confusion" not in text
 
 
 @pytest.mark.parametrize(("truth", "prediction"), [(1, [0, 1, 0]), ([0.0, 1.0, 1.0], [0.2, 0.9, 0.6]), (1, 0.7)])

@@ -88,7 +88,8 @@ def test_new_pictures_get_the_same_boxes_from_a_folder_and_from_load_run(cli, ru
 
 def test_the_report_draws_the_mistakes_and_the_model_exports(cli, run):
     page = (cli("task=report", f"task.runs=[{run.folder}]").folder / "report.html").read_text()
-    assert "missed " in page and "val2" in page and "data:image/jpeg" in page
+    assert "\nmissed " in page and "val2" in page and 'src="data:image/jpeg' in page
+    assert "The worst class is" in page and "<p>unseen" in page
     assert cli("task=export", f"resume={run.folder}").metrics["largest_difference"] < 1e-3
 
 
@@ -113,8 +114,9 @@ def test_the_review_tells_each_kind_of_mistake(tmp_path, monkeypatch):
     monkeypatch.setattr(model, "forward", lambda _: torch.tensor([places, places]))
     rows = model.review(batch)
     assert rows["caption"] == ["missed traffic light, false cone", "false cone (2)"] and rows["badness"] == [2, 2]
-    assert rows["detections"][0]["boxes"].tolist() == [[8, 6, 40, 30], [44, 24, 60, 48]]
-    assert rows["detections"][0]["outcomes"].tolist() == [1, -1] and rows["objects"][0]["missed"].tolist() == [0, 1]
+    assert rows["found"][0]["boxes"].read().tolist() == [[8, 6, 40, 30], [44, 24, 60, 48]]
+    assert rows["found"][0]["boxes_names"] == ["cone 0.90", "false cone 0.80"]
+    assert rows["matches"][0] == {"right": [0], "missed": [1], "false": [0]}
 
 
 def test_a_batch_without_objects_has_a_loss_and_mixed_precision_keeps_boxes_in_full(tmp_path):

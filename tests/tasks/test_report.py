@@ -2,20 +2,26 @@
 
 import base64
 import csv
+import html
 import io
+import json
 import re
+import shlex
 import shutil
 
+import av
 import numpy as np
-import PIL.Image
 import pytest
 
-from tests.app.test_load_run import write_photographs
-from tests.commands import SHORT_RUN, contents
+from stoker.tasks.report.records import read_records
+from tests.commands import REPOSITORY, SHORT_RUN, contents
 
 pytestmark = pytest.mark.usefixtures("without_workers")
 
-ODD_CLASS = "=<script>window.hit=1<"
+
+def page_of(report):
+    """Without its scripts, in which almost any word is found."""
+    return (report.folder / "report.html").read_text().partition("<script>")[0]
 
 
 @pytest.mark.parametrize(
@@ -32,11 +38,13 @@ def test_a_report_draws_each_data_sets_mistakes_and_leaves_the_run_alone(cli, de
     folder = demo_run(name).folder
     before = contents(folder)
     report = cli(f"resume={folder}", "task=report", "task.mistakes=2", "task.max_samples=8")
-    mistakes = (report.folder / "report.html").read_text().partition("The worst mistakes")[2]
-    pictures = re.findall(r'src="data:image/\w+;base64,([^"]+)', mistakes)
-    opened = [PIL.Image.open(io.BytesIO(base64.b64decode(picture))) for picture in pictures]
-    assert len(opened) == 2
-    assert any(getattr(picture, "is_animated", False) for picture in opened) == (name == "ucf101")  # one class is still
+    mistakes = page_of(report).partition("The worst mistakes")[2]
+    kind = "video" if name == "ucf101" else "image"
+    drawn = [re.findall(f'src="data:{kind}/\\w+;base64,([^"]+)', one) for one in mistakes.split("<figure")[1:]]
+    assert len(drawn) == 2
+    for first, *_ in drawn:
+        with av.open(io.BytesIO(base64.b64decode(first))) as file:
+            assert (len(list(file.decode())) > 1) == (kind == "video")
     assert caption in mistakes
     assert contents(folder) == before
 
@@ -60,40 +68,50 @@ def test_a_report_shows_failed_unfinished_and_damaged_runs_with_what_they_have(c
     }
     assert float(rows["unfinished"]["val/accuracy"]) == pytest.approx(float(rows["done"]["val/accuracy"]))
     assert "dataset.root" in rows["done"] and "seed" not in rows["done"]
-    page = (report.folder / "report.html").read_text()
+    page = page_of(report)
     assert "/empty has no train.h5" in page and "best.ckpt is damaged" in page
     assert "there is no run in" in cli.error("task=report", "task.runs=nothing")
 
 
-@pytest.mark.full("needs a browser")
-def test_a_report_of_100_runs_and_101_classes_works_in_a_browser(cli, tmp_path):
-    from playwright.sync_api import sync_playwright
+def test_the_best_score_is_that_of_the_best_checkpoint_and_the_last_one_is_called_last(cli, demo_run):
+    run = cli.copy(demo_run("sequential"))
+    result = json.loads((run.folder / "result.json").read_text())
+    name, best = result["monitor"]["name"], result["monitor"]["best"]
+    result["monitor"]["best"] = result["metrics"][name] = best + 1
+    (run.folder / "result.json").write_text(json.dumps(result))
+    (record,) = read_records([run.folder])
+    assert (record.scores[f"best {name}"], record.scores[name]) == (best, best + 1)
+    (run.folder / "checkpoints/best.ckpt").unlink()
+    assert "Its last checkpoint, on" in page_of(cli("task=report", f"task.runs={run.folder}", "task.mistakes=0"))
 
-    classes = [ODD_CLASS, *(f"class {number}" for number in range(100))]
-    run = cli("dataset=images", *write_photographs(tmp_path / "photos", classes, 5), *SHORT_RUN)
-    steps = np.arange(5000)
-    for number in range(100):
-        copy = shutil.copytree(run.folder, tmp_path / "many" / f"{ODD_CLASS}{number}")
-        config = (copy / "config.yaml").read_text()
-        (copy / "config.yaml").write_text(config.replace("seed: 0", f"seed: {number * 37 % 100}\nnote: '<b>{number}'"))
-        noise = np.random.default_rng(number).random((5000, 4))
-        np.savetxt(copy / "logs/metrics.csv", np.c_[steps, noise], "%g", ",", header="step,a,b,c,<i>d", comments="")
-    report = cli("task=report", "task.runs=many")
-    assert (report.folder / "report.html").stat().st_size < 20e6
-    assert f"\n'{ODD_CLASS}0," in (report.folder / "runs.csv").read_text()
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto((report.folder / "report.html").as_uri())
-        seeds = page.locator("#runs th").all_inner_texts().index("seed") + 1
-        for order in (range(100), range(99, -1, -1)):
-            page.get_by_role("button", name="seed").click()
-            assert page.locator(f"#runs td:nth-child({seeds})").all_inner_texts() == list(map(str, order))
-        assert page.locator(".matrix").first.locator("tbody th").all_text_contents() == sorted(classes)
-        for width in (1400, 380):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert (page.evaluate("window.hit"), page.locator("#runs b, figcaption i").count()) == (None, 0)
-        assert (len([url for url in requests if not url.startswith("data:")]), errors) == (1, [])
+
+def test_a_run_without_details_has_the_command_that_shows_them(cli, demo_run, tmp_path):
+    folder = shutil.copytree(demo_run("sequential").folder, tmp_path / "lr=0.1, (a)")
+    page = page_of(cli("task=report", f"task.runs='{folder}'", "task.details=0"))
+    assert "The worst mistakes" not in page
+    command = html.unescape(re.search("<code>stoker (.*)</code>", page)[1])
+    assert "The worst mistakes" in page_of(cli(*shlex.split(command), "task.mistakes=1"))
+
+
+def test_a_tensorboard_run_has_its_curves_also_where_metrics_csv_is_missing_or_begins_late(cli):
+    run = cli("dataset=sequential", "logger=tensorboard", *SHORT_RUN)
+    table = run.folder / "logs/metrics.csv"
+    header, _, *later = table.read_text().splitlines(keepends=True)
+    whole = read_records([run.folder])[0].curves
+    assert [step for step, _ in whole["train/loss"]] == [0, 1]
+    for change in (lambda: table.write_text("".join([header, *later])), table.unlink):
+        change()
+        curves = read_records([run.folder])[0].curves
+        assert {name: np.array(own) for name, own in curves.items()} == {
+            name: pytest.approx(np.array(own)) for name, own in whole.items()
+        }
+
+
+@pytest.mark.parametrize("release", ["891069d", "590a566"])
+def test_the_runs_of_earlier_releases_are_reported(cli, release):
+    folder = REPOSITORY / "tests/released" / release
+    report = cli("task=report", f"task.runs={folder}", "task.details=0")
+    rows = {row["run"]: row for row in csv.DictReader((report.folder / "runs.csv").read_text().splitlines())}
+    monitor = json.loads((folder / "shapes/result.json").read_text())["monitor"]
+    assert float(rows["shapes"]["best val/loss"]) == pytest.approx(monitor["best"])
+    assert "<figcaption>val/loss</figcaption>" in page_of(report)

@@ -131,9 +131,12 @@ class Model(pl.LightningModule, ABC):
         """Compute what `task=report` shows of each sample. Every entry is optional.
 
         `truth` and `prediction` are class numbers of any shape, for the confusion matrix. Where a sample has several
-        labels, they are booleans [B, classes], and each class is scored on its own. The samples with the most
-        `badness` above 0 are drawn, with their `caption`, and with what is `found`: a dict with a `Mask`, or with
-        `boxes` and `boxes_names`.
+        labels, they are booleans [B, classes], and each class is scored on its own. A detector gives `matches` instead:
+        for each sample a dict with lists of the class numbers that are `right`, `missed` and `false`. A regression
+        gives `values`: for each sample a dict from a quantity's name to its true and its predicted value.
+
+        The samples with the most `badness` above 0 are drawn, with their `caption`, and with what is `found`: a dict
+        with a `Mask`, or with `boxes` and `boxes_names`.
 
         Args:
             batch: A batch with labels.

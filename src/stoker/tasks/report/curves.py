@@ -1,43 +1,33 @@
-"""The runs' curves, on shared axes for each metric."""
+"""The runs' curves: read from their logs, and cut down to what a chart can show."""
 
-import io
-from collections.abc import Sequence
+import importlib.util
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-import matplotlib
 import numpy as np
-from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from stoker.tasks.preview.sheet import plain_style
-from stoker.tasks.report.records import RunSummary
+from stoker.lightning.csv_logger import parsed_rows
+from stoker.storage import read_text
 
-_MOST_POINTS, _MOST_MARKED, _MOST_METRICS = 200, 12, 16
+Curve = list[tuple[float, float]]
+"""Steps, each with its value."""
 
-
-def color(number: int) -> str:
-    return to_hex(matplotlib.colormaps["tab10"](number % 10))
+_MOST_POINTS = 200
 
 
-def charts(records: Sequence[RunSummary]) -> dict[str, str]:
-    """SVG by metric. Each line has the id `METRIC'S NUMBER-run-RUN'S NUMBER`, and no text is the user's."""
-    names = sorted({name for record in records for name in record.curves}, key=lambda name: ("val/" not in name, name))
-    with plain_style(), matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "stoker"}):
-        return {name: _chart(records, name, number) for number, name in enumerate(names[:_MOST_METRICS])}
+def logged_values(logs: Path) -> Iterator[tuple[str, float, float]]:
+    """Each name, step and value. Earlier releases gave TensorBoard no `metrics.csv`, so that may begin at a resume."""
+    rows = parsed_rows(read_text(table)) if (table := logs / "metrics.csv").exists() else []
+    if any(logs.glob("*tfevents*")) and importlib.util.find_spec("tensorboard"):
+        reader = importlib.import_module("tensorboard.backend.event_processing.event_accumulator")
+        events = reader.EventAccumulator(str(logs), {"scalars": 0}).Reload()
+        first = rows[0]["step"] if rows else np.inf
+        for name in events.Tags()["scalars"]:
+            yield from ((name, event.step, event.value) for event in events.Scalars(name) if event.step < first)
+    for row in rows:
+        yield from ((name, row["step"], value) for name, value in row.items() if isinstance(value, int | float))
 
 
-def _chart(records: Sequence[RunSummary], name: str, chart: int) -> str:
-    figure = Figure((4.2, 2.7), layout="constrained")
-    axes = figure.add_subplot(xlabel="step")
-    for number, record in enumerate(records):
-        if curve := record.curves.get(name):
-            parts = np.array_split(np.array(curve), min(len(curve), _MOST_POINTS))
-            steps, values = np.array([part.mean(0) for part in parts]).T
-            marker = "." if len(steps) <= _MOST_MARKED else ""
-            axes.plot(steps, values, color=color(number), lw=1.3, marker=marker, gid=f"chart{chart}-run-{number}")
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#eeeeee")
-    figure.savefig(text := io.StringIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return text.getvalue()[text.getvalue().index("<svg") :]
+def averaged(curve: Curve) -> Sequence[tuple[int, float]]:
+    means = (part.mean(0) for part in np.array_split(np.array(curve), min(len(curve), _MOST_POINTS)))
+    return [(round(step), float(f"{value:.7g}")) for step, value in means]

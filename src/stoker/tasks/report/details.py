@@ -1,47 +1,38 @@
 """A run's best model on its validation samples: the score of each class, and the worst mistakes as pictures."""
 
-import base64
 import heapq
-import io
-import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import PIL.Image
-import PIL.ImageOps
 import torch
 
 from stoker.app.trained import Trained
 from stoker.base.errors import ConfigError
-from stoker.engine.fetch import Fetcher
 from stoker.engine.sampler import Job
 from stoker.lightning import checkpoints
 from stoker.lightning.model import each_row
-from stoker.media import Boxes, Picture, Spatial, Video
-from stoker.pipeline.sample import Sample
-from stoker.tasks.preview.colors import Colors, as_array, as_bytes
-from stoker.tasks.preview.media import draw_media
-from stoker.tasks.preview.sheet import Sheet, plain_style
-from stoker.tasks.preview.tracing import trace
-
-_MOST_FRAMES, _FRAME_MS, _CLIP_SIZE = 32, 70, (200, 200)
+from stoker.tasks.report.pictures import pictures
 
 
 class Mistake(NamedTuple):
     name: str
     caption: str
-    picture: str
-    """As a data URL. Empty if the sample has nothing to draw."""
+    pictures: list[str]
 
 
 class ClassScore(NamedTuple):
     name: Any
+    number: int
+    right: int
     size: int
-    recall: float | None
-    precision: float | None
+    predicted: int
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.right / (self.size + self.predicted)
 
 
 @dataclass
@@ -49,13 +40,16 @@ class Details:
     split: str
     size: int
     classes: Sequence[Any]
+    checkpoint: str = ""
     counted: int = 0
     confusion: Counter[tuple[int, int]] = field(default_factory=Counter)
     """By true and predicted class."""
     true: Counter[int] = field(default_factory=Counter)
     predicted: Counter[int] = field(default_factory=Counter)
     right: Counter[int] = field(default_factory=Counter)
-    """These three are by class. Samples with several labels count only here."""
+    """These three are by class. Tags and objects count only here."""
+    values: dict[str, list[tuple[float, float, str]]] = field(default_factory=lambda: defaultdict(list))
+    """For each quantity, every sample's true and predicted value, and its name."""
     mistakes: list[Mistake] = field(default_factory=list)
 
     def count(self, truth: torch.Tensor, prediction: torch.Tensor) -> str:
@@ -84,27 +78,22 @@ class Details:
             self.right[true] += count * (true == predicted)
         return ""
 
+    def count_matches(self, right: Sequence[int], missed: Sequence[int], false: Sequence[int]) -> None:
+        self.true.update([*right, *missed])
+        self.predicted.update([*right, *false])
+        self.right.update(right)
+
     def _count_labels(self, true: set[int], predicted: set[int]) -> str:
-        self.true.update(true)
-        self.predicted.update(predicted)
-        self.right.update(true & predicted)
-        faults = [("missed", true - predicted), ("wrongly", predicted - true)]
+        self.count_matches(list(true & predicted), list(true - predicted), list(predicted - true))
+        parts = [("missed", true - predicted), ("wrongly", predicted - true), ("rightly", true & predicted)]
         return "; ".join(
-            f"{how} {', '.join(str(self.classes[one]) for one in sorted(own))}" for how, own in faults if own
+            f"{how} {', '.join(str(self.classes[one]) for one in sorted(own))}" for how, own in parts if own
         )
 
     def scores(self) -> list[ClassScore]:
-        def share(number: int, totals: Counter[int]) -> float | None:
-            return self.right[number] / totals[number] if totals[number] else None
-
         return [
-            ClassScore(name, self.true[n], share(n, self.true), share(n, self.predicted))
-            for n, name in enumerate(self.classes)
+            ClassScore(own, n, self.right[n], self.true[n], self.predicted[n]) for n, own in enumerate(self.classes)
         ]
-
-    def commonest_mistakes(self, count: int) -> list[tuple[Any, Any, int]]:
-        wrong = [(pair, times) for pair, times in self.confusion.most_common() if pair[0] != pair[1]][:count]
-        return [(self.classes[truth], self.classes[prediction], times) for (truth, prediction), times in wrong]
 
 
 def examine(trained: Trained, most_mistakes: int, most_samples: int) -> Details:
@@ -116,7 +105,7 @@ def examine(trained: Trained, most_mistakes: int, most_samples: int) -> Details:
         raise ConfigError("Its data has no split with labels to score.")
     data.check_untrained(split)
     fetcher = data.fetcher(split)
-    details, width = Details(split, len(fetcher.source), trained.classes), data.batch_size
+    details, width = Details(split, len(fetcher.source), trained.classes, trained.checkpoint.name), data.batch_size
     chosen = np.linspace(0, details.size - 1, min(details.size, most_samples)).round().astype(int).tolist()
     jobs = (Job(0, tuple(chosen[start : start + width])) for start in range(0, len(chosen), width))
     worst: list[tuple[float, int, dict[str, Any]]] = []
@@ -128,53 +117,13 @@ def examine(trained: Trained, most_mistakes: int, most_samples: int) -> Details:
             if "truth" in row and "prediction" in row:
                 wrong = details.count(torch.as_tensor(row["truth"]), torch.as_tensor(row["prediction"]))
                 row.setdefault("caption", wrong)
+            if "matches" in row:
+                details.count_matches(**row["matches"])
+            for name, (true, said) in row.get("values", {}).items():
+                details.values[name].append((float(true), float(said), fetcher.source.name(index)))
             if (badness := float(row.get("badness", 0))) > 0:
                 worst = heapq.nlargest(most_mistakes, [*worst, (badness, -index, row)], key=lambda entry: entry[:2])
     for _, negated, row in worst:
-        drawn = _drawn(trained, fetcher, -negated, row.get("found", {}))
+        drawn = pictures(trained, fetcher, -negated, row.get("found", {}))
         details.mistakes.append(Mistake(fetcher.source.name(-negated), str(row.get("caption", "")), drawn))
     return details
-
-
-def _drawn(trained: Trained, fetcher: Fetcher, index: int, found: Mapping[str, Any]) -> str:
-    """The sample as the model saw it, or as it was read if boxes were `found`, which lie on that."""
-    boxes = {key: value for key, value in found.items() if isinstance(value, Boxes)}
-    snapshots = trace(fetcher, Job(0, (index,)), [0])[1][0]
-    _, sample, colors = snapshots[0 if boxes else -1]
-    spatial = [(key, value) for key, value in sample.raw_items() if isinstance(value, Spatial)]
-    if not found and len(spatial) == 1 and isinstance(video := spatial[0][1], Video):
-        return _clip(video, colors.get(spatial[0][0]))
-    with plain_style():
-        sheet = Sheet()
-        with sheet.card() as panels:
-            fetcher.source.preview(sample, trained.info, sheet.panel)
-            if boxes:
-                _, key, picture = sample.find(Picture)[0]
-                named = [own for own in sample if f"{own}_names" in sample or own.endswith("_names")]
-                views = [
-                    {"truth": picture, **{own: sample.raw(own) for own in named}},
-                    {"prediction": picture, **found},
-                ]
-                colors = dict.fromkeys(("truth", "prediction"), colors[key])
-            else:
-                views = [{**dict(sample.raw_items()), **found}]
-            for view in views:
-                draw_media(Sample(view), colors, trained.info, sheet.panel)
-        if not panels:
-            return ""
-        sheet.figure.savefig(content := io.BytesIO(), format="jpeg", bbox_inches=sheet.area, pil_kwargs={"quality": 85})
-    return _data_url("jpeg", content)
-
-
-def _clip(video: Video, colors: Colors | None) -> str:
-    """The first clip, in a loop. An animated WebP plays as any image shows, with no script."""
-    pixels = as_array(video)
-    clip = np.moveaxis(pixels.reshape(-1, *pixels.shape[-4:])[0], 0, -1)
-    shown = as_bytes(clip[:: math.ceil(len(clip) / _MOST_FRAMES)], Colors() if clip.dtype == np.uint8 else colors)
-    first, *rest = (PIL.ImageOps.contain(PIL.Image.fromarray(frame), _CLIP_SIZE) for frame in shown)
-    first.save(content := io.BytesIO(), "WEBP", save_all=True, append_images=rest, duration=_FRAME_MS, quality=60)
-    return _data_url("webp", content)
-
-
-def _data_url(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"

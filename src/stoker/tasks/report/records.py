@@ -2,6 +2,7 @@
 
 import csv
 import os
+import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 
 from stoker.app import run_folder
@@ -17,12 +19,12 @@ from stoker.app.sweep.job import outcome
 from stoker.base.errors import ConfigError, DataError
 from stoker.config.secrets import without_secrets
 from stoker.config.stored import RESOLVED_CONFIG, SAVED_CONFIG
-from stoker.lightning.csv_logger import parsed_rows
 from stoker.storage import read_text, visible_entries
+from stoker.tasks.report.curves import Curve, logged_values
 
 _DEEPEST = 3
 _LOG_TAIL = 1 << 16
-_UNREADABLE = (DataError, KeyError, ValueError, TypeError, AttributeError, csv.Error, yaml.YAMLError)
+_UNREADABLE = (DataError, LookupError, ValueError, TypeError, AttributeError, csv.Error, yaml.YAMLError)
 _NO_SETTINGS = ("resume", "trust")
 
 
@@ -35,15 +37,16 @@ class RunSummary:
     settings: dict[str, Any] = field(default_factory=dict)
     result: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
-    curves: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    curves: dict[str, Curve] = field(default_factory=dict)
+    monitor: dict[str, Any] = field(default_factory=dict)
+    """The `name`, `mode` and `best` value of the score that picks `best.ckpt`."""
 
     @property
     def signed_best(self) -> float:
         """Its best score, signed so that more is better."""
-        monitor = self.result.get("monitor") or {}
-        if monitor.get("best") is None:
+        if self.monitor.get("best") is None:
             return -float("inf")
-        return float(monitor["best"]) * (1 if monitor.get("mode") == "max" else -1)
+        return float(self.monitor["best"]) * (1 if self.monitor.get("mode") == "max" else -1)
 
 
 def read_records(given: Iterable[Path]) -> list[RunSummary]:
@@ -75,17 +78,13 @@ def _read(record: RunSummary) -> RunSummary:
         config = yaml.load(read_text(folder / RESOLVED_CONFIG), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         record.settings = {key: value for key, value in _flat(config, "") if key not in _NO_SETTINGS}
     with suppress(*_UNREADABLE):
-        for row in parsed_rows(read_text(folder / "logs/metrics.csv")):
-            for name, value in row.items():
-                if name not in ("step", "epoch") and isinstance(value, int | float):
-                    record.curves.setdefault(name, []).append((row["step"], value))
-    record.scores = {name: curve[-1][1] for name, curve in record.curves.items() if name.startswith("val/")}
+        for name, step, value in logged_values(folder / "logs"):
+            if name not in ("step", "epoch"):
+                record.curves.setdefault(name, []).append((step, value))
     with suppress(*_UNREADABLE):
         result = run_folder.read_json(folder / run_folder.RESULT)
         record.scores = {name: float(value) for name, value in result["metrics"].items() if value is not None}
-        record.result, record.status = result, "done"
-        if (monitor := result.get("monitor") or {}).get("best") is not None:
-            record.scores = {f"best {monitor.get('name')}": float(monitor["best"]), **record.scores}
+        record.result, record.monitor, record.status = result, dict(result.get("monitor") or {}), "done"
     ending = _log_tail(folder)
     if errors := re.findall(r"^[\d-]+ [\d:,]+ ERROR (.*)", ending, re.MULTILINE):
         is_bug = errors[-1] == "The run failed."
@@ -95,6 +94,13 @@ def _read(record: RunSummary) -> RunSummary:
     if (job := outcome(folder)).status == "failed":  # a sweep's job may have failed before it had a log
         record.status, record.error = job.status, job.error
     record.error = without_secrets(str(record.error))
+    if record.status != "done":  # any result is from before a resume
+        record.scores |= {name: curve[-1][1] for name, curve in record.curves.items() if name.startswith("val/")}
+    if record.monitor.get("best") is not None:
+        with suppress(*_UNREADABLE, OSError, EOFError, RuntimeError, pickle.UnpicklingError):
+            saved = torch.load(folder / run_folder.BEST, "cpu", weights_only=True, mmap=True)
+            record.monitor["best"] = float(saved["stoker"]["scores"][record.monitor["name"]])
+        record.scores = {f"best {record.monitor.get('name')}": record.monitor["best"], **record.scores}
     return record
 
 

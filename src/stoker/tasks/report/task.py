@@ -1,13 +1,14 @@
 """One page for one run, several, or a sweep."""
 
 import logging
+import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 import jinja2
+from plotly.offline import get_plotlyjs
 from pydantic import NonNegativeInt, PositiveInt
 
 from stoker.app import run_folder
@@ -18,7 +19,7 @@ from stoker.config.overrides import quote
 from stoker.config.secrets import without_secrets
 from stoker.lightning.trainer import choose_device
 from stoker.storage import write_csv, writing
-from stoker.tasks.report import curves
+from stoker.tasks.report.curves import averaged
 from stoker.tasks.report.details import Details, examine
 from stoker.tasks.report.records import RunSummary, read_records
 
@@ -45,23 +46,21 @@ class Report:
         given = [self.runs] if isinstance(self.runs, str) else self.runs or [run.config["resume"] or "outputs"]
         if not (records := read_records(Path(folder).expanduser() for folder in given)):
             raise ConfigError(f"task.runs: {', '.join(given)} holds only reports.")
-        keys = list(dict.fromkeys(key for record in records for key in record.settings))
         known = [record.settings for record in records if record.settings]
-        differing = [key for key in keys if len({repr(own.get(key)) for own in known}) > 1]
-        scores = list(dict.fromkeys(name for record in records for name in record.scores))
-        details = [(record, self._details(run, record)) for record in _best_first(records)[: self.details]]
+        differing = [key for key in _commonest_first(known) if len({repr(own.get(key)) for own in known}) > 1]
+        scores = _commonest_first(record.scores for record in records)
+        ranked = enumerate(_best_first(records))
+        details = {own.name: self._details(run, own) if place < self.details else None for place, own in ranked}
+        loader = jinja2.FileSystemLoader(Path(__file__).parent / "page")
         environment = jinja2.Environment(
-            autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+            loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-        page = template.render(
-            records=records,
-            settings=differing,
-            scores=scores,
-            charts=curves.charts(records),
-            color=curves.color,
-            details=details,
+        environment.globals.update(
+            averaged=averaged, plotly=get_plotlyjs, shell_word=lambda own: shlex.quote(quote(own))
         )
+        metrics = _commonest_first(record.curves for record in records)
+        template = environment.get_template("report.html")
+        page = template.render(records=records, settings=differing, scores=scores, metrics=metrics, details=details)
         run_folder.write_text(path := run.folder / "report.html", page)
         rows = (
             [own.name, own.status, *map(own.scores.get, scores), *map(own.settings.get, differing)] for own in records
@@ -86,6 +85,10 @@ class Report:
         except StokerError as error:
             log.warning("The report has no mistakes of %s: %s", record.name, error)
             return without_secrets(str(error))
+
+
+def _commonest_first(groups: Iterable[Iterable[str]]) -> list[str]:
+    return [name for name, _ in Counter(name for group in groups for name in group).most_common()]
 
 
 def _best_first(records: Sequence[RunSummary]) -> list[RunSummary]:
