@@ -96,11 +96,16 @@ def test_a_data_set_that_reads_batches_is_asked_for_batches():
     assert_like_torch(Collating(), collate_fn=lambda batch: batch)
 
 
-def test_draws_in_a_batch_read_still_follow_each_samples_key():
-    whole, single = (
-        torch.cat(list(stoker.Loader(Drawing(), batch_size=size, num_workers=0, seed=0))) for size in (4, 1)
-    )
-    assert torch.equal(whole, single) and len(whole.unique()) == 4
+def test_a_data_set_that_draws_while_it_reads_batches_is_repeatable_and_gets_whole_batches():
+    class OneDraw(OnlyBatches):
+        def __getitems__(self, indices):
+            return [torch.rand(())] * len(indices)
+
+    def drawn(dataset, workers):
+        return torch.cat(list(stoker.Loader(dataset, batch_size=2, num_workers=workers, seed=0))).tolist()
+
+    assert drawn(Drawing(), 0) == drawn(Drawing(), 2) and len(set(drawn(Drawing(), 0))) == 4
+    assert len(set(drawn(OneDraw(), 0))) == 2
 
 
 class Counting:

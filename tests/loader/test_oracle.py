@@ -1,5 +1,6 @@
 """`Loader` and `DataLoader` side by side, in programs that swap the one for the other."""
 
+import contextlib
 import itertools
 import multiprocessing
 import random
@@ -185,14 +186,105 @@ def test_shares_that_are_named_by_rank_agree_on_the_order_whatever_torchs_seed()
     assert sorted(shares) == list(range(20))
 
 
-def test_a_distributed_sampler_moves_on_by_itself_or_as_it_is_told():
+@BOTH
+def test_a_samplers_epoch_is_the_users_to_set(kind):
     ours, theirs = (torch_data.DistributedSampler(range(20), 2, 0) for _ in range(2))
-    loader = stoker.Loader(range(20), batch_size=5, sampler=ours)
-    for epoch, is_told in zip([0, 1, 7, 8], [False, False, True, False], strict=True):
+    loader = kind(range(20), batch_size=5, sampler=ours)
+    for epoch, through in [(0, None), (0, None), (7, ours), (7, ours), (3, loader.sampler)]:
         theirs.set_epoch(epoch)
-        if is_told:
-            ours.set_epoch(epoch)
+        if through is not None:
+            through.set_epoch(epoch)
         assert flat(loader) == list(theirs)
+
+
+@pytest.mark.parametrize(("taken", "chosen", "first"), [(1, 3, 5), (1, None, 5), (2, 4, 0)])
+def test_a_resumed_sampler_goes_on_in_its_epoch_or_in_the_later_one_that_it_is_set_to(taken, chosen, first):
+    samplers = [torch_data.DistributedSampler(range(20), 2, 0) for _ in range(2)]
+    stopped, resumed = (stoker.Loader(range(20), batch_size=5, sampler=sampler) for sampler in samplers)
+    samplers[0].set_epoch(3)
+    list(itertools.islice(stopped, taken))
+    resumed.load_state_dict(stopped.state_dict())
+    if chosen:
+        for sampler in samplers:
+            sampler.set_epoch(chosen)
+    assert flat(resumed) == list(samplers[0])[first:]
+
+
+@BOTH
+def test_the_sampler_can_be_given_by_position_and_changed_through_the_loader(kind):
+    loader = kind(range(3), 2, False, torch_data.WeightedRandomSampler([0, 1, 0], 4))
+    assert flat(loader) == [1] * 4
+    loader.sampler.weights = torch.tensor([0.0, 0, 1])
+    assert flat(loader) == [2] * 4
+
+
+@BOTH
+def test_keys_reach_the_data_set_as_the_sampler_or_the_subset_gives_them(kind):
+    rows = torch_data.TensorDataset(torch.arange(5))
+    batches = kind(rows, batch_size=None, sampler=torch.arange(5).split(2))
+    assert [batch[0].tolist() for batch in batches] == [[0, 1], [2, 3], [4]]
+    assert flat(kind(torch_data.Subset({"a": 1, "b": 2}, ["b", "a"]), batch_size=2)) == [2, 1]
+
+
+@BOTH
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_iterator_has_a_length_and_goes_on_after_an_error(kind, workers):
+    batches, seen = iter(kind(Items(lambda i: i + 0 // (i % 4 - 3)), batch_size=2, num_workers=workers)), []
+    for _ in range(len(batches)):
+        with contextlib.suppress(ZeroDivisionError):
+            seen += next(batches).tolist()
+    assert seen == [0, 1, 4, 5] and next(batches, None) is None
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("rng", "draw"),
+    [
+        (np.random.default_rng(0), lambda rng: rng.random()),
+        (np.random.RandomState(0), lambda rng: rng.rand()),
+        (random.Random(0), lambda rng: rng.random()),
+        (torch.Generator(), lambda rng: torch.rand((), generator=rng)),
+    ],
+    ids=["numpy", "legacy", "python", "torch"],
+)
+def test_with_default_workers_a_data_sets_own_generator_never_repeats(kind, rng, draw):
+    dataset = Items(lambda _: draw(dataset.transforms[0].rng))
+    dataset.transforms = [types.SimpleNamespace(rng=rng)]
+    loader = kind(torch_data.Subset(dataset, range(8)), batch_size=2)
+    assert len(set(flat(loader) + flat(loader))) == 16
+
+
+class Shared(Items):
+    def __getitem__(self, index):
+        return self.read.value
+
+
+@BOTH
+def test_a_shared_value_reaches_workers_that_are_not_forked(kind):
+    context = multiprocessing.get_context("forkserver")
+    shared = context.Value("i")
+    loader = kind(Shared(shared, 2), num_workers=1, multiprocessing_context=context, persistent_workers=True)
+    for shared.value in range(2):
+        assert flat(loader) == [shared.value] * 2
+
+
+@BOTH
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stream_that_seeds_the_global_generators_keeps_its_draws(kind, workers):
+    class Seeding(torch_data.IterableDataset):
+        def __iter__(self):
+            info = torch_data.get_worker_info() or types.SimpleNamespace(id=0, num_workers=1)
+            random.seed(5)
+            return (number for number in range(30) if random.randrange(info.num_workers) == info.id)
+
+    assert sorted(flat(kind(Seeding() + Seeding(), batch_size=2, num_workers=workers))) == sorted([*range(30)] * 2)
+
+
+def test_a_batch_size_that_is_changed_afterwards_is_refused():
+    loader = stoker.Loader(range(8), batch_size=2)
+    loader.batch_sampler.batch_size = 4
+    with pytest.raises(stoker.ConfigError, match="keeps its batch size"):
+        iter(loader)
 
 
 def test_a_plain_loader_made_from_its_parts_has_a_new_order_in_each_pass():

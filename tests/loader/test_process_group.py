@@ -66,6 +66,17 @@ def on_one_rank(rank, port, folder):
         flat(stoker.Loader(own))
     except stoker.ConfigError as error:
         seen["untold"] = str(error)
+    peeked = stoker.Loader(range(30), batch_size=2, shuffle=True, shard=True)
+    if rank == 0:
+        stoker.Loader(range(31), shuffle=True, shard=True)
+        next(iter(peeked))
+    batches, seen["peeked"] = iter(peeked), ""
+    next(batches)
+    torch.distributed.barrier()  # as a step of training would
+    try:
+        list(batches)
+    except stoker.ConfigError as error:
+        seen["peeked"] = str(error)
     (folder / f"{rank}.json").write_text(json.dumps(seen))
     torch.distributed.barrier()
 
@@ -77,6 +88,10 @@ def seen(tmp_path_factory):
 
 def test_a_loader_that_was_not_told_its_share_stops_and_names_both_spellings(seen):
     assert all("shard=True" in message and "shard=False" in message for message in seen["untold"])
+
+
+def test_a_rank_whose_epoch_the_other_has_left_stops(seen):
+    assert "set_epoch" in seen["peeked"][1]
 
 
 def test_ranks_with_different_seeds_divide_one_order(seen):

@@ -8,7 +8,7 @@ draw, and a new step leaves the others' alone.
 import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, cast
 
 import numpy as np
@@ -119,15 +119,24 @@ def globals_used_since(states: dict[str, object]) -> set[str]:
     return {name for name, now in states_of_globals().items() if now != states[name]}
 
 
+def saved_globals() -> tuple[Any, ...]:
+    return random.getstate(), np.random.get_state(), torch.get_rng_state()
+
+
+def restore_globals(saved: tuple[Any, ...]) -> None:
+    random.setstate(saved[0])
+    np.random.set_state(saved[1])
+    torch.set_rng_state(saved[2])
+
+
 @contextmanager
 def global_generators(rng: np.random.Generator | None, device: torch.device = _CPU) -> Iterator[None]:
     """Seed the global generators from any `rng`, and restore them afterwards so that dropout is unmoved."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"):
+    saved = saved_globals()
+    with torch.random.fork_rng([device], device_type="cuda") if device.type == "cuda" else nullcontext():
         if rng is not None:
             seed_globals(rng, device)
         try:
             yield
         finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+            restore_globals(saved)

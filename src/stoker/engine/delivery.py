@@ -4,7 +4,6 @@ For the CPU, the workers have run the device steps already.
 """
 
 import functools
-import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -98,8 +97,16 @@ def pinned(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _one_early(items: Iterable[Item]) -> Iterator[Item]:
-    """Each item, once the next has been made."""
-    return (item for item, _ in itertools.pairwise(itertools.chain(items, [None])) if item is not None)
+    """Each item, once the next has been made. An error comes in its turn, after the items before it."""
+    held: list[Item] = []
+    try:
+        for item in items:
+            yield from held
+            held = [item]
+    except Exception:
+        yield from held
+        raise
+    yield from held
 
 
 def _moved(fetched: Fetched, move: Callable[[torch.Tensor], torch.Tensor]) -> Fetched:

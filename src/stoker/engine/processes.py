@@ -112,7 +112,7 @@ class _Worker:
         self._fetcher = payload[0]
         self._logged = logged
         self.link, theirs = context.Pipe()
-        sent = payload if context.get_start_method() == "fork" else _pickled(payload)
+        sent = payload if context.get_start_method() == "fork" else _Pickled(payload)
         arguments = theirs, self.activity, plugins.imported, dict(os.environ), sent
         self.process = context.Process(target=worker_loop, args=arguments, daemon=True)
         self.process.start()
@@ -185,11 +185,17 @@ def _stop(process: multiprocessing.Process, link: Connection, memory: shared_mem
         memory.shrink()
 
 
-def _pickled(payload: Payload) -> bytes:
-    try:
-        return pickle.dumps((Snapshot(), payload))  # it takes the listings along, so that the worker makes none
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise ConfigError(
-            f"Spawned workers need a source and steps that can be pickled: {error}. "
-            "Define them at the top of a module, or use loader.mode=threads."
-        ) from error
+class _Pickled:
+    """Arrives as bytes, which are loaded after the plugins. Shared values can be pickled only during a spawn."""
+
+    def __init__(self, payload: Payload) -> None:
+        self._payload = payload
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:  # it takes the listings along, so that the worker makes none
+            return bytes, (bytes(multiprocessing.reduction.ForkingPickler.dumps((Snapshot(), self._payload))),)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise ConfigError(
+                f"Spawned workers need a source and steps that can be pickled: {error}. "
+                "Define them at the top of a module, or use loader.mode=threads."
+            ) from error

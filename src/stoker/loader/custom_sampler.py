@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import torch
 from stoker.base import randomness
 from stoker.base.errors import ConfigError
 from stoker.engine.sampler import Job
-from stoker.loader.dataset import Key
+from stoker.loader.dataset import as_index
 from stoker.storage import digest
 
 _DRAWN_AT_ONCE = 256  # a sampler may be endless
@@ -34,7 +33,8 @@ class CustomSampler:
             self._layers.append(inner)
         self.is_distributed = bool(self._own("num_replicas") or self._own("world_size") or self._own("rank"))
         """Whether it gives each rank its own share, as `DistributedSampler` does."""
-        self._epochs_set = self._own("epoch")
+        self.is_told_epochs = False
+        """Whether the loader passes its epochs on. Until it is told one itself, they are the user's to set."""
         self._began: dict[str, Any] | None = None
 
     def count(self) -> int:
@@ -46,18 +46,14 @@ class CustomSampler:
         steps = self.count() / (self.batch_size or 1) / (1 if self.is_distributed else world_size)
         return math.floor(steps) if self.drop_last else math.ceil(steps)
 
-    def epoch_chosen(self) -> int | None:
-        """The epoch that was set on the sampler itself since it last ran, if any."""
-        now = self._own("epoch")
-        chosen = (new for new, old in zip(now, self._epochs_set, strict=False) if new != old)
-        self._epochs_set = now
-        return next(chosen, None)
+    def has_moved_on(self) -> bool:
+        """Whether the user has set the sampler to a later epoch than the one that was restored."""
+        return not self.is_told_epochs and bool(self._began and self._own("epoch") > self._began["epochs"])
 
     def jobs(self, seed: int, epoch: int, start: int, rank: int, world_size: int, needs_spares: bool) -> Iterator[Job]:
         rank, world_size = (0, 1) if self.is_distributed else (rank, world_size)
-        for set_epoch in self._own("set_epoch"):
-            set_epoch(epoch)
-        self._epochs_set = self._own("epoch")
+        if self.is_told_epochs:
+            self._set_epoch(epoch)
         drawn, counts = self._drawn(seed, epoch, self._began if start else None), Counter[int]()
         spares: tuple[int, ...] = ()
         if needs_spares:  # the sampler's own, since the data set's other samples may be held out
@@ -79,11 +75,16 @@ class CustomSampler:
     def state(self, is_under_way: bool) -> dict[str, Any]:
         """What it takes to draw the next epoch, or the present one again. A trainer may go on with either."""
         generators = [generator.get_state() for generator in self._generators()]
-        return {"generators": generators, "began": self._began if is_under_way else None}
+        return {"generators": generators, "began": self._began if is_under_way else None, "told": self.is_told_epochs}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._set_generators(state)
         self._began = state["began"]
+        self.is_told_epochs |= state.get("told", True)
+
+    def _set_epoch(self, epoch: int) -> None:
+        for set_epoch in self._own("set_epoch"):
+            set_epoch(epoch)
 
     def _set_generators(self, state: dict[str, Any]) -> None:
         for generator, saved in zip(self._generators(), state["generators"], strict=False):
@@ -92,7 +93,9 @@ class CustomSampler:
     def _drawn(self, seed: int, epoch: int, as_before: dict[str, Any] | None) -> Iterator[Any]:
         if as_before:
             self._set_generators(as_before)
-        generators = self.state(is_under_way=False)["generators"]
+            if not self.is_told_epochs and as_before["epochs"]:
+                self._set_epoch(as_before["epochs"][0])
+        generators, epochs = self.state(is_under_way=False)["generators"], list(map(int, self._own("epoch")))
         entries = itertools.chain.from_iterable([self.sampler])  # begun once, even if it is its own iterator
         for number in itertools.count():
             with randomness.global_generators(randomness.generator(seed, epoch, "order", number)):
@@ -105,17 +108,17 @@ class CustomSampler:
                         "state was saved. Let it draw from the global generators, from a torch `generator`, or by "
                         "`set_epoch`."
                     )
-                self._began = {"generators": generators, "start": start}
+                self._began = {"generators": generators, "start": start, "epochs": epochs}
             if not chunk:
                 return
             yield from chunk
 
     def _checked(self, entry: Any) -> Any:
         if self.batch_size:
-            return _index_of(entry)
+            return as_index(entry)
         if not isinstance(entry, Iterable):
             raise ConfigError(f"{type(self.sampler).__name__} gave {entry!r:.60}; expected a list of indices.")
-        return list(map(_index_of, entry))
+        return list(map(as_index, entry))
 
     def _generators(self) -> list[torch.Generator]:
         return [generator for generator in self._own("generator") if isinstance(generator, torch.Generator)]
@@ -127,10 +130,3 @@ class CustomSampler:
 def _counted(index: int, counts: Counter[int]) -> tuple[int, int]:
     counts[index] += 1
     return index, counts[index] - 1
-
-
-def _index_of(entry: Any) -> int:
-    try:
-        return operator.index(entry)
-    except TypeError:
-        return Key.of(entry)

@@ -2,9 +2,10 @@
 
 import bisect
 import errno
+import operator
 import os
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,14 @@ class Key(int):
         return index
 
 
+def as_index(entry: Any) -> int:
+    """A Python int for any whole number, and a `Key` for anything else."""
+    try:
+        return Key.of(entry) if getattr(entry, "ndim", 0) else operator.index(entry)
+    except TypeError:
+        return Key.of(entry)
+
+
 def leaf_of(dataset: Any, index: int) -> tuple[Any, int]:
     """The data set within any `Subset` and `ConcatDataset` that holds a sample, and the sample's index there."""
     while type(dataset) in (Subset, ConcatDataset):
@@ -62,6 +71,8 @@ class DatasetSource(Source):
 
     def __init__(self, dataset: Any, draws: bool = True) -> None:
         self.dataset = dataset
+        self.seeders: list[Callable[[int], object]] = []
+        """In a worker, what seeds the data set's own generators."""
         inner = self._unwrapped(())[0]
         self.draws = draws and type(inner) not in _IN_MEMORY
         self.reads_batches = getattr(type(inner), "__getitems__", None) not in (None, Subset.__getitems__)
@@ -106,8 +117,10 @@ class DatasetSource(Source):
 
     def columns(self, indices: Sequence[int]) -> list[torch.Tensor] | None:
         """The batch of a `TensorDataset`, with one indexing of each tensor."""
+        if type(self._unwrapped(())[0]) is not TensorDataset or Key in map(type, indices):
+            return None
         dataset, rows = self._unwrapped(indices)
-        if type(dataset) is not TensorDataset or any(tensor.layout != torch.strided for tensor in dataset.tensors):
+        if any(tensor.layout != torch.strided for tensor in dataset.tensors):
             return None
         chosen = torch.from_numpy(np.array(rows, np.int64) % len(dataset))
         if max(rows) >= len(dataset) or min(rows) < -len(dataset):
@@ -143,7 +156,7 @@ class DatasetSource(Source):
     def _unwrapped(self, indices: Sequence[int]) -> tuple[Any, Sequence[int]]:
         dataset = self.dataset
         while type(dataset) is Subset:
-            indices = [int(dataset.indices[index]) for index in indices]
+            indices = [as_index(dataset.indices[index]) for index in indices]
             dataset = dataset.dataset
         return dataset, indices
 

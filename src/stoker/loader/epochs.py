@@ -13,10 +13,10 @@ from stoker.base.errors import ConfigError
 from stoker.engine.engine import Engine
 from stoker.engine.fetch import Fetched, Skip
 from stoker.engine.sampler import EvalSampler, Job, TrainSampler
+from stoker.loader.agreement import Seed
 from stoker.loader.cursor import Cursor
 from stoker.loader.custom_sampler import CustomSampler
 from stoker.loader.dataset import DatasetSource
-from stoker.loader.seeds import Seed
 from stoker.loader.stream import StreamFetcher, trainers_progress
 
 _GLOBAL_BATCH = "batch_size times the ranks"
@@ -35,6 +35,7 @@ class Epochs:
     world_size: int | None = None
     cursor: Cursor = field(default_factory=Cursor)
     _loaded_order: dict[str, Any] | None = None
+    _is_told_epochs: bool = False
 
     @property
     def knows_its_share(self) -> bool:
@@ -53,7 +54,8 @@ class Epochs:
 
     def for_rank(self, rank: int, world_size: int) -> "Epochs":
         """One share of the same order, from the same position. Every rank must ask for its own."""
-        engine, seed, cursor = replace(self.engine), self.seed.shared(), copy.copy(self.cursor)
+        engine, cursor = replace(self.engine), copy.copy(self.cursor)
+        seed = self.seed.shared(len(engine.fetcher.source))
         return replace(self, engine=engine, seed=seed, rank=rank, world_size=world_size, cursor=cursor)
 
     def sampler(self, seed: int | None = None) -> TrainSampler | EvalSampler:
@@ -82,8 +84,16 @@ class Epochs:
             self._refuse_another_order(self._loaded_order, epoch)
         if self.engine.fetcher.seed != self.seed.value:
             self.engine.fetcher = replace(self.engine.fetcher, seed=self.seed.value)
-        batches = self.cursor.counting(self._fetch(epoch, start, device), self._known_length())
-        return (fetched.batch for fetched in batches if fetched.job.indices)
+        batches = self._fetch(epoch, start, device)
+        batches = batches if self._is_told_epochs else self.seed.while_together(batches, epoch, start)
+        return (fetched.batch for fetched in self.cursor.counting(batches, self._known_length()) if fetched.job.indices)
+
+    def pass_over_failed_batch(self) -> bool:
+        """Let the next pass give the rest of this one. Returns whether any is left."""
+        is_left = self.cursor.is_under_way and self.cursor.position + 1 < (self._known_length() or 0)
+        if is_left:
+            self.cursor.go(self.cursor.epoch, self.cursor.position + 1)
+        return is_left
 
     def next_indices(self) -> Iterator[int]:
         """A pass as a torch sampler gives it, with the samples that `drop_last` leaves out."""
@@ -104,9 +114,16 @@ class Epochs:
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. Otherwise each new pass is the next epoch."""
         self.cursor.set_epoch(epoch)
+        self._note_being_told()
 
     def follow(self, count: int) -> None:
         self.cursor.follow(count, self._known_length())
+        self._note_being_told()
+
+    def _note_being_told(self) -> None:
+        self._is_told_epochs = True
+        if self.custom:
+            self.custom.is_told_epochs = True
 
     def state_dict(self) -> dict[str, Any]:
         """The seed, and the position after the last batch that was handed out."""
@@ -138,9 +155,13 @@ class Epochs:
 
     def begin(self) -> tuple[int, int]:
         """The epoch and first batch of a new pass."""
-        if self.custom and (chosen := self.custom.epoch_chosen()) is not None:
-            self.cursor.set_epoch(chosen)
-        return self.cursor.begin()
+        cursor = self.cursor
+        if cursor.is_under_way:
+            if self.trains and cursor.position != self._known_length():
+                self.seed.note_leaving(cursor.epoch, cursor.position)
+        elif cursor.position and self.custom and self.custom.has_moved_on():
+            cursor.set_epoch(cursor.epoch + 1)
+        return cursor.begin()
 
     def _fetch(self, epoch: int, start: int, device: torch.device | str) -> Iterable[Fetched]:
         engine, jobs = self.engine, self.jobs(epoch, start)

@@ -12,6 +12,7 @@ from stoker.engine.sampler import Job
 from stoker.loader import torch_private
 from stoker.loader.collate import as_tensor, collate_with, stack
 from stoker.loader.dataset import DatasetSource
+from stoker.loader.generators import seeders_in
 from stoker.pipeline import convert
 from stoker.pipeline.nesting import mapped
 from stoker.pipeline.sample import Sample
@@ -59,6 +60,13 @@ class DatasetFetcher(TorchFetcher):
     """For a torch `Dataset`. Without steps, its items go straight to torch's collation."""
 
     source: DatasetSource
+    seeds_own_generators: bool = False
+    """For a data set that was not written for workers, as far as is known."""
+
+    def start_worker(self, number: int, count: int, epoch: int) -> None:
+        super().start_worker(number, count, epoch)
+        if self.seeds_own_generators:
+            self.source.seeders = list(seeders_in(self.dataset, set()))
 
     def _collated(self, job: Job) -> Any:
         if self.pipeline.steps:
@@ -94,16 +102,13 @@ class DatasetFetcher(TorchFetcher):
         Seeding all three costs more than a small item does. So the first item shows which are in use, and the batch is
         read again if a later one uses another.
         """
+        for number, seed in enumerate(self.source.seeders):
+            seed(randomness.seed_of(self.seed, job.epoch, job.indices, job.repeats, number))
         if not (self.seeds_globals and self.source.draws):
             return self._read(job, ())
         if self.source.reads_batches:
             self._seed_globals(job.epoch, job.indices, "read", job.repeats)
-            before = randomness.states_of_globals()
-            items = self._read(job, ())
-            is_collated = type(items) is not list or len(items) != len(job.indices)
-            if is_collated or not randomness.globals_used_since(before):
-                return items
-            self.source.reads_batches = False
+            return self._read(job, ())
         first, rest = job.part(slice(1)), job.part(slice(1, None))
         randomness.seed_globals_with(self._seed_of(job.epoch, *next(first.rows())))
         before = randomness.states_of_globals()

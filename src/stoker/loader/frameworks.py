@@ -16,9 +16,11 @@ from stoker.loader.epochs import Epochs
 class SamplerAdapter:
     """A loader's `sampler`. Frameworks tell it the epoch. Its other attributes are those of the user's sampler."""
 
+    epochs: Epochs
+    wrapped: Any
+
     def __init__(self, epochs: Epochs, sampler: Any) -> None:
-        self.epochs = epochs
-        self.wrapped = sampler
+        vars(self).update(epochs=epochs, wrapped=sampler)
 
     def set_epoch(self, epoch: int) -> None:
         self.epochs.follow(epoch)
@@ -31,6 +33,9 @@ class SamplerAdapter:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__dict__.get("wrapped"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.wrapped, name, value)
 
 
 class DistributedSamplerAdapter(SamplerAdapter, DistributedSampler[int]):

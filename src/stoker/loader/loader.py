@@ -14,25 +14,24 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate, defau
 from stoker.base import ranks
 from stoker.base.errors import ConfigError
 from stoker.base.info import Info
-from stoker.engine.delivery import pinned
 from stoker.engine.engine import Engine
 from stoker.engine.settings import LoaderSettings
 from stoker.engine.skips import SkipLog
 from stoker.engine.values import LastBatch, Order
 from stoker.loader import accelerate_adapter
+from stoker.loader.agreement import Seed
 from stoker.loader.custom_sampler import CustomSampler
 from stoker.loader.dataset import DatasetSource, check_map_style
 from stoker.loader.epochs import Epochs, StreamEpochs
 from stoker.loader.fetch import DatasetFetcher, TorchFetcher
 from stoker.loader.frameworks import CollateGuard, DistributedSamplerAdapter, SamplerAdapter, adapter_in
 from stoker.loader.huggingface import picture_columns
-from stoker.loader.seeds import Seed
+from stoker.loader.iterator import PassIterator
 from stoker.loader.stream import StreamFetcher, StreamOrder, StreamSource
 from stoker.pipeline.pipeline import Pipeline, Steps
-from stoker.pipeline.sample import map_tensors
 from stoker.sources.source import Source
 
-_FIXED = ("collate_fn", "steps", "fuse", "shard", "rank", "world_size", "on_error")
+_FIXED = ("epochs", "collate_fn", "steps", "fuse", "shard", "rank", "world_size", "on_error")
 
 
 class Split(NamedTuple):
@@ -113,7 +112,9 @@ class Loader(DataLoader[Any]):
         pin_memory_device: str = "",
         split: Split | None = None,
     ) -> None:
-        if isinstance(steps, int):  # torch's order of arguments: the batch size, then whether to shuffle
+        if isinstance(steps, int):  # torch's order of arguments: the batch size, whether to shuffle, the sampler
+            if not isinstance(shuffle, int | None):
+                sampler, shuffle = shuffle, False
             batch_size, shuffle = steps, shuffle or batch_size is True
             steps = ()
         collate_fn = collate_fn.wrapped if isinstance(collate_fn, CollateGuard) else collate_fn
@@ -152,9 +153,10 @@ class Loader(DataLoader[Any]):
                 fetcher = TorchFetcher(dataset, *parts, **hooks)
             else:
                 check_map_style(dataset, is_numbered=not custom)
-                fetcher = _dataset_fetcher(dataset, fuse, *parts, **hooks)
+                fetcher = _dataset_fetcher(dataset, fuse, *parts, **hooks, seeds_own_generators=num_workers == "auto")
             engine = _engine(fetcher, settings, skips, persistent_workers, prefetch_factor)
             own_seed = _seed(seed, generator, shard, rank, world_size)
+            own_seed = own_seed.shared(len(fetcher.source)) if shard else own_seed
             kind = StreamEpochs if isinstance(fetcher, StreamFetcher) else Epochs
             epochs = kind(engine, own_seed, trains, custom, shard, rank, world_size)
 
@@ -193,11 +195,9 @@ class Loader(DataLoader[Any]):
         return self.epochs.length()
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        # A generator, because Lightning makes the iterator before it restores the state and sets the epoch.
-        device = torch.device("cpu" if self.device is None else self.device)
-        pins = self.pin_memory and device.type == "cpu" and torch.cuda.is_available()
-        for batch in self.epochs.next_pass(device):
-            yield map_tensors(batch, pinned) if pins else batch
+        if self.batch_size and getattr(self.batch_sampler, "batch_size", self.batch_size) != self.batch_size:
+            raise ConfigError("A Loader keeps its batch size. Make a new one, or give it a batch_sampler of your own.")
+        return PassIterator(self.epochs, torch.device("cpu" if self.device is None else self.device), self.pin_memory)
 
     def __getattribute__(self, name: str) -> Any:
         # Accelerate has no hook for a loader of another class. Everybody else must see the user's own `dataset`.
@@ -275,8 +275,7 @@ def _seed(seed: int | None, generator: Any, shard: bool | None, rank: int | None
         raise ConfigError("shard=False gives this rank all samples, so leave out rank.")
     if seed is None and (rank is not None or world_size is not None):
         return Seed(generator.initial_seed() if generator else 0)  # the other shares' loaders cannot be asked
-    own = Seed(seed if seed is None else operator.index(seed), generator)
-    return own.shared() if shard and seed is None else own
+    return Seed(seed if seed is None else operator.index(seed), generator)
 
 
 def _engine(

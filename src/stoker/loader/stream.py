@@ -2,8 +2,9 @@
 
 import copy
 import itertools
+import operator
 import traceback
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +21,7 @@ class StreamSource(DatasetSource):
     """Its indices are positions in the stream."""
 
     def __len__(self) -> int:
-        return len(self.dataset) if isinstance(self.dataset, Sized) else _ASSUMED_SIZE
+        return operator.length_hint(self.dataset, _ASSUMED_SIZE)
 
     def file(self, index: int) -> None:
         return None
@@ -69,6 +70,8 @@ class _Position:
     stream: Any = None
     items: Iterator[Any] | None = None
     has_ended: bool = False
+    globals: Any = None
+    """The global generators as the stream left them."""
 
 
 @dataclass(frozen=True)
@@ -113,14 +116,17 @@ class StreamFetcher(DatasetFetcher):
             stream.load_state_dict(copy.deepcopy(state))
         randomness.seed_globals_with(randomness.seed_of(self.seed, epoch, worker, "stream"))
         self._position.stream, self._position.items = stream, iter(() if state is ENDED else stream)
-        self._position.has_ended = False
+        self._position.has_ended, self._position.globals = False, randomness.saved_globals()
         for turn in range(turns if state is None else 0):
             self._take(epoch, worker, turn)
 
     def _take(self, epoch: int, worker: int, turn: int) -> list[Any]:
         position = self._position
         assert position.items is not None
-        randomness.seed_globals_with(randomness.seed_of(self.seed, epoch, worker, turn))
+        if hasattr(position.stream, "state_dict"):  # which leaves the global generators out
+            randomness.seed_globals_with(randomness.seed_of(self.seed, epoch, worker, turn))
+        else:
+            randomness.restore_globals(position.globals)
         items = [] if position.has_ended else list(itertools.islice(position.items, self.order.batch_size))
-        position.has_ended = len(items) < self.order.batch_size
+        position.has_ended, position.globals = len(items) < self.order.batch_size, randomness.saved_globals()
         return items
