@@ -25,7 +25,8 @@ _HOOKS = ("__call__", "__getitem__")
 _EVERYDAY = ("Loader", "fuse", "load", "load_run", "Trained")
 _FOR_PLUGINS = (
     *("Image", "Video", "Picture", "Mask", "Boxes"),
-    *("Transform", "Geometric", "Window", "Sample", "Source", "DataModule", "Model", "Run"),
+    *("Transform", "Geometric", "Window", "Edit", "Composite", "Sample"),
+    *("Source", "DataModule", "DataError", "Cache", "Model", "Run", "testing.check_plugin"),
 )
 
 
@@ -196,25 +197,25 @@ def _group(group: str) -> Iterator[str]:
             yield _defaults_of(name)
 
 
-def _presets(group: str) -> str:
+def _experiments() -> str:
     """They set keys that are described elsewhere, so each gets only its file's opening comment."""
     lines = []
-    for file in sorted((_CONF / group).glob("*.yaml")):
+    for file in sorted((_CONF / "experiment").glob("*.yaml")):
         about = _entries(file)[0].removeprefix("# ")
-        lines.append(f"- [`{group}={file.stem}`](../../conf/{group}/{file.name}): {about}")
-    return f"## {group.capitalize()}s\n\n{''.join(lines)}"
+        lines.append(f"- [`experiment={file.stem}`](../../conf/experiment/{file.name}): {about}")
+    return f"## Experiments\n\n{''.join(lines)}"
 
 
 def _config() -> Iterator[str]:
     yield (
         f"# Config\n\n{_WRITTEN}\n\n`GROUP=NAME` chooses a section. Its keys go under the group's name, as in "
-        "`loader.batch_size`. A data set's\n[steps](steps.md) are under `dataset.transforms`. Evaluation's follow "
+        "`loader.batch_size`, but a launcher's are given in full. A data set's\n[steps](steps.md) are under `dataset.transforms`. Evaluation's follow "
         "training's, and both follow `model.backbone`.\n"
     )
     yield f"## Top level\n\n{_yaml(_entries(_CONF / 'config.yaml'))}"
-    for group in ("loader", "trainer", "dataset", "model", "task", "logger"):
+    for group in ("loader", "trainer", "dataset", "model", "task", "logger", "launcher"):
         yield from _group(group)
-    yield from map(_presets, ("experiment", "launcher"))
+    yield _experiments()
 
 
 def pages() -> dict[Path, str]:
