@@ -42,9 +42,9 @@ def read_class_folders(
         may_be_unlabelled = split == "test" or len({name[: name.find("/", len(home))] for name in names}) == 1
         trained = splits["train"].classes if may_be_unlabelled and "train" in splits else None
         splits[split] = _read(root, home, names, trained or None if known is None else known)
-        if not include and not splits[split].missing_labels and (doubt := _no_samples(home, names)):
+        if not include and not splits[split].missing_labels and (sign := _no_samples(home, names)):
             remedy = "as in dataset.include='**/images/*' or '!*_mask*' or '[cat/,dog/]'. dataset.include='*' takes all"
-            raise stoker.DataError(root, f"has {doubt}. Say which files are the samples, {remedy}")
+            raise stoker.DataError(root, f"has {sign}. Say which files are the samples, {remedy}")
     labels = {split: files.classes for split, files in splits.items()}
     classes = all_classes(labels, root, accept if known is None else ["spelling"])
     remedy = f"Give a folder of {kind.plural} for each class, or a table as dataset.manifest."

@@ -70,8 +70,8 @@ class Classes:
         if all(_WHOLE_NUMBER.fullmatch(name) or name.casefold() in _NO_NUMBER for name in names):
             names = set(filter(_WHOLE_NUMBER.fullmatch, names)) | set(known)  # among names, NA may well be one
         labels = mapped(cells, lambda text: label_of[text] if label_of[text] in names else "")
-        if self.known is None and not self.is_told and (doubt := _other_kind(Counter(filter(None, labels)))):
-            raise stoker.DataError(rows.file, f"{doubt}. If each label is a class, set dataset.target=classes")
+        if self.known is None and not self.is_told and (reason := _other_kind(Counter(filter(None, labels)))):
+            raise stoker.DataError(rows.file, f"{reason}. If each label is a class, set dataset.target=classes")
         return labels
 
     def names(self, labels: Mapping[str, Collection[str]], file: Path) -> list[str]:
@@ -250,12 +250,12 @@ def _numbers(rows: Rows, cells: Cells) -> NDArray[np.float64]:
     """NaN for an empty cell. A comma is the decimal mark, if no cell has a point and it cannot mark thousands."""
     texts = set(cells)
     is_decimal = "." not in "".join(texts) and any("," in text and not _THOUSANDS.fullmatch(text) for text in texts)
-    doubtful = _with_thousands(texts) if rows.separator == ";" else ""
+    ambiguous = _with_thousands(texts) if rows.separator == ";" else ""
 
     def number(text: str) -> float:
         if text.casefold() in _NO_NUMBER or _SPREADSHEET_ERROR.fullmatch(text):
             return math.nan
-        if text == doubtful or ("," in text and not is_decimal) or not _NUMBER.fullmatch(text):
+        if text == ambiguous or ("," in text and not is_decimal) or not _NUMBER.fullmatch(text):
             return math.inf
         return float(text.replace(",", "."))
 

@@ -80,7 +80,7 @@ class Boxes(ClassData[ImageList]):
         if named and not self.has_trained_info:
             raise stoker.ConfigError(f"dataset.subsets.{named[0]}: {self.root} has no ImageSets/ and no COCO file.")
         return AnnotatedFolders(
-            self.root, self._given_classes(self.root), self.has_trained_info, self.cache, self.accept
+            self.root, self._configured_classes(self.root), self.has_trained_info, self.cache, self.accept
         )
 
     def splits(self) -> Sequence[str]:
@@ -100,7 +100,7 @@ class Boxes(ClassData[ImageList]):
         return facts
 
     def find_classes(self) -> list[str]:
-        if names := self._given_classes(self._layout.root) or self._layout.classes():
+        if names := self._configured_classes(self._layout.root) or self._layout.classes():
             return names
         names = self.index(self.splits()[0]).read_annotations()["names"].tolist()
         found = {fold(name): name for name in reversed(names)}
@@ -115,7 +115,7 @@ class Boxes(ClassData[ImageList]):
         """Whether it has VOC's lists, under the names that `subsets` gives."""
         return isinstance(self._layout, VocFolder) and self._layout.subsets == self.subsets
 
-    def _given_classes(self, root: Path) -> list[str]:
+    def _configured_classes(self, root: Path) -> list[str]:
         if isinstance(self.classes, str | Path):
             return [row.name for row in read_classes(FileIndex(root).option("dataset.classes", self.classes))]
         names = list(self.classes or ())
@@ -131,8 +131,8 @@ class Boxes(ClassData[ImageList]):
     def open(self, split: str) -> stoker.Source:
         return ImagesWithBoxes(self.index(split), self._annotations(split), self._opener)
 
-    def sample_of(self, given: Any) -> dict[str, Any]:
-        return {"image": as_picture(given, stoker.Image, self._opener.image)}
+    def sample_of(self, value: Any) -> dict[str, Any]:
+        return {"image": as_picture(value, stoker.Image, self._opener.image)}
 
     def _annotations(self, split: str) -> Annotations:
         images, classes = self.index(split), self.class_names

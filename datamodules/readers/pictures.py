@@ -38,8 +38,6 @@ class MediaOpener:
         bit_depth: int | None = None,
         orientation: Orientation = "auto",
     ) -> None:
-        if orientation not in ("auto", "stored", "upright"):
-            raise stoker.ConfigError(f"dataset.orientation: got {orientation!r}; expected auto, stored or upright.")
         if bit_depth is not None and bit_depth not in range(8, 17):
             raise stoker.ConfigError(f"dataset.bit_depth: got {bit_depth!r}; expected 8 to 16, or null.")
         self.cache, self.bit_depth, self.orientation = cache, bit_depth, orientation

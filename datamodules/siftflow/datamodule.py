@@ -55,8 +55,6 @@ class SiftFlow(ClassData[Pairs]):
         **options: Unpack[stoker.DataOptions],
     ) -> None:
         super().__init__(root, accept, **options)
-        if labels not in OFFICIAL:
-            raise stoker.ConfigError(f"dataset.labels: got {labels!r}; expected 'semantic' or 'geometric'.")
         if not IMAGES.fits(mask_suffix):
             raise stoker.ConfigError(f"dataset.mask_suffix: got {mask_suffix!r}; expected one such as _mask.png.")
         self.labels, self.lists, self.mask_suffix, self.colors = labels, lists, mask_suffix, colors

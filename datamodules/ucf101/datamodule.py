@@ -1,6 +1,5 @@
 """The UCF101 datamodule."""
 
-import operator
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -97,7 +96,7 @@ class UCF101(ClassificationData):
         **options: Unpack[stoker.DataOptions],
     ) -> None:
         # With `folds`, it is a fold of the cross-validation, which the first lists' training videos are cut into.
-        self.fold, options["fold"] = (1, fold) if options.get("folds") else (operator.index(fold), 1)
+        self.fold, options["fold"] = (1, fold) if options.get("folds") else (fold, 1)
         super().__init__(root, manifest, include, columns, target, accept, **options)
         if self.fold > (3 if manifest is None else 1):
             lists = "chooses among UCF101's three official lists, which dataset.manifest replaces"

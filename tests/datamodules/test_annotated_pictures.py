@@ -207,3 +207,11 @@ def test_a_new_photograph_is_the_way_up_that_its_proposals_fit(tmp_path, size):
     voc.save_v5(tmp_path / "boxes.mat", {"boxes": voc.cell([voc.stored([0, 0, *size[::-1]])]), "images": "a"})
     (data := voc.load(tmp_path, proposals="boxes.mat")).use_info({"classes": ["cat"]})
     assert data.source("test")[0]["image"].size == size
+
+
+@pytest.mark.parametrize(
+    ("dataset", "key"), [("boxes", "orientation"), ("masks", "orientation"), ("siftflow", "labels")]
+)
+def test_a_word_that_an_option_does_not_know_is_refused_with_those_that_it_does(dataset, key):
+    with pytest.raises(stoker.ConfigError, match=rf"dataset\.{key}: got 'other'; expected '\w+'.* or '\w+'"):
+        stoker.load(dataset, f"dataset.{key}=other")

@@ -28,7 +28,7 @@ def run(steps, sample, seed=0):
     return build_pipeline(steps).run("sample", sample, seed, 0, 0)
 
 
-def foreign(name, **arguments):
+def v2_step(name, **arguments):
     return {"_target_": f"torchvision.transforms.v2.{name}", **arguments}
 
 
@@ -62,13 +62,13 @@ def random_step(rng, size, with_foreign):
     ]
     if with_foreign:
         choices += [
-            (foreign("Resize", size=to), zoom),
-            (foreign("RandomResizedCrop", size=to, scale=[0.6, 1]), crop_zoom * 1.05),
-            (foreign("RandomCrop", size=to, pad_if_needed=True), None),
-            (foreign("CenterCrop", size=to), None),
-            (foreign("Pad", padding=rng.integers(0, 9, 4).tolist()), None),
-            (foreign("RandomHorizontalFlip", p=0.8), None),
-            (foreign("RandomVerticalFlip", p=0.8), None),
+            (v2_step("Resize", size=to), zoom),
+            (v2_step("RandomResizedCrop", size=to, scale=[0.6, 1]), crop_zoom * 1.05),
+            (v2_step("RandomCrop", size=to, pad_if_needed=True), None),
+            (v2_step("CenterCrop", size=to), None),
+            (v2_step("Pad", padding=rng.integers(0, 9, 4).tolist()), None),
+            (v2_step("RandomHorizontalFlip", p=0.8), None),
+            (v2_step("RandomVerticalFlip", p=0.8), None),
         ]
     return choices[rng.integers(len(choices))]
 
@@ -313,7 +313,7 @@ def test_torchvisions_centre_crop_keeps_boxes_on_their_pixels_when_it_pads(size)
 
 def test_geometry_leaves_the_source_arrays_unchanged():
     pixels = noise(3, 20, 20)
-    sample = run({"hflip": {"p": 1}, "erase": foreign("RandomErasing", p=1, inplace=True)}, _of(pixels))
+    sample = run({"hflip": {"p": 1}, "erase": v2_step("RandomErasing", p=1, inplace=True)}, _of(pixels))
     _of(pixels)["image"].zero_()
     assert np.array_equal(pixels, noise(3, 20, 20)) and not np.array_equal(sample["image"], pixels[..., ::-1])
 

@@ -97,6 +97,13 @@ def test_a_model_is_scored_on_its_own_fold_and_on_no_other(doubled):
         trained(Images(doubled, folds=3, fold=1), on).check_untrained("test")
 
 
+@pytest.mark.parametrize("dataset", ["boxes", "detection", "masks", "siftflow"])
+def test_the_folds_of_annotated_pictures_share_out_the_training_samples(dataset):
+    first, second = (stoker.load(dataset, "dataset.folds=2", f"dataset.fold={fold}") for fold in (1, 2))
+    assert names(first, "val") == names(second, "train") and names(second, "val") == names(first, "train")
+    assert names(first, "val").isdisjoint(names(second, "val"))
+
+
 def test_with_folds_ucf101_cuts_up_the_first_list_and_keeps_its_test_list():
     data = stoker.load("ucf101", "dataset.folds=4", "dataset.fold=4")
     official = stoker.load("ucf101")

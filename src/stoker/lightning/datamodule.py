@@ -331,7 +331,7 @@ class DataModule(AnyDataModule, ABC):
         return self._splits.source(split)
 
     def without_held_out(self, values: ArrayLike) -> NDArray[Any]:
-        """Keep the rows of the samples that are trained on. Take statistics of these alone.
+        """Drop the rows of the samples that are held out for validation, before you take statistics of train.
 
         Args:
             values: A row for each sample of `open("train")`.

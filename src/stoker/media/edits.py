@@ -27,7 +27,8 @@ _SAME = np.array([[0, 0, 0], [0, 1, 0], [0, 0, 0]])
 class Edit(NamedTuple):
     """A change of a picture's colours, for `Sample.edit`. Make one with a method below.
 
-    In those, a `factor` of 1 changes nothing, and 0 takes all of that quality away.
+    In those, a `factor` of 1 changes nothing, and 0 takes all of that quality away. `like_tensors` rounds as
+    torchvision does for tensors, and not as Pillow does.
 
     Args:
         change: Changes uint8 RGB planes [3,H,W] in place. A video calls it for each frame.
@@ -50,7 +51,7 @@ class Edit(NamedTuple):
 
     @classmethod
     def invert(cls) -> Self:
-        """The negative."""
+        """Invert the colours, as in a negative."""
         return cls.solarize(0)
 
     @classmethod

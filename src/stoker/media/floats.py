@@ -14,7 +14,7 @@ from stoker.base.errors import ConfigError
 
 
 def to_floats(pixels: torch.Tensor, axis: int, terms: torch.Tensor, reverses: bool = False) -> torch.Tensor:
-    """Each of three channels times its gain plus its offset, as float32, in one pass. The host never waits.
+    """Normalise pixels to float32: multiply each of three channels by its gain, and add its offset.
 
     Args:
         pixels: On any device.
@@ -50,7 +50,7 @@ def _scale_plane(plane: NDArray[Any], gain: float, offset: float, out: NDArray[A
 
 @dataclass
 class Erasures:
-    """At most one rectangle for each row of a batch, with what fills it. Make them with `of`.
+    """The rectangles that random erasing fills, at most one for each row of a batch. Make them with `of`.
 
     Args:
         boxes: [B,4], as top, left, height and width.
@@ -62,14 +62,22 @@ class Erasures:
 
     @classmethod
     def of(cls, patches: Sequence[tuple[int, int, torch.Tensor] | None]) -> "Erasures":
-        """From the top, left and contents [3,height,width] for each row, or None to leave it."""
+        """Collect the rectangles of a batch.
+
+        Args:
+            patches: For each row, the top, the left and the contents [3,height,width], or None to leave it.
+        """
         boxes = [(*patch[:2], *patch[2].shape[1:]) if patch else (0, 0, 0, 0) for patch in patches]
         return cls(
             torch.tensor(boxes), torch.cat([torch.empty(0), *(patch[2].flatten() for patch in patches if patch)])
         )
 
     def apply(self, pixels: torch.Tensor) -> None:
-        """Erase in `pixels` [B,3,...,H,W], alike in all frames. On a device that takes no loop over the rows."""
+        """Fill the rectangles in place, alike in all frames.
+
+        Args:
+            pixels: [B,3,...,H,W], on any device.
+        """
         boxes, values = _sent(self.boxes, pixels.device), _sent(self.values, pixels.device).to(pixels.dtype)
         if not len(values):
             return

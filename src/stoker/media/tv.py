@@ -46,16 +46,16 @@ class _TypedMask(Mask):
         # One plane of 0 and 1 for each object has no void.
         marks_objects = labels.dtype == torch.bool or (labels.ndim == 3 and not bool((labels > 1).any()))
         super().__init__(labels, 0 if marks_objects else 255)
-        self._given = labels.dtype
+        self._original_type = labels.dtype
 
     def holding(self, tensor: torch.Tensor) -> Self:
         other = super().holding(tensor)
         if tensors.as_array(torch.empty(0, dtype=tensor.dtype)).dtype != self.dtype:  # a step has cast it
-            other._given = tensor.dtype
+            other._original_type = tensor.dtype
         return other
 
     def plain(self) -> torch.Tensor | None:
-        return None if self.tensor is None else self.tensor.to(self._given)
+        return None if self.tensor is None else self.tensor.to(self._original_type)
 
 
 class Coordinates(Boxes):

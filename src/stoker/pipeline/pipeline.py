@@ -160,6 +160,10 @@ def named(transforms: Steps) -> Mapping[str, Any]:
 def adapted(transform: Callable[..., Any]) -> Transform:
     if isinstance(transform, Transform):
         return transform
+    if any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__):
+        from stoker.pipeline.albumentations_adapter import AlbumentationsAdapter
+
+        return AlbumentationsAdapter(transform)
     from stoker.pipeline.torchvision_adapter import TorchvisionAdapter
 
     return TorchvisionAdapter(transform)

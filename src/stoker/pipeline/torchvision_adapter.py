@@ -16,7 +16,7 @@ from stoker.pipeline import convert
 from stoker.pipeline.fuse.fused import finished, run
 from stoker.pipeline.fuse.pending import Pending
 from stoker.pipeline.sample import Sample
-from stoker.pipeline.transform import Stage, Transform
+from stoker.pipeline.transform import Transform
 
 _OLD_TRANSFORMS = ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
 
@@ -29,18 +29,11 @@ class TorchvisionAdapter(Transform):
 
     uses_global_rng = True
 
-    def __new__(cls, transform: object = None, *_: Any, **__: Any) -> Any:
-        if any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__):
-            from stoker.pipeline.albumentations_adapter import AlbumentationsAdapter
-
-            return AlbumentationsAdapter(transform)
-        return super().__new__(cls)
-
-    def __init__(self, transform: Callable[[Any], Any], stage: Stage | None = None) -> None:
+    def __init__(self, transform: Callable[[Any], Any]) -> None:
         self.transform = transform
         parts = list(_parts(transform))
         mixes = any(isinstance(part, v2.MixUp | v2.CutMix) for part in parts)
-        self.stage = stage or ("device" if mixes else "sample")
+        self.stage = "device" if mixes else "sample"
         # v2 draws once for whatever it is given.
         self.per_row = not mixes and all(map(_is_torchvisions, parts)) and any(map(_may_draw, parts))
         self._wants_pillow = any(type(part).__name__ in ("ToTensor", "PILToTensor") for part in parts)

@@ -96,7 +96,7 @@ class Source(ABC):
         return None
 
     def blocks(self) -> Blocks | None:
-        """Where a sample is dear to read alone: the blocks that the samples lie in. It is asked for each batch."""
+        """The blocks that the samples are stored in, if a sample is slow to read alone. It is called for each batch."""
         return None
 
     def fingerprint(self) -> object:

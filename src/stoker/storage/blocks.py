@@ -31,7 +31,7 @@ _window: ContextVar[str] = ContextVar("window", default="")
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """Samples that lie in blocks, such as row groups, where reading one costs nearly as much as reading its block.
+    """Tells the loader that samples are stored in blocks, such as parquet's row groups, which are best read whole.
 
     A source that returns this from `blocks()` is shuffled by blocks, and then within a window of them. Each rank gets
     blocks of its own. The source takes each sample's bytes from `cell`.
@@ -47,7 +47,7 @@ class Blocks:
     read: Callable[[int], Iterable[bytes]]
 
     def cell(self, block: int, row: int) -> bytes:
-        """One of the cells that `read` gives.
+        """Read one sample's bytes. Its block is fetched once for all workers.
 
         Args:
             block: The block's number.

@@ -63,6 +63,8 @@ class Window(NamedTuple):
         x: Which columns.
         fill: The colour of padding.
         fixed: Whether it is a resize that is the same in every epoch.
+        cubic: Whether pictures are sampled bicubically, and not bilinearly.
+        separate: Whether the geometry before it is rendered first, and not joined with it into one pass.
     """
 
     y: Axis
@@ -72,9 +74,7 @@ class Window(NamedTuple):
     fixed: bool = False
     """A resize that is the same in every epoch. When it comes first, the cache keeps its result."""
     cubic: bool = False
-    """Whether pictures are sampled bicubically, and not bilinearly."""
     separate: bool = False
-    """Whether the geometry before it is rendered first, and not joined with it into one pass."""
 
     @classmethod
     def resize(cls, size: Size, to: Size, fixed: bool = False) -> Self:

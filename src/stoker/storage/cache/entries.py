@@ -116,7 +116,7 @@ class CacheEntry:
 
 
 def remembered(cache: Cache, key: object, compute: Callable[[], bytes]) -> bytes:
-    """Bytes that are computed once for each key, and kept like decoded media: within `cache.max_gb`, and checked.
+    """Get bytes from the cache, or compute them and keep them there. They count towards `cache.max_gb`.
 
     Args:
         cache: Where to keep them.

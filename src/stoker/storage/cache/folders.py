@@ -40,7 +40,7 @@ def digest(key: object) -> str:
 
 @dataclass(frozen=True)
 class Cache:
-    """A folder for whatever can be made again, which workers, ranks and runs share.
+    """The cache on disk, for indexes and decoded media. Workers, ranks and runs share it.
 
     Args:
         root: The folder, as a path or a string. It is made when it is first needed.
