@@ -209,8 +209,8 @@ def _experiments() -> str:
 def _config() -> Iterator[str]:
     yield (
         f"# Config\n\n{_WRITTEN}\n\n`GROUP=NAME` chooses a section. Its keys go under the group's name, as in "
-        "`loader.batch_size`, but a launcher's are given in full. A data set's\n[steps](steps.md) are under `dataset.transforms`. Evaluation's follow "
-        "training's, and both follow `model.backbone`.\n"
+        "`loader.batch_size`, but a launcher's are given in full. A data set's\n[steps](steps.md) are under "
+        "`dataset.transforms`. Evaluation's follow training's, and both follow `model.backbone`.\n"
     )
     yield f"## Top level\n\n{_yaml(_entries(_CONF / 'config.yaml'))}"
     for group in ("loader", "trainer", "dataset", "model", "task", "logger", "launcher"):
