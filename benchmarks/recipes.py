@@ -37,6 +37,13 @@ def jitter(floats: bool = True, side: int = 224, scale: tuple[float, float] = (0
     )
 
 
+def timm(side: int = 224) -> Any:
+    policy = "rand-m9-mstd0.5-inc1"
+    return create_transform(
+        side, is_training=True, auto_augment=policy, interpolation="bicubic", re_prob=0.25, re_mode="pixel"
+    )
+
+
 class MultiCrop:
     """Two large views and six small ones, as in DINO."""
 
@@ -52,14 +59,7 @@ RECIPES: dict[str, Callable[[], Any]] = {
     "basic": lambda: v1.Compose([v1.RandomResizedCrop(224), v1.RandomHorizontalFlip(), *_floats()]),
     "evaluation": lambda: v1.Compose([v1.Resize(256), v1.CenterCrop(224), *_floats()]),
     "trivial_augment": trivial_augment,
-    "timm": lambda: create_transform(
-        224,
-        is_training=True,
-        auto_augment="rand-m9-mstd0.5-inc1",
-        interpolation="bicubic",
-        re_prob=0.25,
-        re_mode="pixel",
-    ),
+    "timm": timm,
     "jitter": jitter,
     "multi_crop": MultiCrop,
 }
