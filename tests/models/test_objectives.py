@@ -53,7 +53,7 @@ def test_tags_are_learnt_predicted_and_reported(cli, run_of, pictures):
     assert "|".join(answer["tags"]) == rows[0]["tags"]
     assert answer["probabilities"] == pytest.approx({name: float(rows[0][name]) for name in COLOURS}, abs=1e-4)
     page = (cli("task=report", f"task.runs=[{run.folder}]").folder / "report.html").read_text()
-    assert "<button>recall</button>" in page and '<th scope="row">green</th>' in page
+    assert "<button>recall</button>" in page and "<div>green</div>" in page
 
 
 def test_values_around_1000_train_as_well_as_those_around_0(run_of):

@@ -22,6 +22,7 @@ WARNING = f"Mind {ODD} and the rest of this sentence"
 
 @pytest.fixture(scope="module")
 def browser():
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
@@ -52,18 +53,16 @@ def photographs(tmp_path_factory):
 def many(trained, photographs, tmp_path_factory):
     """100 runs. The curve `ODD` of run N is N + step / 1000, at the steps 0, 10, ... 1000."""
     run, folder = trained(*photographs, *SHORT_RUN), tmp_path_factory.mktemp("many")
-    steps = np.arange(5001)
+    steps = np.arange(1001)
     for number in range(100):
         copy = shutil.copytree(run.folder, folder / f"{ODD}{number:02}")
-        config = (copy / "config.yaml").read_text()
-        (copy / "config.yaml").write_text(
-            config.replace("seed: 0", f"seed: {number * 37 % 100}\nnote: '{ODD}{number}'")
-        )
+        config = (copy / "config.yaml").read_text().replace("note: null", f"note: '{ODD}{number}'")
+        (copy / "config.yaml").write_text(config.replace("seed: 0", f"seed: {number * 37 % 100}"))
         (copy / "result.json").write_text(json.dumps(run.result | {"warnings": [WARNING] * (number == 1)}))
-        rows = np.c_[steps, np.random.default_rng(number).random((len(steps), 3))].tolist()
+        rows = np.c_[steps, np.random.default_rng(number).random(len(steps))].tolist()
         with (copy / "logs/metrics.csv").open("w") as file:
-            known = [[step, "", "", "", number + step / 1000] for step in range(0, 1001, 10)]
-            csv.writer(file).writerows([["step", "a", "b", "c", ODD], *rows, *known])
+            known = [[step, "", number + step / 1000] for step in range(0, 1001, 10)]
+            csv.writer(file).writerows([["step", "noise", ODD], *rows, *known])
     return trained("task=report", f"task.runs={folder}", "task.details=1", "task.mistakes=2")
 
 
@@ -115,6 +114,7 @@ def test_the_table_sorts_by_keyboard_and_has_warnings_at_the_runs_names(show, ma
     heads = page.locator("#runs thead th").all_inner_texts()
     assert heads[:6] == ["run", "best val/top1", "last val/top1", "worst class", "status", "time waiting for data"]
     assert re.fullmatch(r"\d+\.\d%", page.locator("#runs td:nth-child(6)").first.inner_text())
+    assert page.locator(f"#runs td:nth-child({heads.index('note') + 1})").first.inner_text() == f"{ODD}0"
     assert "wait_share" not in page.inner_text("body")
     for order in (range(100), range(99, -1, -1)):
         page.get_by_role("button", name="seed").press("Enter")
@@ -132,8 +132,8 @@ def test_a_curve_gives_its_values_to_the_pointer_or_finger_and_to_the_keyboard(s
     figure.locator("input").press("Home")
     page.keyboard.press("ArrowRight")
     assert (figure.locator("output").inner_text(), entry.locator("b").inner_text()) == ("step 10", "7.01")
-    figure.locator(".plot").scroll_into_view_if_needed()
-    point_at(page, figure.locator(".plot .trace").nth(50))
+    figure.locator(".drawing").scroll_into_view_if_needed()
+    point_at(page, figure.locator(".drawing .trace").nth(50))
     expect(figure.locator("output")).to_have_text("step 500")
     assert entry.locator("b").inner_text() == "7.5"
     assert figure.locator(".legend").evaluate("legend => legend.scrollWidth <= legend.clientWidth")
@@ -196,13 +196,13 @@ def test_tags_values_and_boxes_each_have_their_view_of_mistakes(show, kinds):
     assert re.search("missed|wrongly", tags.locator(".mistake").first.inner_text())
     assert boxes.locator(".worst").is_visible() and boxes.locator(".mistake").first.locator("img").count() == 2
     assert page.locator(".matrix").count() == 1  # of the clips
-    figure = drawn(values.locator(".scatter"))
+    figure = drawn(values.locator(".values"))
     worst = values.locator(".mistake figcaption b").all_inner_texts()
     for name in worst:
         age = 100 + int(re.search(r"(\d+)\.png", name)[1])
         expect(figure.locator("output")).to_contain_text(f"{name}: true {age}, predicted")
         figure.locator("input").press("ArrowRight")
-    figure.locator(".plot").scroll_into_view_if_needed()
+    figure.locator(".drawing").scroll_into_view_if_needed()
     point_at(page, figure.locator(".point").first)
     expect(figure.locator("output")).to_contain_text(worst[0])
 

@@ -16,7 +16,7 @@ function lineOf(run) {
 }
 
 function draw(figure, traces, layout, onPoint) {
-  const plot = figure.querySelector(".plot"), canZoom = matchMedia("(pointer: fine)").matches;
+  const plot = figure.querySelector(".drawing"), canZoom = matchMedia("(pointer: fine)").matches;
   const axis = own => ({ automargin: true, zeroline: false, gridcolor: "#eaeef2", ...own });
   Plotly.newPlot(plot, traces, {
     margin: { l: 45, r: 10, t: 10, b: 40 },
@@ -45,7 +45,7 @@ function drawCurves(figure) {
   const cursor = { type: "line", yref: "paper", y0: 0, y1: 1, line: { color: "#8c959f", width: 1 } };
   const plot = draw(figure, traces, {
     hovermode: "x",
-    xaxis: { title: { text: "step", standoff: 4 }, rangemode: "tozero", showspikes: false },
+    xaxis: { title: { text: "step", standoff: 4 }, dtick: steps.at(-1) < 6 ? 1 : null, rangemode: "tozero", showspikes: false },
     yaxis: isShare ? { tickformat: ".0%", rangemode: "tozero" } : {},
   }, points => select(nearest(steps, points[0].x)));
 
@@ -130,7 +130,7 @@ for (const box of all("#runs input")) {
   box.onchange = () => {
     for (const entry of all(`.legend [data-run="${box.closest("tr").dataset.run}"]`)) {
       entry.hidden = !box.checked;
-      const plot = entry.closest("figure").querySelector(".plot");
+      const plot = entry.closest("figure").querySelector(".drawing");
       if (plot.data) Plotly.restyle(plot, { visible: box.checked }, [...entry.parentNode.children].indexOf(entry));
     }
     highlight.textContent = "";
