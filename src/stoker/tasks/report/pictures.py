@@ -51,7 +51,7 @@ def pictures(trained: Trained, fetcher: Fetcher, index: int, found: Mapping[str,
 
 
 def _still(sheet: Sheet) -> str:
-    options = {"bbox_inches": "tight", "pad_inches": 0.03, "pil_kwargs": {"quality": 85}}
+    options: dict[str, Any] = {"bbox_inches": "tight", "pad_inches": 0.03, "pil_kwargs": {"quality": 85}}
     sheet.figure.savefig(content := io.BytesIO(), format="jpeg", **options)
     return _data_url("image/jpeg", content)
 
