@@ -53,9 +53,11 @@ class AnnotatedFolders:
         elif images and is_trained:
             self._images, self._ids_from = {"test": images}, f"{root}/{start}"
         else:
+            yaml = min(root.glob("*.y*ml"), default=None)
+            hint = f"Did you mean dataset.root={yaml}?" if yaml else self._files.contents()
             raise stoker.ConfigError(
                 f"dataset.root: {root} has no images with VOC XML, COCO JSON or YOLO labels. YOLO also needs "
-                f"data.yaml, another YAML file as the root, or classes.txt. {self._files.contents()}"
+                f"data.yaml, another YAML file as the root, or classes.txt. {hint}"
             )
 
     def splits(self) -> list[str]:
@@ -73,7 +75,7 @@ class AnnotatedFolders:
         paths = [join(name) if name else stem(file) + self._suffix for name, file in zip(found, files, strict=True)]
         start = self._ids_from or posixpath.dirname(posixpath.commonprefix(files)) + "/"
         listed = split, distinct_stems([file.removeprefix(start) for file in files]), files, paths
-        if self._suffix == ".xml":
+        if self._suffix == ".xml" and not self._ids_from:  # new images may be for a model of any format
             return ImageList(*listed, *read_xml(paths, found, self._cache, self._accept))
         # To YOLO, an image without a file has no objects.
         missing = None if any(found) else stoker.DataError(files[0], f"has no labels, nor has any {split} image")

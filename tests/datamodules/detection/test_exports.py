@@ -109,6 +109,24 @@ def test_cvats_darknet_export_has_its_splits_in_the_folders_names(tmp_path):
     assert contents(load(tmp_path), "val") == SCENES["valid"]
 
 
+def test_a_yaml_of_another_name_is_offered_as_the_root(tmp_path):
+    root = with_labels(tmp_path, "images/{split}/{name}.jpg", "labels/{split}/{name}.txt")
+    write(root / "cones.yaml", "train: images/train\nval: images/valid\nnames: [cone, traffic light]")
+    with pytest.raises(stoker.ConfigError) as error:
+        load(root).splits()
+    assert str(error.value).endswith(f"Did you mean dataset.root={root / 'cones.yaml'}?")
+    assert_is_the_scenes(load(root / "cones.yaml"))
+
+
+def test_predicting_new_images_does_not_ask_a_yolo_user_for_xml(cli, tmp_path):
+    data = f"dataset.root={roboflow_yolo(tmp_path / 'data')}"
+    run = cli("dataset=boxes", data, *TINY_MODEL, "trainer.max_epochs=1")
+    draw(tmp_path / "new/a.jpg", (64, 48), [])
+    predicted = cli(f"resume={run.folder}", "task=predict", f"dataset.root={tmp_path / 'new'}")
+    log = (predicted.folder / "run.log").read_text()
+    assert predicted.result["samples"] == {"test": 1} and "has no labels" in log and "XML" not in log
+
+
 def test_yolos_class_numbers_are_those_of_the_list(tmp_path):
     root = with_labels(tmp_path, "{split}/{name}.jpg", "{split}/{name}.txt")
     with pytest.raises(stoker.ConfigError, match=r"YOLO also needs data\.yaml"):
