@@ -23,9 +23,11 @@ def prepare(scratch: Path, data: Path | None) -> Workload:
     name = scratch.name
     if name == "small_samples":
         peer = {"DataLoader": Peer(_rows, workers=0)}
-        return Workload("", [], 256, peer, "60,000 rows of 784 floats", loader=partial(_loader, _rows), floor=lambda: 0)
-    originals = photographs.found(scratch, data, FILES)
-    paths = files.repeated(originals, FILES, scratch / "files")
+        rows = "60,000 rows of 784 floats"
+        return Workload("", [], 256, peer, rows, loader=partial(_loader, _rows), floor=_copy_rows)
+    count = FILES // 4 if name == "multi_crop" else FILES  # an epoch of the peer would take minutes
+    originals = photographs.found(scratch, data, count)
+    paths = files.repeated(originals, count, scratch / "files")
     if name.endswith("_bytes"):
         others = peers(paths, *augmentation.RECIPES[name.removesuffix("_bytes")])
     else:
@@ -35,7 +37,7 @@ def prepare(scratch: Path, data: Path | None) -> Workload:
         overrides=[],
         batch_size=32,
         peers=others,
-        files=f"{len(originals):,} {'real' if data else 'generated'} photographs, repeated to {FILES:,}",
+        files=f"{len(originals):,} {'real' if data else 'generated'} photographs, repeated to {count:,}",
         floor=partial(photographs.decode_only, paths[: FILES // 16]),
         loader=partial(_loader, partial(_folder, scratch, True)),
     )
@@ -43,6 +45,13 @@ def prepare(scratch: Path, data: Path | None) -> Workload:
 
 def _rows() -> TensorDataset:
     return TensorDataset(torch.zeros(60_000, 784).add_(0.5), torch.arange(60_000))
+
+
+def _copy_rows() -> int:
+    batch, place = torch.ones(256, 784).numpy(), torch.ones(256, 784).numpy()
+    for _ in range(200):
+        place[:] = batch
+    return 200 * len(batch)
 
 
 def _folder(scratch: Path, is_stokers: bool) -> Any:
