@@ -39,7 +39,7 @@ def prepare(scratch: Path, data: Path | None) -> Workload:
         peers=others,
         files=f"{len(originals):,} {'real' if data else 'generated'} photographs, repeated to {count:,}",
         floor=partial(photographs.decode_only, paths[: FILES // 16]),
-        loader=partial(_loader, partial(_folder, scratch, True)),
+        loader=partial(_loader, partial(_folder, scratch, True), persistent=name.endswith("_bytes") or None),
     )
 
 
@@ -63,5 +63,6 @@ def _folder(scratch: Path, is_stokers: bool) -> Any:
     return ImageFolder(scratch / "files", transform)
 
 
-def _loader(dataset: Any, batch_size: int, device: str, **_: Any) -> tuple[Any, int]:
-    return stoker.Loader(data := dataset(), batch_size=batch_size, shuffle=True, device=device), len(data)
+def _loader(dataset: Any, batch_size: int, device: str, persistent: bool | None = None, **_: Any) -> tuple[Any, int]:
+    data = dataset()
+    return stoker.Loader(data, batch_size, True, device=device, persistent_workers=persistent), len(data)

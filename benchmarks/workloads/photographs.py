@@ -38,4 +38,4 @@ def over(originals: Sequence[Path], count: int, scratch: Path, what: str) -> Wor
 def _loader(root: Path, **settings: Any) -> tuple[Any, int]:
     data = ImageFolder(root, loader=stoker.Image.open)
     steps = [RandomResizedCrop(SIDE), HorizontalFlip()]
-    return stoker.Loader(data, steps, shuffle=True, **settings), len(data)
+    return stoker.Loader(data, steps, shuffle=True, persistent_workers=True, **settings), len(data)
