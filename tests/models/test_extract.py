@@ -126,7 +126,7 @@ def test_a_killed_run_leaves_no_file_and_goes_on_with_two_ranks(cli, extract, tm
 
     seen.unlink()
     run = cli(f"resume={killed.folder}", "task=extract", "task.out=out", "task.maps=true", "trainer.devices=2",
-              environment={"SEEN": str(seen)})  # fmt: skip
+              "plugins=[dying.py]", environment={"SEEN": str(seen)})  # fmt: skip
     assert sorted(map(int, seen.read_text().split())) == [4, 5, 6, 7, 8]  # Lightning reads a batch ahead
     assert run.result["samples"] == {"test": 9}
     np.testing.assert_equal(read(tmp_path / "out/data_img.h5"), read(tmp_path / "unbroken/data_img.h5"))

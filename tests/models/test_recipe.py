@@ -19,7 +19,7 @@ PRESET = (
     *("model.backbone=test_resnet.r160_in1k", "model.weights=null", "+dataset.transforms.train.rand_augment={}"),
     *("dataset.transforms.train.random_resized_crop.size=32", "loader.batch_size=8", "loader.num_workers=0"),
     *("trainer.max_epochs=3", "trainer.limit_train_batches=3", "trainer.limit_val_batches=1"),
-    "model.scheduler.warmup=0.4",
+    *("model.scheduler.warmup=0.4", "dataset.root=null"),
 )
 
 
