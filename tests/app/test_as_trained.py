@@ -35,6 +35,7 @@ def config_of(run):
     return yaml.safe_load((run.folder / "config.yaml").read_text())
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("arguments", [[], ["dataset=sequential"], TRAINING])
 def test_a_copied_checkpoint_scores_as_its_run_does(cli, run, scores, copied, arguments):
     tested = cli(*arguments, *TEST, copied)

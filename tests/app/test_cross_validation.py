@@ -5,6 +5,7 @@ import pytest
 from tests.datamodules.images.files import write_images
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_sweep_over_folds_ends_with_the_mean_and_the_spread_of_each_setting(sweep, tmp_path):
     root = write_images(tmp_path / "pets", *(f"{name}/{number}.png" for name in ("cat", "dog") for number in range(4)))
     data = "dataset=images", f"dataset.root={root}", "dataset.transforms.train.random_resized_crop.size=32"

@@ -28,6 +28,7 @@ def table_of(run):
     return list(csv.DictReader((run.folder / "predictions.csv").read_text().splitlines()))
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 def test_a_loaded_run_needs_no_data_and_predicts_what_the_task_does(cli, tmp_path, precision):
     options = write_photographs(tmp_path / "photos", ["cat", "dog"], 5)
@@ -57,6 +58,7 @@ def test_a_loaded_run_needs_no_data_and_predicts_what_the_task_does(cli, tmp_pat
     assert "on_error" not in str(error.value)
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_loaded_run_predicts_videos_masks_and_sequences_as_the_task_does(cli, demo_run):
     def both(name):
         predicted = cli(f"resume={demo_run(name).folder}", "task=predict", "trainer.limit_predict_batches=1")

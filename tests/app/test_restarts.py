@@ -69,6 +69,7 @@ def test_a_node_that_is_replaced_finds_the_run(cli, tmp_path):
     assert not list(tmp_path.rglob(".restarts/*"))  # so the same command would now start a new run
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_restart_before_any_new_checkpoint_keeps_the_chosen_one(cli, tmp_path):
     run = cli(*ARGUMENTS, "trainer.max_epochs=1").folder
     early = (run / "checkpoints/last.ckpt").read_bytes()
@@ -89,6 +90,7 @@ def test_a_rank_gives_up_on_one_that_hangs_and_says_so(cli, tmp_path):
     assert "Traceback" not in first.output
 
 
+@pytest.mark.full("runs whole commands")
 def test_nodes_need_not_share_a_cache(cli, tmp_path):
     arguments = "dataset=sequential", "trainer.max_steps=2", "trainer.limit_val_batches=1"
     apart = start_ranks(cli, 2, *arguments, f"cache.dir={tmp_path}/cache${{oc.env:NODE_RANK}}")
@@ -144,6 +146,7 @@ def test_a_command_typed_in_the_shell_of_a_job_with_many_tasks_is_one(cli, shell
     assert cli(*ARGUMENTS, *SHORT_RUN, environment=shell).result["steps"] == 2
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_job_whose_yaml_was_edited_never_goes_on_with_other_settings(cli, tmp_path):
     def start(rate, environment):
         (tmp_path / "conf/experiment").mkdir(parents=True, exist_ok=True)
@@ -193,6 +196,7 @@ def test_a_job_that_cannot_record_its_folder_says_so_and_trains(cli, tmp_path):
     assert run.result["steps"] == 4
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_warned_job_that_reaches_no_step_in_time_is_requeued_and_goes_on(cli, tmp_path):
     (tmp_path / "impatient.py").write_text("from stoker.app import restarts\nrestarts._PATIENCE_S = 1\n")
     (tmp_path / "scontrol").write_text('#!/bin/sh\necho "$@" > asked\n')

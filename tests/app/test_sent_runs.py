@@ -94,6 +94,7 @@ def test_ordinary_classes_and_installed_plugins_need_no_trust(target):
         stored.refuse_code([("c._target_", f"other.{target}")], "run", [])
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_report_shows_such_a_run_and_runs_its_code_only_on_request(cli, sent, tmp_path):
     folder = sent("model._target_", "theirs.Theirs")
     sent("plugins", [str(folder / "theirs.py")])

@@ -42,6 +42,7 @@ def numbers(path):
     return [float(line) for line in path.read_text().split()]
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_rerun_with_more_and_reordered_values_runs_only_the_new_jobs(sweep, tmp_path):
     sweep(*SQUARE, "task.x=2,-3")
     output = sweep(*SQUARE, "task.x=4,-3,2", "seed=0", "objective=square", recording_returns(tmp_path))
@@ -60,6 +61,7 @@ def test_interpolations_are_filled_in_for_each_job(sweep):
     assert [(row["job"], row["square"]) for row in sweep.rows] == [("seed3", "9.0"), ("seed4", "16.0")]
 
 
+@pytest.mark.full("runs whole commands")
 def test_failed_jobs_neither_stop_nor_hide_the_others_and_run_again(sweep, tmp_path):
     (tmp_path / "block @é").touch()
     arguments = (*SQUARE, "task.note=crash,bug,@é,=1+1", "launcher=joblib", "objective=square")
@@ -75,6 +77,7 @@ def test_failed_jobs_neither_stop_nor_hide_the_others_and_run_again(sweep, tmp_p
     assert mended == 0 and failed == math.inf
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_job_whose_config_is_wrong_fails_alone_but_a_shared_mistake_starts_nothing(sweep):
     output = sweep(*SQUARE, "task.y=1,2", status=1)
     assert "There is no key task.y" in output and "Traceback" not in output
@@ -84,6 +87,7 @@ def test_a_job_whose_config_is_wrong_fails_alone_but_a_shared_mistake_starts_not
     assert "Did you mean square" in sweep.rows[0]["error"]
 
 
+@pytest.mark.full("runs whole commands")
 def test_ctrl_c_saves_a_checkpoint_and_a_rerun_goes_on_from_it(sweep, cli, tmp_path):
     process = sweep.start("-m", *TOY, "seed=0,1", f"hydra.sweep.dir={sweep.folder}", PROBE="SIGINT")
     assert any("Ready to be stopped" in line for line in process.stdout)
@@ -100,6 +104,7 @@ def test_ctrl_c_saves_a_checkpoint_and_a_rerun_goes_on_from_it(sweep, cli, tmp_p
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.full("runs whole commands")
 def test_jobs_that_resume_one_run_each_go_on_in_a_copy(sweep, trained):
     run = trained(*toy.ARGUMENTS, "trainer.max_epochs=1").folder
     before = (run / run_folder.LAST).read_bytes()
@@ -135,6 +140,7 @@ def test_a_search_that_had_nothing_to_compare_fails_and_offers_the_metrics(sweep
     assert "Finished earlier" in sweep(*SQUARE, *search, "task.x=1,2", "objective=square")
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_search_stops_where_test_data_would_choose_its_settings(sweep, search):
     assert "Set dataset.val_fraction" in sweep(*TOY, *search, "dataset.splits=[train,test]", "seed=0,1", status=1)
     assert sweep.column("status") == ["done"]

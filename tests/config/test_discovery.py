@@ -126,6 +126,7 @@ def test_a_users_own_choice_wins_over_stokers_but_replaces_no_default_unasked(cl
     assert "max_epochs: 99" in cli("--config-dir=conf", "trainer=default", "--cfg", "job").output
 
 
+@pytest.mark.full("runs whole commands")
 def test_list_shows_arguments_summaries_and_origins_and_leaves_no_folder(cli, tmp_path):
     install(tmp_path, "extra", STEP.format(name="shift"))
     install(tmp_path, "broken", "raise SystemExit('no licence')")

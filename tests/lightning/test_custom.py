@@ -30,6 +30,7 @@ def table(run):
 NESTED = "+model.activation={_target_:torch.nn.Tanh}", "+model.optimizer={_target_:torch.optim.SGD,_partial_:true,lr:1}"
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("name", ["Net", "OtherNet"])
 def test_a_module_of_either_package_trains_resumes_exactly_tests_and_predicts(name, cli):
     arguments = custom(name, "+model.width=4", *NESTED, "trainer.max_epochs=4")

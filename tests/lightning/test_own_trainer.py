@@ -31,6 +31,7 @@ def test_setting_the_batch_size_changes_the_batches():
         data.batch_size = 0
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("tuned", ["batch_size", "lr"])
 def test_training_after_the_tuner_is_the_same_as_with_what_it_found(tmp_path, tuned):
     def parts(batch_size):

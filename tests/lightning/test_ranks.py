@@ -29,6 +29,7 @@ def launch(cli, ranks, *arguments, environment=None, status=0):
     return nodes[0]
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize(("task", "size", "ranks"), [("test", 11, 2), ("test", 2, 3), ("predict", 5, 3)])
 def test_each_sample_is_scored_and_predicted_once_on_any_number_of_ranks(cli, trained, task, size, ranks):
     arguments = f"resume={trained(*TOY).folder}", f"task={task}", f"dataset.test_size={size}", "loader.batch_size=1"
@@ -42,6 +43,7 @@ def test_each_sample_is_scored_and_predicted_once_on_any_number_of_ranks(cli, tr
         assert [row.split(",")[0] for row in table.split()[1:]] == [str(index) for index in range(size)]
 
 
+@pytest.mark.full("runs whole commands")
 def test_three_ranks_resume_exactly_after_one_of_them_gets_sigterm(cli):
     # 19 samples leave one for the last step, and 2 for validation leave one rank with none.
     arguments = (*TOY, "dataset.size=19", "dataset.test_size=2", "loader.batch_size=2")

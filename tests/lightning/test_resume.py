@@ -55,6 +55,7 @@ def test_a_finished_run_is_resumed_to_no_effect(cli, trained):
 ACCUMULATES = "trainer.accumulate_grad_batches=2"
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize(
     ("options", "signalled"),
     [
@@ -114,6 +115,7 @@ def test_a_plateau_scheduler_skips_the_validation_of_a_stop(cli):
     assert last(run)["lr_schedulers"][0]["last_epoch"] == 1
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize(
     ("options", "kill_count"),
     [
@@ -250,6 +252,7 @@ class Recorder(pl.Callback):
         self.note(trainer, "end")
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize(
     "limits",
     [

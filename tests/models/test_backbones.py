@@ -71,6 +71,7 @@ def test_the_backbone_learns_at_its_share_of_the_rate():
     assert rates == {0.05: set(model.backbone.parameters()), 0.5: set(model.network.parameters())}
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("dataset", MODELS)
 def test_normalisation_follows_the_weights_unless_it_is_set(dataset):
     def normalizing(*overrides):
@@ -91,6 +92,7 @@ def test_the_size_of_images_follows_the_weights_unless_it_is_set(overrides, side
     assert {data.batch(split, [0])["image"].shape for split in ("train", "val")} == {(1, 3, side, side)}
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("name", [TINY, TINY_VIT, "convnext_tiny.fb_in1k", "convnext_tiny.fb_in22k_ft_in1k_384"])
 def test_evaluation_crops_and_resizes_as_timm_does(name, tmp_path):
     rng = np.random.default_rng(0)
@@ -115,6 +117,7 @@ def test_weights_that_timm_evaluates_within_a_border_need_a_size_to_resize_to():
     assert data.batch("val", [0])["image"].shape == (1, 3, side, side)
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_run_that_was_saved_without_the_backbone_s_crop_keeps_its_steps(cli):
     steps = "dataset.transforms.eval.resize.size=160", "~dataset.transforms.eval.resize.interpolation"
     run = cli("dataset=images", f"model.backbone={TINY_VIT}", "model.weights=null", *steps, *BRIEF)
@@ -209,6 +212,7 @@ class Validation:
         return self.computed, self.model.scores["val/loss"]
 
 
+@pytest.mark.full("takes several seconds")
 def test_kept_features_are_computed_once_and_again_after_any_change(tmp_path):
     validate = Validation(tmp_path)
     computed, loss = validate()
@@ -231,6 +235,7 @@ def test_kept_features_are_computed_once_and_again_after_any_change(tmp_path):
     assert validate()[1] == pytest.approx(other_loss, rel=1e-5)
 
 
+@pytest.mark.full("takes several seconds")
 def test_real_weights_give_timm_s_features_from_the_hub_s_cache_and_from_a_file(real_weights):
     images = torch.rand(1, 3, 64, 64)
     expected = timm.create_model(REAL, pretrained=True, num_classes=0).eval()(images)

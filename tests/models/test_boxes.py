@@ -52,6 +52,7 @@ def predictions(trained, run):
     return json.loads((trained("task=predict", f"resume={run.folder}").folder / "predictions.json").read_text())
 
 
+@pytest.mark.full("runs whole commands")
 def test_it_learns_and_its_scores_are_those_that_pycocotools_gives_its_predictions(run, root, predictions):
     def official(truth):
         scoring = COCOeval(truth, truth.loadRes([dict(own) for own in predictions]), "bbox")
@@ -65,6 +66,7 @@ def test_it_learns_and_its_scores_are_those_that_pycocotools_gives_its_predictio
     assert scores != official(truth)
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_scores_are_the_same_on_two_ranks_with_another_batch_size(cli, run):
     again = cli(
         "task=test", f"resume={run.folder}", "trainer.devices=2", "trainer.accelerator=cpu", "loader.batch_size=3"
@@ -73,6 +75,7 @@ def test_the_scores_are_the_same_on_two_ranks_with_another_batch_size(cli, run):
     assert again.metrics == pytest.approx({name: run.metrics[name] for name in ("val/map", "val/map50")}, abs=1e-9)
 
 
+@pytest.mark.full("runs whole commands")
 def test_new_pictures_get_the_same_boxes_from_a_folder_and_from_load_run(cli, run, root, predictions, tmp_path):
     expected = next(own for own in predictions if own["image_id"] == 500 - 3 * 4)
     (tmp_path / "new").mkdir()
@@ -86,6 +89,7 @@ def test_new_pictures_get_the_same_boxes_from_a_folder_and_from_load_run(cli, ru
     assert answer["classes"][0] == best["category"] == expected["category"]
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_report_draws_the_mistakes_and_the_model_exports(cli, run):
     page = (cli("task=report", f"task.runs=[{run.folder}]").folder / "report.html").read_text()
     assert "\nmissed " in page and "val2" in page and 'src="data:image/jpeg' in page
@@ -93,6 +97,7 @@ def test_the_report_draws_the_mistakes_and_the_model_exports(cli, run):
     assert cli("task=export", f"resume={run.folder}").metrics["largest_difference"] < 1e-3
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_demo_data_is_checked_and_previewed_and_a_finished_run_is_extended_exactly(cli):
     demo = "dataset=boxes", *TINY_MODEL
     assert cli(*demo, "task=check").metrics == {"bad_files": 0, "leaks": 0, "unrepeatable_steps": 0}

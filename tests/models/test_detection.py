@@ -70,6 +70,7 @@ def test_the_contrastive_head_prefers_a_tight_box_to_a_part_or_a_loose_one():
     assert head.streams(features, boxes)[1][:, 0].tolist() == [0.75, 0, 0]
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("backbone", ["alexnet", "resnet18"])
 def test_torchvision_backbones_score_each_box(root, backbone):
     data = load(root, {"fit": {"size": [96, 96]}, "normalize": {"mean": 128, "std": 64}})
@@ -91,11 +92,13 @@ def test_a_checkpoint_trained_from_a_classifier_needs_no_starting_weights(root, 
     assert {file.name[:5] for file in results.iterdir()} == {"comp2", "comp4"}
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_default_model_learns_to_localise_from_image_labels(cli):
     run = cli("dataset=detection", ONE_SCALE, "trainer.max_epochs=2", "trainer.check_val_every_n_epoch=2")
     assert run.metrics["val/corloc"] >= 0.5
 
 
+@pytest.mark.full("runs whole commands")
 def test_real_voc_trains_tests_and_predicts(cli, real):
     root = real / "voc/VOCdevkit/VOC2007"
     data = f"dataset.root={root}", "dataset.proposals=grid", "loader.batch_size=2"

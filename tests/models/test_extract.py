@@ -58,6 +58,7 @@ def read(path):
         return {name: field[:] for name, field in file.items()}
 
 
+@pytest.mark.full("runs whole commands")
 def test_videos_become_a_root_for_sequential(cli, extract, network, tmp_path):
     run = cli("dataset=ucf101", SHORT_CLIPS[0], *extract, "task.out=features")
     videos = stoker.load("ucf101", *SHORT_CLIPS)
@@ -74,6 +75,7 @@ def test_videos_become_a_root_for_sequential(cli, extract, network, tmp_path):
         assert features["labels"][..., 0].equal(clips["label"][:, None].expand(2, 3))
 
 
+@pytest.mark.full("runs whole commands")
 def test_whole_videos_without_labels_keep_their_lengths(cli, extract, tmp_path):
     source = stoker.load("ucf101").source("test")
     (tmp_path / "new").mkdir()
@@ -84,6 +86,7 @@ def test_whole_videos_without_labels_keep_their_lengths(cli, extract, tmp_path):
     assert "labels" not in written and "will have no labels" in run.output
 
 
+@pytest.mark.full("runs whole commands")
 def test_features_of_proxies_are_not_taken_for_exact_ones(cli, extract, tmp_path):
     (tmp_path / "new").mkdir()
     shutil.copy(stoker.load("ucf101").source("test").file(0), tmp_path / "new")
@@ -92,6 +95,7 @@ def test_features_of_proxies_are_not_taken_for_exact_ones(cli, extract, tmp_path
     assert "choose another task.out" in cli.error(*command)
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_plain_folder_of_images_becomes_features_for_visdial(cli, extract, network, tmp_path):
     demo = stoker.load("visdial")
     dialogs = demo.batch("val", range(3))["image_id"].tolist()
@@ -163,6 +167,7 @@ def test_a_trained_run_gives_the_features_of_its_own_backbone(cli, extract, tmp_
     assert np.array_equal(tuned, again) and not np.array_equal(tuned, plain)
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

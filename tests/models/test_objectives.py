@@ -43,6 +43,7 @@ def predictions(command):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.full("runs whole commands")
 def test_tags_are_learnt_predicted_and_reported(cli, run_of, pictures):
     run = run_of("tags", "colours")
     assert run.metrics["val/map"] > 0.95 and run.result["monitor"]["name"] == "val/map"
@@ -56,11 +57,13 @@ def test_tags_are_learnt_predicted_and_reported(cli, run_of, pictures):
     assert "<button>recall</button>" in page and "<div>green</div>" in page
 
 
+@pytest.mark.full("takes several seconds")
 def test_values_around_1000_train_as_well_as_those_around_0(run_of):
     near, far = (run_of("values", label).metrics["val/mae"] for label in ("near", "far"))
     assert near < 0.25 and far == pytest.approx(near, abs=0.02)  # guessing the mean gives 0.7
 
 
+@pytest.mark.full("runs whole commands")
 def test_values_keep_their_unit_in_predictions_the_export_and_the_report(cli, run_of, pictures):
     run = run_of("values", "far")
     rows = predictions(cli("task=predict", f"resume={run.folder}"))
@@ -75,6 +78,7 @@ def test_values_keep_their_unit_in_predictions_the_export_and_the_report(cli, ru
     assert ", taken for 100" in (cli("task=report", f"task.runs=[{run.folder}]").folder / "report.html").read_text()
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize(("target", "score"), [("tags", "val/map"), ("values", "val/mae_b")])
 def test_videos_have_both_targets_in_every_task(cli, tmp_path, target, score):
     for number in range(6):

@@ -16,6 +16,7 @@ MODELS = {
 }
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("dataset", MODELS)
 @pytest.mark.parametrize("mixed", [True, False])
 def test_each_model_trains_in_bfloat16(dataset, mixed):

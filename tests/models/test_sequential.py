@@ -99,6 +99,7 @@ def test_several_label_columns_train_under_bf16(tmp_path, target, device):
     assert all(torch.isfinite(value) for value in model.score(rows).values())
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_demo_is_learnt_and_its_predictions_agree_with_the_score(cli):
     run = cli("dataset=sequential", "trainer.max_epochs=4", *QUIET)
     assert run.metrics["val/accuracy"] >= 0.9 and run.metrics["val/auc"] >= 0.95
@@ -127,6 +128,7 @@ def test_a_regression_predicts_each_row_of_new_data_with_the_checkpoint_alone(cl
         assert file["predictions"].shape == (9, 1)
 
 
+@pytest.mark.full("runs whole commands")
 def test_an_unlabelled_file_gets_the_predictions_that_it_would_with_labels(cli, tmp_path):
     old, new = write(tmp_path / "old" / "train.h5"), write(tmp_path / "new" / "all.h5", labels=None) / "all.h5"
     write(old / "test.h5")

@@ -105,11 +105,13 @@ def test_a_head_names_the_backbones_that_it_has():
         Pretrained(INFO, "lraspp", "resnet50")
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_default_model_learns_the_demo_data(cli):
     run = cli("dataset=siftflow", "trainer.max_epochs=5", "trainer.check_val_every_n_epoch=5", *QUIET)
     assert run.result["demo"] and run.metrics["val/miou"] > 0.6
 
 
+@pytest.mark.full("runs whole commands")
 def test_own_images_of_differing_sizes_train_in_bf16_and_predictions_give_the_test_score(cli, tmp_path):
     root, sizes = tmp_path / "data", [(30, 41), (52, 17), (3, 3), (30, 41)]
     write_plain(root, sizes, "train/images", "train/masks")
@@ -133,6 +135,7 @@ def test_own_images_of_differing_sizes_train_in_bf16_and_predictions_give_the_te
     assert (predicted.folder / "predictions" / "classes.txt").read_text() == "0 sky\n1 traffic light\n2 road\n"
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_fcn_experiment_trains_on_one_labelled_pixel(cli, tmp_path):
     run = cli(
         "experiment=siftflow_fcn",
@@ -148,6 +151,7 @@ def test_the_fcn_experiment_trains_on_one_labelled_pixel(cli, tmp_path):
     assert math.isfinite(run.metrics["val/loss"])
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_real_folder_trains_tests_and_predicts(cli, real):
     root = real / "siftflow" / "SiftFlowDataset"
     run = cli("dataset=siftflow", f"dataset.root={root}", "trainer.max_epochs=1", *QUIET)
@@ -157,6 +161,7 @@ def test_the_real_folder_trains_tests_and_predicts(cli, real):
     assert {path.stem for path in (predicted.folder / "predictions").glob("*.png")} == listed
 
 
+@pytest.mark.full("runs whole commands")
 def test_unlabelled_images_get_the_predictions_that_they_would_with_masks(cli, tmp_path):
     root = write_plain(tmp_path / "own", sizes=[(16, 24), (24, 16), (16, 16)])
     run = cli("dataset=siftflow", f"dataset.root={root}", "dataset.val_fraction=0", "trainer.max_steps=1", *QUIET)

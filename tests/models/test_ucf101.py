@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("without_workers")
 INFO = stoker.Info(classes=list("abcdef"))
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_default_model_learns_the_demo_data(cli):
     run = cli("dataset=ucf101", "trainer.check_val_every_n_epoch=${trainer.max_epochs}")
     assert run.result["demo"]
@@ -74,6 +75,7 @@ def test_clip_and_video_scores_on_a_worked_case():
     assert [scores[name] for name in ("clip_top1", "clip_top5", "video_top1")] == pytest.approx([2 / 3, 2 / 3, 0])
 
 
+@pytest.mark.full("takes several seconds")
 def test_r2plus1d_takes_a_torchvision_state_dict_for_other_classes(tmp_path):
     trained = r2plus1d_18().state_dict()
     torch.save(trained, tmp_path / "weights.pth")
@@ -83,6 +85,7 @@ def test_r2plus1d_takes_a_torchvision_state_dict_for_other_classes(tmp_path):
         R2Plus1D(INFO, depth=34, weights=str(tmp_path / "weights.pth"))
 
 
+@pytest.mark.full("takes several seconds")
 @torch.no_grad()
 def test_a_checkpoint_trained_from_caffe2_widths_needs_no_starting_weights(tmp_path):
     network, video = r2plus1d_18(), torch.rand(1, 3, 2, 16, 16)
@@ -97,6 +100,7 @@ def test_a_checkpoint_trained_from_caffe2_widths_needs_no_starting_weights(tmp_p
     assert set(restored.parameters()) == set(held_by_an_optimizer)
 
 
+@pytest.mark.full("runs whole commands")
 def test_own_videos_that_changed_after_training(cli, tmp_path):
     root = tmp_path / "own"
     for label, number in itertools.product("ab", range(5)):

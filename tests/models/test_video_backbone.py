@@ -12,6 +12,7 @@ INFO = stoker.Info(classes=["a", "b"])
 TRAIN = "dataset.transforms.train"
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("name", ["r3d_18", "s3d", "mvit_v2_s", "swin3d_t"])
 def test_evaluation_gives_a_backbone_what_its_own_transforms_give(download, name):
     data = stoker.load("videos", f"dataset.root={download}", f"model.backbone={name}")
@@ -26,6 +27,7 @@ def test_evaluation_gives_a_backbone_what_its_own_transforms_give(download, name
     assert (video - expected).abs().mean() * 255 * np.mean(own.std) < 3
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("name", NAMES)
 def test_every_backbone_takes_its_default_clips(name):
     steps = {
@@ -37,6 +39,7 @@ def test_every_backbone_takes_its_default_clips(name):
         assert model(torch.empty(2, 3, steps["clip"].length, side, side)).shape == (2, 1, 2)
 
 
+@pytest.mark.full("takes several seconds")
 @torch.no_grad()
 def test_published_weights_give_the_features_of_torchvisions_model(tmp_path, monkeypatch):
     network, clips = torchvision.models.video.mc3_18().eval(), torch.rand(1, 3, 2, 16, 16)
@@ -62,6 +65,7 @@ def test_a_clip_that_the_backbone_cannot_take_is_refused_before_any_file_is_read
         stoker.load("videos", "dataset.root=nowhere", f"model.backbone={name}", f"{TRAIN}.{override}")
 
 
+@pytest.mark.full("runs whole commands")
 def test_one_command_trains_a_video_backbone_and_one_tests_it_on_clips_times_crops(cli, without_workers, download):
     small = (
         f"{TRAIN}.clip.length=2",

@@ -95,6 +95,7 @@ def test_a_generative_score_is_the_options_summed_log_likelihood():
     torch.testing.assert_close(-true_scores.sum() / batch["answer_out"].count_nonzero(), model.loss(batch))
 
 
+@pytest.mark.full("takes several seconds")
 def test_the_generative_decoder_learns_to_use_its_context():
     data = visdial(None, decoder="gen", history="none", batch_size=20)
     torch.manual_seed(0)

@@ -104,6 +104,7 @@ def test_what_it_could_not_move_rightly_is_refused(transform, changes, message):
         through(transform, scene(**changes))
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_run_with_a_pipeline_by_target_trains_and_resumes_without_trust(cli):
     parts = "[{_target_:albumentations.Rotate,limit:20},{_target_:albumentations.RandomGamma}]"
     step = f"+dataset.transforms.train.more={{_target_:albumentations.Compose,transforms:{parts}}}"

@@ -71,6 +71,7 @@ def test_fps_needs_a_file():
         frames(Clip(fps=5), blank(9))
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("dataset", ["ucf101", "videos"])
 def test_evaluation_follows_spread_and_fps_and_both_together_are_refused(download, dataset):  # noqa: F811
     def load(*options):

@@ -79,6 +79,7 @@ def test_a_run_folder_tests_and_resumes_as_it_did(path, cli, tmp_path):
     assert cli(f"resume={run}", "task=test", IN_PROCESS).result["samples"] == then["samples"]
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_run_on_the_siftflow_demo_resumes_though_its_files_held_the_time_of_writing(cli, trained):
     run = cli.copy(trained("dataset=siftflow", *SHORT_RUN))
     checkpoint = torch.load(path := run.folder / "checkpoints/last.ckpt", weights_only=True)
@@ -90,6 +91,7 @@ def test_a_run_on_the_siftflow_demo_resumes_though_its_files_held_the_time_of_wr
     assert cli(f"resume={run.folder}", "trainer.max_steps=3").result["steps"] == 3
 
 
+@pytest.mark.full("runs whole commands")
 def test_run_folders_are_reported_with_their_scores_and_curves(cli, tmp_path):
     for name in cases.RUNS:
         shutil.copytree(RECORDED / name, tmp_path / "runs" / name)
@@ -100,6 +102,7 @@ def test_run_folders_are_reported_with_their_scores_and_curves(cli, tmp_path):
     assert "<b>val/loss</b>" in page
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_finished_sweep_is_recognised_unless_a_setting_has_changed(release, cli, tmp_path):
     folder = shutil.copytree(HERE / release / "sweep", tmp_path / "sweep")
@@ -116,6 +119,7 @@ def test_a_finished_sweep_is_recognised_unless_a_setting_has_changed(release, cl
         assert claimed == (str(number + 1) if edit else "0")
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_checkpoint_is_evaluated_as_it_was_trained_or_asks_for_its_model(release, cli, tmp_path):
     run = HERE / release / "sweep/0"
@@ -151,6 +155,7 @@ def test_config_keys_exist(choice):
     assert set(NAMES["keys"][choice]) <= set(cases.keys_of(settings))
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_released_example_trains_and_keeps_a_name_that_stoker_has_taken_since(cli, tmp_path):
     name = "images"
     plugin = shutil.copytree(RECORDED / "stoker_folders", tmp_path / "stoker_folders")

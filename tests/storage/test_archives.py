@@ -26,6 +26,7 @@ def with_member(archive, name, content=b"", **fields):
     return archive
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_every_data_set_reads_a_zip_and_shards_as_it_reads_the_folder(dataset, tmp_path):
     data = load(dataset, None)
@@ -61,6 +62,7 @@ def test_any_workers_read_an_archive(unpacked, folder, tmp_path, workers):
     assert pickle.loads(pickle.dumps(data.root)).is_dir()
 
 
+@pytest.mark.full("takes several seconds")
 def test_a_manifest_may_lead_into_archives_or_lie_in_one(folder, tmp_path):
     def table(path, start):
         rows = [f"{start}{file.relative_to(folder)},{file.parent.name}\n" for file in sorted(folder.glob("*/*"))]
@@ -91,6 +93,7 @@ def test_a_run_resumes_after_its_data_was_packed(cli, folder, tmp_path):
     assert_identical(last(resumed)["state_dict"], last(unbroken)["state_dict"])
 
 
+@pytest.mark.full("takes several seconds")
 def test_proposals_are_found_beside_an_archive_and_other_downloads_are_left_alone(tmp_path):
     data = load("detection", None)
     root = shutil.copytree(data.root, tmp_path / "kit")

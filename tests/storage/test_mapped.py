@@ -21,6 +21,7 @@ def sequences(folder, **layout):
     return folder
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("layout", [{}, {"chunks": (7, 3), "compression": "gzip"}])
 @pytest.mark.parametrize("name", ["a.tar", "a.zip"])
 def test_an_uncompressed_member_is_read_in_place(tmp_path, name, layout):

@@ -65,6 +65,7 @@ def test_a_frame_past_the_codecs_limit_is_refused(tmp_path):
         resized(write_video(tmp_path / "video.avi", 2), proxies(tmp_path), (2, 9000)).read()
 
 
+@pytest.mark.full("takes several seconds")
 def test_real_proxies_are_close_and_small(real, tmp_path):
     cache, raw = proxies(tmp_path), 0
     for path in [*sorted(real.glob("ucf101/UCF-101/*/*.avi"))[::5], *real.glob("video/rotation/*")]:
@@ -74,6 +75,7 @@ def test_real_proxies_are_close_and_small(real, tmp_path):
     assert room_taken(tmp_path) < raw / 10
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("mode", ["threads", "processes"])
 def test_a_lack_of_room_is_announced_and_changes_no_batch(videos, tmp_path, mode, caplog):
     roomy = epoch(videos, cache="proxy", batch_size=1)

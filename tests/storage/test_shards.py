@@ -20,6 +20,7 @@ def splits(tmp_path):
     return tmp_path / "splits"
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("top", ["", "{}/"])
 def test_shards_in_a_folder_for_each_split_give_those_splits(splits, tmp_path, top):
     (root := tmp_path / "shards").mkdir()
@@ -39,6 +40,7 @@ def test_shards_that_are_named_for_splits_are_not_mixed(unpacked, splits, folder
     assert_identical(seen(images(tmp_path / "mixed/*.tar")), unpacked)
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("lists", ["loose", "in their folder", "in their own zip"])
 def test_lists_beside_the_archives_are_read(tmp_path, lists):
     data, root = load("ucf101", None), tmp_path / "downloads"

@@ -185,6 +185,7 @@ def test_a_cause_is_named_only_where_it_shows(part, options, expected):
     assert [expected in cause for cause in found] == [True] * bool(expected)
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_bench_gives_a_table_a_chart_and_the_metrics_of_the_manual(cli):
     plain = cli("dataset=siftflow", "task=bench", "task.seconds=0.02", "dataset.cache=false")
     full = cli("dataset=sequential", "task=bench", "task.seconds=0.02", "task.with_model=true", "task.tune=true")

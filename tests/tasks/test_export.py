@@ -68,6 +68,7 @@ def test_a_model_above_2_gb_is_exported_to_onnx(cli, demo_run, tmp_path):
     shutil.rmtree(export.folder)
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("name", ["sequential", "visdial", "detection"])
 def test_a_model_that_cannot_be_exported_says_why_and_leaves_no_file(cli, demo_run, tmp_path, name):
     output = cli.error(f"resume={demo_run(name).folder}", "task=export")

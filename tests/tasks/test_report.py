@@ -24,6 +24,7 @@ def page_of(report):
     return (report.folder / "report.html").read_text().partition("<script>")[0]
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize(
     ("name", "caption"),
     [

@@ -46,6 +46,7 @@ def test_each_export_gives_the_same_objects_also_from_a_zip(tmp_path, caplog, ex
     assert not caplog.text
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("export", EXPORTS)
 @pytest.mark.parametrize("dataset", ["boxes", "detection"])
 def test_each_export_trains_from_one_command(cli, tmp_path, export, dataset):

@@ -263,6 +263,7 @@ def test_a_file_that_is_rewritten_between_epochs_is_an_error(tmp_path, name, wor
         next(data.batches(epoch=1))
 
 
+@pytest.mark.full("takes several seconds")
 def test_a_plugins_filter_is_named_with_the_remedy_or_is_loaded_in_each_process(tmp_path):
     field = written(tmp_path / "a.h5", **pytest.importorskip("hdf5plugin").Zstd())
     (tmp_path / "field").write_bytes(pickle.dumps(field))

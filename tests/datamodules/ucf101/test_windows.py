@@ -42,6 +42,7 @@ def test_the_windows_of_a_stretch_count_from_the_start_of_its_file_and_a_pause_s
     ]
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("options", [{"mode": "processes"}, {"mode": "threads"}, {"cache": True}])
 def test_windows_do_not_depend_on_the_workers_or_the_cache(download, options):
     steps = {"clip": {"length": 4, "stride": 2, "start": "center"}, "center_crop": {"size": 32}}

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import torch
 from torch.utils.data import default_collate
 
@@ -18,6 +19,7 @@ def ranks_of(run):
     return entries
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_demo_is_learnt_and_the_ranks_file_agrees_with_the_score(cli):
     trained = cli("dataset=visdial", "trainer.max_epochs=2", "dataset.max_history=10", ALONE)
     assert trained.metrics["val/mrr"] > 0.6

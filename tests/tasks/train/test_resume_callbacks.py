@@ -24,6 +24,7 @@ CALLBACKS = {
 }
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("name", ["accumulation", "averaging", "finetuning", "spike detection", "batch size finder"])
 def test_what_a_callback_loses_is_restored(cli, trained, name):
     options = *TOY, *CALLBACKS[name], "trainer.max_epochs=4"
@@ -31,6 +32,7 @@ def test_what_a_callback_loses_is_restored(cli, trained, name):
     assert_same_training(cli(f"resume={run.folder}", "trainer.max_steps=-1"), trained(*options))
 
 
+@pytest.mark.full("runs whole commands")
 @MANY_RUNS
 @pytest.mark.parametrize("name", CALLBACKS)
 def test_a_run_with_a_callback_ends_the_same_however_it_is_cut(cli, trained, name):

@@ -68,6 +68,7 @@ def test_a_bug_keeps_its_traceback(cli):
 HANG = (*ARGUMENTS, "+dataset.transforms.train.toy_trouble={how:hang}")
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("workers", ["loader.mode=threads", "loader.mode=processes", "loader.num_workers=0"])
 def test_a_hang_ends_the_run_and_names_the_sample(cli, workers):
     assert "in step 'toy_trouble' on sample 5 (number5.dat)" in cli.error(*HANG, "loader.timeout=1", workers)
