@@ -1,5 +1,6 @@
 import functools
 import os
+import random
 
 # Tests run side by side, and torch's idle threads would spin on each other's cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -10,7 +11,9 @@ os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", ALBUMENTATIONS_NO_TELEMETRY="1",
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
+import numpy as np
 import pytest
+import torch
 
 from benchmarks.s3 import running_store
 from tests.commands import REPOSITORY, SHORT_RUN, Cli, contents
@@ -25,6 +28,14 @@ def pytest_collection_modifyitems(config, items):
     for item in [] if config.getoption("full") else items:
         if mark := item.get_closest_marker("full"):
             item.add_marker(pytest.mark.skip(reason=f"{mark.args[0]}; .ci/run runs it"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """A loader draws its default seed from torch's generator."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -49,6 +49,7 @@ def test_plugins_use_only_the_public_api_and_their_own_files(folder):
     assert wrong == []
 
 
+@pytest.mark.full("takes several seconds")
 def test_the_core_imports_no_plugin_and_names_no_data_set():
     banned = tuple(f"{prefix}{folder}." for folder in PLUGIN_FOLDERS for prefix in ("", "stoker."))
     wrong = []

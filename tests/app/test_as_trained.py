@@ -46,10 +46,12 @@ def test_a_copied_checkpoint_scores_as_its_run_does(cli, run, scores, copied, ar
     ]
 
 
+@pytest.mark.full("runs whole commands")
 def test_so_does_a_resumed_run_whose_data_set_is_named_again(cli, run, scores):
     assert cli(f"resume={run.folder}", "dataset=sequential", *TEST).metrics == scores
 
 
+@pytest.mark.full("runs whole commands")
 def test_another_run_s_checkpoint_brings_its_own_settings(cli, trained, scores, copied):
     other = trained("dataset=sequential", *SHORT_RUN).folder
     assert cli(f"resume={other}", copied, *TEST).metrics == scores

@@ -29,8 +29,10 @@ CORE = REPOSITORY / "src/stoker"
 PAGES = [REPOSITORY / "README.md", *sorted(DOCS.rglob("*.md"))]
 SHORT = ("trainer.limit_train_batches=1", "trainer.limit_val_batches=1", "trainer.limit_test_batches=1")
 ELSEWHERE = re.compile("=/data/|s3://|outputs/RUN|launcher=slurm|^sbatch")  # test_slurm.py submits such jobs
-QUICK = ("guides/own-loop.md", "guides/plugins.md", "guides/runs.md")
+QUICK = ("guides/own-loop.md",)
 SLOW = {
+    "guides/plugins.md": "trains several models",
+    "guides/runs.md": "trains several models",
     "tutorial.md": "needs pretrained weights",
     "guides/own-data.md": "needs pretrained weights",
     "datasets/boxes.md": "needs pretrained weights",
@@ -151,7 +153,8 @@ def test_commands_that_need_other_data_or_machines_at_least_compose():
 
 def test_the_generated_pages_are_current(monkeypatch):
     steps = registry.registered().items()  # with those of other tests
-    own = {name: classes for name, classes in steps if classes[0].__module__.startswith("stoker.")}
+    own = {name: [cls for cls in classes if cls.__module__.startswith("stoker.")] for name, classes in steps}
+    own = {name: classes for name, classes in own.items() if classes}
     monkeypatch.setattr(registry, "registered", lambda: own)
     for path, text in runpy.run_path(str(DOCS / "write_reference.py"))["pages"]().items():
         assert text == path.read_text(), "Run: python docs/write_reference.py"

@@ -68,6 +68,7 @@ def test_a_warning_or_an_error_that_holds_one_is_logged_without_it(cli, tmp_path
     assert_no_secret(tmp_path)
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_report_hides_what_an_earlier_release_saved(cli, trained, tmp_path):
     for number in range(2):
         folder = cli.copy(trained(*ARGUMENTS, *SHORT_RUN)).folder

@@ -117,6 +117,7 @@ def test_a_named_module_is_found_in_the_current_folder(cli, sent):
     assert cli("resume=.", "task=test", "model._target_=theirs.Theirs").metrics
 
 
+@pytest.mark.full("takes several seconds")
 def test_neither_hydra_s_keys_nor_modules_in_the_current_folder_are_used(sent, tmp_path):
     folder = sent("hydra", {"searchpath": ["pkg://theirs"], "job": {"env_set": {"PYTHONPATH": "."}}})
     (folder / "hydra_plugins").mkdir()

@@ -56,6 +56,7 @@ def test_a_rerun_with_more_and_reordered_values_runs_only_the_new_jobs(sweep, tm
     assert ["1", "-3", "done", "9"] in [line.split() for line in output.splitlines()]
 
 
+@pytest.mark.full("runs whole commands")
 def test_interpolations_are_filled_in_for_each_job(sweep):
     sweep(*SQUARE, "seed=3,4", "task.x=${seed}", "hydra.sweep.subdir=seed${seed}")
     assert [(row["job"], row["square"]) for row in sweep.rows] == [("seed3", "9.0"), ("seed4", "16.0")]
@@ -134,6 +135,7 @@ def search(tmp_path):
     return "hydra.sweeper._target_=hydra_plugins.search.Search", "hydra.sweeper.max_batch_size=1"
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_search_that_had_nothing_to_compare_fails_and_offers_the_metrics(sweep, search):
     output = sweep(*SQUARE, *search, "task.x=1,2", "objective=sqare", status=1)
     assert "No job has a value for objective" in output and "Did you mean square?" in output

@@ -84,6 +84,7 @@ def test_normalisation_follows_the_weights_unless_it_is_set(dataset):
     assert normalizing("dataset.transforms.train.normalize.mean=[1,2,3]") == {((1, 2, 3), half)}
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize(
     ("overrides", "side"), [((), 160), (["dataset.transforms.train.random_resized_crop.size=48"], 48)]
 )
@@ -171,6 +172,7 @@ def test_a_backbone_of_one_size_says_which():
         Backbone("mixer_s32_224", None, True)(torch.rand(1, 3, 64, 64))
 
 
+@pytest.mark.full("runs whole commands")
 def test_an_unreachable_hub_gets_a_short_message(cli, closed_hub):
     output = cli.error("dataset=siftflow", f"model.backbone={TINY}", environment=closed_hub)
     message = output.partition("Error: ")[2]

@@ -34,6 +34,7 @@ def test_labels_that_are_stored_as_integers_bear_true_bfloat16():
     assert model.loss(precision.convert_input({**batch, "labels": batch["labels"].long()})).isfinite()
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("dataset", ["detection", "sequential"])
 def test_boxes_and_labels_are_never_rounded_silently(dataset):
     data, precision = stoker.load(dataset), HalfPrecision("bf16-true")

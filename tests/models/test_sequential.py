@@ -111,6 +111,7 @@ def test_the_demo_is_learnt_and_its_predictions_agree_with_the_score(cli):
         assert np.trace(file["confusion"]) / 256 == pytest.approx(accuracy)
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_regression_predicts_each_row_of_new_data_with_the_checkpoint_alone(cli, tmp_path):
     write(tmp_path / "old.h5", **{**fields([4] * 10), "labels": np.arange(40) / 7})
     new = write(tmp_path / "new" / "test.h5", labels=np.arange(17) / 7)

@@ -81,6 +81,7 @@ def test_an_image_scores_the_same_in_any_batch():
     assert torch.equal(together["counts"][:1], alone["counts"]) and torch.equal(together["loss"][:1], alone["loss"])
 
 
+@pytest.mark.full("takes several seconds")
 def test_torchvision_models_take_a_backbone_or_a_whole_model_and_refuse_another(tmp_path, monkeypatch):
     classifier, file = torchvision.models.mobilenet_v3_large(), str(tmp_path / "weights.pt")
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))  # where the weights count as downloaded already

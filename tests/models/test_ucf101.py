@@ -24,6 +24,7 @@ def test_the_default_model_learns_the_demo_data(cli):
     assert run.metrics["val/clip_top1"] >= 0.8
 
 
+@pytest.mark.full("runs whole commands")
 def test_train_test_and_predict_on_a_download(cli, download):
     run = cli("dataset=ucf101", f"dataset.root={download}", "trainer.max_epochs=1")
     assert not run.result["demo"]
@@ -46,6 +47,7 @@ def test_a_folder_of_unlabelled_videos_is_predicted_and_not_scored(cli, download
     assert "has no labels" in cli.error("task=test", *new)
 
 
+@pytest.mark.full("runs whole commands")
 def test_other_class_folders_are_scored_whole_and_the_trained_ones_by_their_held_out_part(cli, download, tmp_path):
     for length, name in enumerate(TEST, 20):
         write_video(tmp_path / "other" / name, length)

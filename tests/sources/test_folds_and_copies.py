@@ -104,6 +104,7 @@ def test_the_folds_of_annotated_pictures_share_out_the_training_samples(dataset)
     assert names(first, "val").isdisjoint(names(second, "val"))
 
 
+@pytest.mark.full("takes several seconds")
 def test_with_folds_ucf101_cuts_up_the_first_list_and_keeps_its_test_list():
     data = stoker.load("ucf101", "dataset.folds=4", "dataset.fold=4")
     official = stoker.load("ucf101")

@@ -44,6 +44,7 @@ def test_each_kind_of_archive_is_indexed_once(opened, folder, tmp_path, name, ca
     assert caplog.text.count(", once.") == 1
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
 def test_large_members_are_read_by_range_or_from_a_copy(unpacked, folder, tmp_path, monkeypatch, compression):
     monkeypatch.setattr(member, "MOST_READ_WHOLE", 100)
@@ -120,6 +121,7 @@ def test_a_plugin_that_reads_archives_itself_gets_the_plain_path(folder, tmp_pat
     assert len(list(Own(shards, batch_size=1).root.glob("*.tar"))) == 3
 
 
+@pytest.mark.full("takes several seconds")
 def test_a_replaced_archive_is_never_read_by_its_old_index(folder, tmp_path):
     archive = pack(folder, tmp_path / "a.tar")
     data = images(archive, "dataset.cache=true", "loader.num_workers=1", "loader.mode=processes")

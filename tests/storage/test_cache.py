@@ -72,6 +72,7 @@ def test_a_damaged_entry_is_written_again(tmp_path, damage):
     assert entry.read_bytes() == content
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("mode", ["threads", "processes"])
 def test_what_does_not_fit_is_decoded_and_nothing_is_evicted(videos, mode):
     limited = {"cache": True, "cache_max_gb": 2.5 * ENTRY_BYTES / 1e9, "mode": mode, "batch_size": 1, "num_workers": 2}

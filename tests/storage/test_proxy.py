@@ -89,6 +89,7 @@ def test_a_lack_of_room_is_announced_and_changes_no_batch(videos, tmp_path, mode
     assert "is made again for each clip" in caplog.text
 
 
+@pytest.mark.full("takes several seconds")
 def test_proxies_and_exact_frames_share_a_folder_and_are_never_taken_for_each_other(videos):
     exact, close = epoch(videos, cache=True), epoch(videos, cache="proxy")
     assert len(entries(videos)) == 8
@@ -97,6 +98,7 @@ def test_proxies_and_exact_frames_share_a_folder_and_are_never_taken_for_each_ot
     assert not close[0]["video"].equal(exact[0]["video"])
 
 
+@pytest.mark.full("takes several seconds")
 def test_a_changed_file_replaces_its_proxy_even_with_its_old_time(videos):
     old, changed = epoch(videos, cache="proxy"), videos / "0/0.avi"
     before = changed.stat()

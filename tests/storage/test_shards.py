@@ -29,6 +29,7 @@ def test_shards_in_a_folder_for_each_split_give_those_splits(splits, tmp_path, t
     assert_identical(seen(load("images", root)), seen(load("images", splits)))
 
 
+@pytest.mark.full("takes several seconds")
 def test_shards_that_are_named_for_splits_are_not_mixed(unpacked, splits, folder, tmp_path):
     for split in ("train", "val"):
         pack(splits / split, tmp_path / f"apart/{split}2017.zip", f"{split}/")

@@ -117,6 +117,7 @@ def test_a_lucky_trial_is_not_advised():
     assert (tuning.best, tuning.gain) == (Setting(2, "threads"), 1)
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_printed_overrides_run_and_threads_are_not_tried_with_a_global_generator(cli):
     identity = "+dataset.transforms.train.same={_target_:torchvision.transforms.v2.Identity}"
     run = cli(*toy.ARGUMENTS, *BRIEF, identity, "task.tune=true")

@@ -160,6 +160,7 @@ def test_watching_the_steps_changes_no_batch(dataset):
     assert {int(snapshot.sample["index"]) for snapshot in rows[1]} == {2}
 
 
+@pytest.mark.full("takes several seconds")
 def test_each_clip_is_a_strip_of_numbered_frames(preview):
     clips = "dataset.transforms.eval.clip.count=2"
     run, figures = preview("dataset=ucf101", clips, "loader.batch_size=1", split="val", count=1)
@@ -215,6 +216,7 @@ def test_a_sequence_shows_its_values_and_its_padding(preview):
     assert (hatched.get_hatch(), hatched.get_x(), hatched.get_width()) == ("///", -0.5, 50 - batch["length"].item())
 
 
+@pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("decoder", ["disc", "gen"])
 def test_a_dialog_shows_its_history_and_true_answers(preview, decoder):
     options = f"dataset.decoder={decoder}", "dataset.history=previous"
@@ -230,6 +232,7 @@ def test_a_dialog_shows_its_history_and_true_answers(preview, decoder):
     assert f"tokens: {words(stored['caption'])}\n" in texts(figures)
 
 
+@pytest.mark.full("takes several seconds")
 def test_a_long_preview_goes_on_in_more_files(preview, tmp_path, monkeypatch):
     class Tall(toy.Numbers):
         def preview(self, sample, info, panel):
@@ -298,6 +301,7 @@ def test_a_wrong_choice_is_explained(cli, options, message):
     assert message in cli.error(*toy.ARGUMENTS, "task=preview", *options.split())
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_page_s_commands_and_sample_run(cli, preview):
     page = (REPOSITORY / "docs/reference/tasks.md").read_text().partition("## Preview")[2].partition("## Bench")[0]
     for line in re.findall(r"^stoker (.*)", page, re.MULTILINE):

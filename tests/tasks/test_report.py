@@ -50,6 +50,7 @@ def test_a_report_draws_each_data_sets_mistakes_and_leaves_the_run_alone(cli, de
     assert contents(folder) == before
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_report_shows_failed_unfinished_and_damaged_runs_with_what_they_have(cli, demo_run, tmp_path):
     for name in ("done", "unfinished", "damaged"):
         shutil.copytree(demo_run("sequential").folder, tmp_path / "many" / name)

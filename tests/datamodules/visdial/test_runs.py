@@ -33,6 +33,7 @@ def test_the_demo_is_learnt_and_the_ranks_file_agrees_with_the_score(cli):
     assert abs(ranks.double().reciprocal().mean() - trained.metrics["val/mrr"]) < 1e-6
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_run_on_raw_json_scores_val_and_predicts_the_last_test_rounds_without_train(cli, tmp_path):
     root = tmp_path / "data"
     root.mkdir()

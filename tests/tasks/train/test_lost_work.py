@@ -8,6 +8,7 @@ from tests.lightning.test_resume import TOY, assert_same_training, best, curves
 ONE_EPOCH = (*TOY, "trainer.max_epochs=1")
 
 
+@pytest.mark.full("runs whole commands")
 def test_resuming_into_another_folder_leaves_the_first_untouched(cli, trained, tmp_path):
     old = cli.copy(trained(*ONE_EPOCH))
     before = contents(old.folder)

@@ -115,6 +115,7 @@ def test_max_steps_beyond_the_epochs_needs_both_limits_named(cli):
     assert cli(*TOY, "trainer.max_steps=13", "trainer.max_epochs=1").result["steps"] == 4
 
 
+@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize(
     ("mistake", "reason", "name"),
     [
@@ -139,6 +140,7 @@ def test_a_last_batch_too_small_for_a_batch_norm_gets_the_remedy(cli):
     assert "Set loader.last_batch=drop" in cli.error(*TOY, "model._target_=tests.toy.NormedModel", "dataset.size=7")
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_setting_in_the_wrong_section_is_sent_to_the_right_one(cli):
     for override in ("batch_size=4", "dataset.batch_size=4", "+dataset.batch_size=4"):
         assert "loader.batch_size" in cli.error(*TOY, override)
