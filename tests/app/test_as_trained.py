@@ -8,6 +8,8 @@ import yaml
 import stoker
 from tests.commands import SHORT_RUN
 
+pytestmark = pytest.mark.full("runs whole commands")
+
 STEP = "dataset.transforms.train.standardize"
 TRAINING = (
     *("experiment=sequential_lstm", "dataset.root=null", "model.hidden_size=4", "model.steps=every"),
@@ -35,7 +37,6 @@ def config_of(run):
     return yaml.safe_load((run.folder / "config.yaml").read_text())
 
 
-@pytest.mark.full("runs whole commands")
 @pytest.mark.parametrize("arguments", [[], ["dataset=sequential"], TRAINING])
 def test_a_copied_checkpoint_scores_as_its_run_does(cli, run, scores, copied, arguments):
     tested = cli(*arguments, *TEST, copied)
@@ -46,12 +47,10 @@ def test_a_copied_checkpoint_scores_as_its_run_does(cli, run, scores, copied, ar
     ]
 
 
-@pytest.mark.full("runs whole commands")
 def test_so_does_a_resumed_run_whose_data_set_is_named_again(cli, run, scores):
     assert cli(f"resume={run.folder}", "dataset=sequential", *TEST).metrics == scores
 
 
-@pytest.mark.full("runs whole commands")
 def test_another_run_s_checkpoint_brings_its_own_settings(cli, trained, scores, copied):
     other = trained("dataset=sequential", *SHORT_RUN).folder
     assert cli(f"resume={other}", copied, *TEST).metrics == scores
