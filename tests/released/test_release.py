@@ -99,7 +99,7 @@ def test_run_folders_are_reported_with_their_scores_and_curves(cli, tmp_path):
     page = (report.folder / "report.html").read_text()
     assert report.metrics["runs"] == page.count('<td class="done">') == len(cases.RUNS)
     assert "Its best checkpoint, on 4 of" in page
-    assert "<b>val/loss</b>" in page
+    assert "<figcaption>val/loss</figcaption>" in page
 
 
 @pytest.mark.full("runs whole commands")
