@@ -64,6 +64,14 @@ def compare_mixing(kernel, rng):
     assert np.array_equal(pixels, expected), mixing
 
 
+def compare_looking_up(kernel, rng):
+    pixels, table = pixels_of(rng, 2, side(rng), side(rng)), rng.permutation(256).astype(np.uint8)
+    plain, expected = pixels.copy(), table[pixels]
+    numpy_kernel.look_up(plain, table)
+    kernel.look_up(pixels, table)
+    assert np.array_equal(pixels, expected) and np.array_equal(plain, expected)
+
+
 def compare_taking(kernel, rng):
     table = rng.integers(2**16, size=(side(rng), side(rng)), dtype=np.uint16)
     rows = rng.integers(len(table), size=(2, side(rng)))
@@ -97,6 +105,7 @@ COMPARISONS = [
     compare_projecting,
     compare_copying,
     compare_mixing,
+    compare_looking_up,
     compare_taking,
 ]
 

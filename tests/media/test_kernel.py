@@ -60,6 +60,8 @@ def test_the_kernel_refuses_arrays_and_grids_that_do_not_fit():
         compiled.resample(plan, pixels, frozen)
     with pytest.raises(ValueError, match="shape"):
         compiled.copy(pixels, out, False)
+    with pytest.raises(ValueError, match="256"):
+        compiled.look_up(pixels, np.zeros(255, np.uint8))
     for wrong in [Grid(0, PIXEL, 0), Grid(0, PIXEL, 11), Grid(-2 * PIXEL, PIXEL, 1), Grid(0, 2**62, 4)]:
         with pytest.raises(ValueError, match="grid"):
             compiled.plan((8, 8), wrong, grid, False)

@@ -42,7 +42,7 @@ class Edit(NamedTuple):
     def lookup(cls, table: ArrayLike) -> Self:
         """Replace each value by its entry in a `table` of 256, rounded down."""
         entries = _as_table(table)
-        return cls(functools.partial(_look_up, entries), entries)
+        return cls(functools.partial(kernel.look_up, table=entries), entries)
 
     @classmethod
     def brightness(cls, factor: float) -> Self:
@@ -107,7 +107,8 @@ class Edit(NamedTuple):
     def blur(cls, sigma: float, size: tuple[int, int]) -> Self:
         """A Gaussian blur of `sigma` pixels, which is cut off at an odd width and height `size`."""
         widest = 2 * math.ceil(3.5 * sigma) + 1  # no weight beyond it would change a byte
-        return cls(functools.partial(_blur, sigma, (min(size[0], widest), min(size[1], widest))))
+        across, down = (_gaussian(sigma, min(side, widest)) for side in size)
+        return cls(functools.partial(_blur, across, down))
 
     def after(self, earlier: tuple["Edit", ...]) -> tuple["Edit", ...]:
         if earlier and self.table is not None and earlier[-1].table is not None:
@@ -120,15 +121,10 @@ def _as_table(values: ArrayLike) -> NDArray[np.uint8]:
     return table.astype(np.uint8)
 
 
-def _look_up(table: NDArray[np.uint8], planes: Any) -> None:
-    for plane in planes:
-        cv2.LUT(plane, table, plane)
-
-
 def _contrast(factor: float, like_tensors: bool, frame: Frame) -> None:
     mean = sum(share * cv2.mean(plane)[0] for share, plane in zip(_LUMA, frame, strict=True))
     grey = np.float32(mean - 0.5 if like_tensors else int(mean + 0.5))  # tensors round each grey down
-    _look_up(_as_table(grey + np.float32(factor) * (_LEVELS - grey)), frame)
+    kernel.look_up(frame, _as_table(grey + np.float32(factor) * (_LEVELS - grey)))
 
 
 def _autocontrast(frame: Frame) -> None:
@@ -136,14 +132,14 @@ def _autocontrast(frame: Frame) -> None:
         low, high = int(plane.min()), int(plane.max())
         if 0 < high - low < 255:
             scale = 255 / (high - low)
-            _look_up(_as_table(np.arange(256) * scale - low * scale), [plane])
+            kernel.look_up(plane, _as_table(np.arange(256) * scale - low * scale))
 
 
 def _equalize(frame: Frame) -> None:
     for plane in frame:
         counts = cv2.calcHist([plane], [0], None, [256], [0, 256]).ravel().astype(np.int64)
         if step := (plane.size - counts[np.flatnonzero(counts)[-1]]) // 255:
-            _look_up(_as_table((counts.cumsum() - counts + step // 2) // step), [plane])
+            kernel.look_up(plane, _as_table((counts.cumsum() - counts + step // 2) // step))
 
 
 def _sharpen(weights: NDArray[np.float32], bias: float, frame: Frame) -> None:
@@ -151,6 +147,14 @@ def _sharpen(weights: NDArray[np.float32], bias: float, frame: Frame) -> None:
         plane[1:-1, 1:-1] = cv2.filter2D(plane, -1, weights, delta=bias)[1:-1, 1:-1]
 
 
-def _blur(sigma: float, size: tuple[int, int], frame: Frame) -> None:
-    for plane in frame:
-        cv2.GaussianBlur(plane, size, sigma, plane, sigma)
+@functools.lru_cache(maxsize=2)
+def _gaussian(sigma: float, size: int) -> NDArray[np.float32]:
+    """In 256ths, so that float32 holds each sum exactly and all processors agree."""
+    sums: NDArray[np.float32] = np.rint(cv2.getGaussianKernel(size, sigma).cumsum() * 256, dtype=np.float32) / 256
+    sums[1:] -= sums[:-1]
+    return sums
+
+
+def _blur(across: NDArray[np.float32], down: NDArray[np.float32], frame: Frame) -> None:
+    for plane in frame:  # `GaussianBlur` takes three times as long
+        cv2.sepFilter2D(plane, -1, across, down, plane)

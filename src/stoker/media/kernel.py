@@ -66,6 +66,10 @@ def mix(pixels: NDArray[np.uint8], mixing: numpy_kernel.Mixing) -> None:
     (compiled.mix if compiled and _suits(pixels) and fits else numpy_kernel.mix)(pixels, mixing)
 
 
+def look_up(pixels: NDArray[np.uint8], table: NDArray[np.uint8]) -> None:
+    (compiled.look_up if compiled else numpy_kernel.look_up)(pixels, table)
+
+
 def turn_hue(pixels: NDArray[np.uint8], shift: float, in_steps: bool) -> None:
     (compiled.turn_hue if compiled else numpy_kernel.turn_hue)(pixels, shift, in_steps)
 

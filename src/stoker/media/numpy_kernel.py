@@ -109,6 +109,12 @@ def mix(pixels: NDArray[np.uint8], mixing: Mixing) -> None:
             plane[...] = ((a * first + b * second + c * third + offset) >> MIX_BITS).clip(0, 255)
 
 
+def look_up(pixels: NDArray[np.uint8], table: NDArray[np.uint8]) -> None:
+    """Replace each of `pixels` [..., h, w] by its entry in a `table` of 256."""
+    for index in np.ndindex(pixels.shape[:-2]):
+        pixels[index] = cv2.LUT(pixels[index], table)
+
+
 def turn_hue(pixels: NDArray[np.uint8], shift: float, in_steps: bool) -> None:
     """Turn the colours of `pixels` [3,h,w] in place: by sixths of the circle, or as Pillow does by its 256 steps."""
     r, g, b = planes = pixels.astype(np.float32)

@@ -46,8 +46,7 @@ class Rendered(NamedTuple):
         return None
 
     def read(self) -> NDArray[Any]:
-        self.raster.write(pixels := buffers.empty(self.shape, self.raster.dtype))
-        return pixels
+        return self.raster.rendered()
 
 
 class Raster(Spatial):
@@ -134,6 +133,10 @@ class Raster(Spatial):
                 out[...] = self._padding(window)
             self._render(window, out)
 
+    def rendered(self) -> NDArray[Any]:
+        self.write(pixels := buffers.empty(self.shape, self.dtype))
+        return pixels
+
     def _render(self, window: Window, out: NDArray[Any]) -> None:
         render(self._array(), window, out, self.nearest)
 
@@ -187,7 +190,7 @@ class Picture(Raster):
 
     def write(self, out: NDArray[Any]) -> None:
         if self._edits and not (out.dtype == _BYTES and out.flags.c_contiguous):
-            out[...] = Rendered(self).read()
+            out[...] = self.rendered()
             return
         super().write(out)
         if self._edits:

@@ -119,6 +119,20 @@ static PyObject *mix(PyObject *module, PyObject *arguments) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *look_up(PyObject *module, PyObject *arguments) {
+    PyObject *pixels;
+    Py_buffer view, table;
+    if (!PyArg_ParseTuple(arguments, "Oy*", &pixels, &table)) return NULL;
+    if (!borrow(pixels, &view, 1)) return PyBuffer_Release(&table), NULL;
+    if (table.len != 256) refuse("expected a table of 256 bytes");
+    else {
+        Py_BEGIN_ALLOW_THREADS
+        for (Py_ssize_t i = 0; i < plane_count(&view); i++) look_up_plane(plane_of(&view, i), table.buf);
+        Py_END_ALLOW_THREADS
+    }
+    return release_both(&view, &table);
+}
+
 static PyObject *turn_hue(PyObject *module, PyObject *arguments) {
     PyObject *pixels;
     Py_buffer view;
@@ -227,6 +241,7 @@ static PyMethodDef functions[] = {
     {"resample", resample, METH_VARARGS, NULL},
     {"copy", copy, METH_VARARGS, NULL},
     {"mix", mix, METH_VARARGS, NULL},
+    {"look_up", look_up, METH_VARARGS, NULL},
     {"turn_hue", turn_hue, METH_VARARGS, NULL},
     {"project", project, METH_VARARGS, NULL},
     {"take", take, METH_VARARGS, NULL},

@@ -1,4 +1,4 @@
-/* What is done row by row: copying, mirroring, mixing three channels, and taking rows of a table. */
+/* What is done row by row: copying, mirroring, mixing three channels, looking up bytes, and taking rows of a table. */
 
 #define MIX_BITS 13
 
@@ -46,6 +46,20 @@ AVX2 static int mix_with_avx2(uint8_t *const rows[3], int width, Mixing mixing) 
     return x;
 }
 
+/* Returns how many columns it has done. A shuffle looks in 16 entries, and each higher bit then picks one of two. */
+AVX2 static int look_up_with_avx2(uint8_t *row, int width, const uint8_t *table) {
+    int x = 0;
+    for (; x + 32 <= width; x += 32) {
+        __m256i bytes = LOAD(row + x), low = _mm256_and_si256(bytes, _mm256_set1_epi8(15)), found[16];
+        for (int j = 0; j < 16; j++)
+            found[j] = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((__m128i *)table + j)), low);
+        for (int half = 8; half; half /= 2, bytes = _mm256_add_epi8(bytes, bytes))
+            for (int j = 0; j < half; j++) found[j] = _mm256_blendv_epi8(found[j], found[j + half], bytes);
+        STORE(row + x, found[0]);
+    }
+    return x;
+}
+
 /* For rows of at least 32 bytes. */
 AVX2 static void copy_with_avx2(Plane in, Plane out, int mirrored) {
     const __m256i reversed =
@@ -64,10 +78,27 @@ AVX2 static void copy_with_avx2(Plane in, Plane out, int mirrored) {
 }
 #endif
 
+/* Rows without gaps are one long row, which leaves one remainder for the slow loop and not one in each. */
+static Plane joined(Plane plane) {
+    if (plane.stride == plane.width && (int64_t)plane.width * plane.height <= LONGEST)
+        plane.width *= plane.height, plane.height = 1;
+    return plane;
+}
+
+static void look_up_plane(Plane plane, const uint8_t *table) {
+    plane = joined(plane);
+    for (int y = 0; y < plane.height; y++) {
+        uint8_t *row = row_of(plane, y);
+        int x = 0;
+#ifdef WITH_AVX2
+        if (HAS_AVX2) x = look_up_with_avx2(row, plane.width, table);
+#endif
+        for (; x < plane.width; x++) row[x] = table[row[x]];
+    }
+}
+
 static void mix_planes(Plane planes[3], Mixing mixing) {
-    /* Rows without gaps are one long row, which leaves one remainder for the slow loop and not one in each. */
-    if (planes[0].stride == planes[0].width && (int64_t)planes[0].width * planes[0].height <= LONGEST)
-        planes[0].width *= planes[0].height, planes[0].height = 1;
+    planes[0] = joined(planes[0]);
     for (int y = 0; y < planes[0].height; y++) {
         uint8_t *const rows[3] = {row_of(planes[0], y), row_of(planes[1], y), row_of(planes[2], y)};
         int done = 0;

@@ -166,12 +166,19 @@ class ImageFile:
         if most > 1 and header.is_reducible and not resize:
             scale = min(1 << most.bit_length() - 1, 8)
             y, x = y.reduced(scale), x.reduced(scale)
-        if cache or self._views > 1 or scale in self._wholes:
-            sample(self._whole(scale, cache), y, x, out)
-            return
-        self._wholes[scale], (height, width) = None, self._size_at(scale)
+        height, width = self._size_at(scale)
         rows, columns = y.span(height), x.span(width)
-        sample(self._make(scale, rows, columns), y.moved(-rows.start), x.moved(-columns.start), out)
+        sample(self._part(scale, rows, columns, cache), y.moved(-rows.start), x.moved(-columns.start), out)
+
+    def part(self, rows: slice, columns: slice) -> Pixels:
+        """These stored pixels, without a copy."""
+        return self._part(self.view.resize or 1, rows, columns, self._cache)
+
+    def _part(self, scale: Scale, rows: slice, columns: slice, cache: Cache | None) -> Pixels:
+        if cache or self._views > 1 or scale in self._wholes:
+            return self._whole(scale, cache)[:, rows, columns]
+        self._wholes[scale] = None
+        return self._make(scale, rows, columns)
 
     def _size_at(self, scale: Scale) -> Size:
         height, width = self.view.header.size

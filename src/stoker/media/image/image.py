@@ -75,6 +75,15 @@ class Image(Picture):
         if isinstance(self._pixels, ImageFile):
             self._pixels.read()
 
+    def rendered(self) -> NDArray[Any]:
+        file, crop = self._pixels, self._window
+        if isinstance(file, ImageFile) and isinstance(crop, Window) and not self._edits:
+            y, x = crop.y, crop.x
+            if crop.only_picks_pixels and y.step == x.step == file.view.orientation == 1:  # needs no copy
+                top, left = round(y.start), round(x.start)
+                return file.part(slice(top, top + y.length), slice(left, left + x.length))
+        return super().rendered()
+
     def _render(self, window: Window, out: NDArray[Any]) -> None:
         if isinstance(self._pixels, ImageFile | PillowFile):
             self._pixels.render(window, out)
