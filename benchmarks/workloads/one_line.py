@@ -25,9 +25,8 @@ def prepare(scratch: Path, data: Path | None) -> Workload:
         peer = {"DataLoader": Peer(_rows, workers=0)}
         rows = "60,000 rows of 784 floats"
         return Workload("", [], 256, peer, rows, loader=partial(_loader, _rows), floor=_copy_rows)
-    count = FILES // 4 if name == "multi_crop" else FILES  # an epoch of the peer would take minutes
-    originals = photographs.found(scratch, data, count)
-    paths = files.repeated(originals, count, scratch / "files")
+    originals = photographs.found(scratch, data, FILES)
+    paths = files.repeated(originals, FILES, scratch / "files")
     if name.endswith("_bytes"):
         others = peers(paths, *augmentation.RECIPES[name.removesuffix("_bytes")])
     else:
@@ -37,7 +36,7 @@ def prepare(scratch: Path, data: Path | None) -> Workload:
         overrides=[],
         batch_size=32,
         peers=others,
-        files=f"{len(originals):,} {'real' if data else 'generated'} photographs, repeated to {count:,}",
+        files=f"{len(originals):,} {'real' if data else 'generated'} photographs, repeated to {FILES:,}",
         floor=partial(photographs.decode_only, paths[: FILES // 16]),
         loader=partial(_loader, partial(_folder, scratch, True), persistent=name.endswith("_bytes") or None),
     )

@@ -43,7 +43,7 @@ def test_batches_arrive_in_locked_pages_which_are_locked_once(refuses):
 def test_a_block_whose_pages_were_given_back_is_locked_again():
     locker = Locker(refuses=False)
     with stoker.Loader(
-        [np.ones(10_000, np.int32)] * 40, num_workers=1, persistent_workers=True, seed=0, batch_size=2
+        [np.ones(600_000, np.int32)] * 28, num_workers=1, persistent_workers=True, seed=0, batch_size=2
     ) as loader:
         loader.epochs.engine.workers.lock_with(locker)
         for _ in range(3):

@@ -7,6 +7,7 @@ import random
 import resource
 import sqlite3
 import types
+import weakref
 
 import numpy as np
 import psutil
@@ -60,6 +61,33 @@ def test_random_choices_of_arguments_give_the_same_batches():
         assert len(ours) == len(theirs), options
         for _ in range(2):
             assert_identical(described(list(ours)), described(list(theirs)))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_large_tensors_are_stacked_as_torch_stacks_them(workers):
+    shared = torch.ones(100, 100)
+
+    def item(index):
+        large = torch.arange(10_000.0).view(100, 100) + index
+        views = [large, large.T, shared, large.bfloat16().repeat(2, 1), large[:2]]
+        entries = {"views": views, "mixed": large.double() if index % 3 == 1 else large, "name": str(index)}
+        return dict(sorted(entries.items(), reverse=index % 2 == 0)), index
+
+    batches = list(stoker.Loader(Items(item), batch_size=3, num_workers=workers))
+    assert_identical(described(batches), described(list(torch_data.DataLoader(Items(item), batch_size=3))))
+    batches[0][0]["views"][2].zero_()
+    assert shared.all() and batches[1][0]["views"][2].all()
+
+
+def test_a_batch_never_holds_all_of_its_large_items_at_once():
+    alive = weakref.WeakSet()
+
+    def item(_):
+        alive.add(large := torch.zeros(10_000))
+        return [large], len(alive)
+
+    [(_, counts)] = stoker.Loader(Items(item), batch_size=8, num_workers=0)
+    assert counts.tolist() == [1] * 8
 
 
 @BOTH

@@ -7,7 +7,7 @@ the last array or tensor that views it is gone: a batch that was handed out is n
 import functools
 import math
 import weakref
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,18 +15,22 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 SMALLEST = 1 << 15  # anything smaller is quicker to allocate, or to send, than to keep track of
-_KEPT_OF_EACH_SIZE = 8
+_BLOCKS_KEPT, _BYTES_KEPT = 8, 1 << 26  # of each size, whichever is more
 
-# Deques need no lock, which a finalizer or a forked worker could find taken.
-_idle: defaultdict[int, deque[NDArray[np.uint8]]] = defaultdict(lambda: deque(maxlen=_KEPT_OF_EACH_SIZE))
 _allocate: Callable[[int], NDArray[Any]] = functools.partial(np.empty, dtype=np.uint8)
+
+
+@functools.cache
+def _idle(capacity: int) -> deque[NDArray[np.uint8]]:
+    """Deques need no lock, which a finalizer or a forked worker could find taken."""
+    return deque(maxlen=max(_BLOCKS_KEPT, _BYTES_KEPT // capacity))
 
 
 def set_allocator(allocate: Callable[[int], NDArray[np.uint8]]) -> None:
     """Take all further blocks from `allocate`."""
     global _allocate
     _allocate = allocate
-    _idle.clear()
+    _idle.cache_clear()
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
@@ -44,7 +48,7 @@ def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
         return np.empty(shape, dtype)
     # Powers of two let batches of varying shape share blocks. Pages that are never touched cost nothing.
     capacity = 1 << (size - 1).bit_length()
-    idle = _idle[capacity]
+    idle = _idle(capacity)
     try:
         block = idle.pop()
     except IndexError:

@@ -11,7 +11,7 @@ from stoker.base.errors import ConfigError
 from stoker.base.tensors import TensorView, fits_numpy
 from stoker.media import Lazy, Picture, Spatial
 from stoker.pipeline import convert
-from stoker.pipeline.nesting import mapped
+from stoker.pipeline.nesting import is_flat, mapped
 from stoker.pipeline.pipeline import Step
 from stoker.pipeline.sample import Sample
 from stoker.pipeline.transform import Geometric
@@ -19,12 +19,45 @@ from stoker.pipeline.transform import Geometric
 
 def stack(rows: Sequence[torch.Tensor]) -> torch.Tensor:
     """Like `torch.stack`, but into the memory that a worker shares with its parent."""
-    first = rows[0]
-    if len({row.dtype for row in rows}) > 1 or not fits_numpy(first) or first.requires_grad:
-        return torch.stack(tuple(rows))
-    out = torch.from_numpy(buffers.empty((len(rows), *first.shape), first.numpy(force=True).dtype))
-    torch.stack(tuple(rows), out=out)
-    return out
+    is_plain = len({row.dtype for row in rows}) == 1 and _is_plain(rows[0])
+    return torch.stack(tuple(rows), out=_stack_of(len(rows), rows[0]) if is_plain else None)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return fits_numpy(tensor) and not tensor.requires_grad
+
+
+def _stack_of(count: int, row: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(buffers.empty((count, *row.shape), row.numpy(force=True).dtype))
+
+
+class Stacks:
+    """Stacks the large tensors of a batch item by item: while each is in the CPU's cache, and with no second copy."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._by_place: dict[tuple[Any, ...], list[torch.Tensor]] = {}
+        self._by_rows: dict[tuple[int, ...], torch.Tensor] = {}
+
+    def add(self, row: int, value: Any, *path: Any) -> Any:
+        """`value`, with its large tensors moved into their stacks. The first row shows which there are."""
+        if row and not self._by_place:
+            return value
+        if type(value) is dict:
+            return {key: self.add(row, part, *path, key) for key, part in value.items()}
+        if type(value) in (list, tuple) and not is_flat(value):
+            return type(value)(self.add(row, part, *path, key) for key, part in enumerate(value))
+        if type(value) is not torch.Tensor or not _is_plain(value) or value.nbytes < buffers.SMALLEST:
+            return value
+        place = path, value.shape, value.dtype
+        if not row:
+            self._by_place[place] = list(whole := _stack_of(self._count, value))
+            self._by_rows[tuple(map(id, self._by_place[place]))] = whole
+        return rows[row].copy_(value) if (rows := self._by_place.get(place)) else value
+
+    def stack(self, rows: Sequence[torch.Tensor]) -> torch.Tensor:
+        whole = self._by_rows.get(tuple(map(id, rows)))
+        return stack(rows) if whole is None else whole
 
 
 def as_tensor(value: Any) -> Any:

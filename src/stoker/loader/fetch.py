@@ -10,7 +10,7 @@ from stoker.base import activity, randomness
 from stoker.engine.fetch import Fetcher
 from stoker.engine.sampler import Job
 from stoker.loader import torch_private
-from stoker.loader.collate import as_tensor, collate_with, stack
+from stoker.loader.collate import Stacks, as_tensor, collate_with
 from stoker.loader.dataset import DatasetSource
 from stoker.loader.generators import seeders_in
 from stoker.pipeline import convert
@@ -77,17 +77,18 @@ class DatasetFetcher(TorchFetcher):
             return self._call_collate_fn(job, mapped(items, as_tensor))
         if (columns := self.source.columns(job.indices)) is not None:
             return columns
-        return self._default_collate(job, self._items(job))
+        stacks = Stacks(len(job.indices))
+        return self._default_collate(job, self._items(job, stacks), stacks)
 
     def _as_given(self, item: Any) -> Any:
         """The item as the data set itself gives it."""
         return item
 
-    def _default_collate(self, job: Job, items: Any) -> Any:
+    def _default_collate(self, job: Job, items: Any, stacks: Stacks) -> Any:
         items = list(map(self._as_given, items)) if type(items) is list else items
         activity.begin("collate")
         with suppress(TypeError, RuntimeError, KeyError):  # Stoker's takes media too, and names what does not fit
-            return torch_private.default_collate_with(stack, items)
+            return torch_private.default_collate_with(stacks.stack, items)
         return self._collate(job, map(convert.from_dataset, items))
 
     def _converted(self, item: Any, borrows: bool = True) -> Sample:
@@ -96,7 +97,7 @@ class DatasetFetcher(TorchFetcher):
     def _samples(self, job: Job) -> Iterable[Sample]:
         return map(self._converted, self._items(job))
 
-    def _items(self, job: Job) -> Any:
+    def _items(self, job: Job, stacks: Stacks | None = None) -> Any:
         """Each item is read with the global generators seeded by its own key, as far as it uses them.
 
         Seeding all three costs more than a small item does. So the first item shows which are in use, and the batch is
@@ -105,30 +106,30 @@ class DatasetFetcher(TorchFetcher):
         for number, seed in enumerate(self.source.seeders):
             seed(randomness.seed_of(self.seed, job.epoch, job.indices, job.repeats, number))
         if not (self.seeds_globals and self.source.draws):
-            return self._read(job, ())
+            return self._read(job, (), stacks)
         if self.source.reads_batches:
             self._seed_globals(job.epoch, job.indices, "read", job.repeats)
             return self._read(job, ())
         first, rest = job.part(slice(1)), job.part(slice(1, None))
         randomness.seed_globals_with(self._seed_of(job.epoch, *next(first.rows())))
         before = randomness.states_of_globals()
-        items = self._read(first, ())
+        items = self._read(first, (), stacks)
         used = randomness.globals_used_since(before)
-        others = self._read(rest, used)
+        others = self._read(rest, used, stacks, 1)
         if rest.indices and not randomness.globals_used_since(before) <= used:
-            others = self._read(rest, randomness.GLOBALS)
+            others = self._read(rest, randomness.GLOBALS, stacks, 1)
         return items + others
 
-    def _read(self, job: Job, seeded: Iterable[str]) -> Any:
+    def _read(self, job: Job, seeded: Iterable[str], stacks: Stacks | None = None, first_row: int = 0) -> Any:
         if self.source.reads_batches:
             activity.begin("read")
             return self.source.items(job.indices)
         items, source, begin = [], self.source, activity.current().begin
-        for index, repeat in job.rows():
+        for row, (index, repeat) in enumerate(job.rows(), first_row):
             begin("read", index)
             if seeded:
                 randomness.seed_globals_with(self._seed_of(job.epoch, index, repeat), seeded)
-            items.append(source[index])
+            items.append(stacks.add(row, source[index]) if stacks else source[index])
         return items
 
     def _seed_of(self, epoch: int, index: int, repeat: int) -> int:

@@ -18,7 +18,7 @@ from stoker.base import activity, buffers
 from stoker.base.errors import DataError
 from stoker.engine.sampler import Job
 from stoker.loader import torch_private
-from stoker.loader.collate import stack
+from stoker.loader.collate import Stacks
 from stoker.loader.dataset import DatasetSource, Key, leaf_of
 from stoker.loader.fetch import DatasetFetcher
 from stoker.loader.huggingface import UndecodedRows, is_hugging_face
@@ -124,10 +124,10 @@ class FusingFetcher(DatasetFetcher):
             item = item[0].media, item[1]
         return super()._converted(item)
 
-    def _default_collate(self, job: Job, items: Sequence[Any]) -> Any:
+    def _default_collate(self, job: Job, items: Sequence[Any], stacks: Stacks) -> Any:
         pictures: list[Any] = [item[0] if type(item) is tuple and item else None for item in items]
         if not all(isinstance(own, Pending) and own.is_like(pictures[0]) for own in pictures):
-            return super()._default_collate(job, items)
+            return super()._default_collate(job, items, stacks)
         pixels = buffers.empty((len(items), 3, *pictures[0].size), "uint8")
         for place, picture, index in zip(pixels, pictures, job.indices, strict=True):
             activity.begin("render", index)
@@ -136,4 +136,4 @@ class FusingFetcher(DatasetFetcher):
         batch: Any = torch.from_numpy(pixels)
         if (terms := pictures[0].terms) is not None:
             batch = PendingFloats(batch, terms.tolist(), Erasures.of([picture.erased for picture in pictures]))
-        return [batch, torch_private.default_collate_with(stack, [item[1] for item in items])]
+        return [batch, torch_private.default_collate_with(stacks.stack, [item[1] for item in items])]
