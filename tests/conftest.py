@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import random
 
@@ -28,6 +29,10 @@ def pytest_collection_modifyitems(config, items):
     for item in [] if config.getoption("full") else items:
         if mark := item.get_closest_marker("full"):
             item.add_marker(pytest.mark.skip(reason=f"{mark.args[0]}; .ci/run runs it"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each full collection would walk all that has been imported
 
 
 @pytest.fixture(autouse=True)
