@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import cv2
+import numpy as np
 import torch
 
 from stoker.base import activity, plugins
@@ -45,6 +46,8 @@ def worker_loop(
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     forks.part_from_parent()
     gc.freeze()  # or each full collection would copy the pages that a fork shares
+    # Once it has freed a block this large, glibc keeps twice as much, and the next batch's files need no fresh pages.
+    np.empty(1 << 24, np.uint8)
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     if isinstance(payload, bytes):
