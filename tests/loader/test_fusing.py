@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
+import psutil
 import pytest
 import timm.data
 import torch
@@ -54,6 +55,33 @@ def test_a_fused_batch_is_within_a_level_of_the_unfused_one(root, recipe):
         ((images, labels),), ((expected, own_labels),) = fused, plain
         assert (type(images), images.dtype, images.shape) == (torch.Tensor, expected.dtype, expected.shape)
         assert 0 < (images - expected).abs().mean() < LEVEL / 2 and labels.equal(own_labels)
+
+
+@pytest.mark.parametrize("end", [[], [v1.CenterCrop(8)]])
+@pytest.mark.parametrize("form", ["pillow", "tensor"])
+def test_a_transform_may_use_its_canvas_again(root, form, end):
+    canvas, pixels = PIL.Image.new("RGB", (20, 20)), torch.empty(3, 20, 20, dtype=torch.uint8)
+
+    def draw(image):
+        canvas.paste(image)
+        return canvas if form == "pillow" else pixels.copy_(v1.PILToTensor()(canvas))
+
+    floats = v1.ToTensor() if form == "pillow" else v1.ConvertImageDtype(torch.float32)
+    dataset = ImageFolder(root, v1.Compose([draw, *end, floats]))
+    ((images, _),), ((expected, _),) = stoker.Loader(dataset, 8, num_workers=0), torch_data.DataLoader(dataset, 8)
+    torch.testing.assert_close(images, expected)
+
+
+def test_files_that_pillow_opens_lazily_are_closed_one_by_one(root):
+    counts = []
+
+    def opened(path):
+        counts.append(psutil.Process().num_fds())
+        return PIL.Image.open(path)
+
+    dataset = ImageFolder(root, v1.Compose([v1.CenterCrop(8), v1.ToTensor()]), loader=opened)
+    list(stoker.Loader(dataset, batch_sampler=[[0] * 30], num_workers=0))
+    assert len(counts) >= 30 and max(counts) - counts[0] < 5
 
 
 def test_unfused_it_equals_torch_and_fused_it_leaves_the_data_set_as_it_was(root):

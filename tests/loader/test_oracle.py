@@ -79,6 +79,12 @@ def test_large_tensors_are_stacked_as_torch_stacks_them(workers):
     assert shared.all() and batches[1][0]["views"][2].all()
 
 
+@BOTH
+def test_a_batch_keeps_the_gradient_of_any_item(kind):
+    [batch] = kind(Items(lambda i: torch.ones(100, 100, requires_grad=i == 1)), batch_size=8, num_workers=0)
+    assert batch.requires_grad
+
+
 def test_a_batch_never_holds_all_of_its_large_items_at_once():
     alive = weakref.WeakSet()
 

@@ -19,7 +19,7 @@ from stoker.pipeline.transform import Geometric
 
 def stack(rows: Sequence[torch.Tensor]) -> torch.Tensor:
     """Like `torch.stack`, but into the memory that a worker shares with its parent."""
-    is_plain = len({row.dtype for row in rows}) == 1 and _is_plain(rows[0])
+    is_plain = len({(row.dtype, row.requires_grad) for row in rows}) == 1 and _is_plain(rows[0])
     return torch.stack(tuple(rows), out=_stack_of(len(rows), rows[0]) if is_plain else None)
 
 

@@ -55,6 +55,8 @@ class FusingSource(DatasetSource):
         picture = (load is folder.pil_loader and _unread_jpeg(path)) or load(path)
         if dataset.transform is not None:
             picture = run(dataset.transform, picture)
+        if isinstance(picture, Pending) and not picture.is_from_file:  # its maker may use that memory again
+            picture.media = picture.media.holding(picture.media.read())
         return picture, target if dataset.target_transform is None else dataset.target_transform(target)
 
     def _read_batch(self, keys: list[Any]) -> Any:

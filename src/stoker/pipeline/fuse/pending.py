@@ -66,8 +66,12 @@ class Pending:
         return self.form != "pillow"
 
     @property
+    def is_from_file(self) -> bool:
+        return hasattr(getattr(self.media, "file", None), "expect_view")
+
+    @property
     def is_whole_file(self) -> bool:
-        return not self.is_changed and hasattr(getattr(self.media, "file", None), "expect_view")
+        return self.is_from_file and not self.is_changed
 
     def stand_in(self) -> torch.Tensor:
         """A tensor of the picture's shape, for the original to draw its parameters by."""
