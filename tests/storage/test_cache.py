@@ -9,6 +9,7 @@ import pytest
 import stoker
 from stoker import storage
 from stoker.media.video import file as video_file
+from stoker.storage.cache.budget import budget_of
 from tests.batches import assert_identical
 from tests.storage.epochs import FRAMES, SIDE, entries, epoch
 from tests.videos import write_video
@@ -94,6 +95,43 @@ def test_a_writer_that_was_killed_leaves_no_entry_and_blocks_nobody(videos):
     writer.join()
     assert (writer.exitcode, entries(videos)) == (9, {})
     assert_identical(epoch(videos, cache=True), epoch(videos))
+
+
+def test_a_writer_holds_its_room_until_it_is_killed(tmp_path):
+    cache, fork = stoker.Cache(tmp_path, max_gb=1500 / 1e9), multiprocessing.get_context("fork")
+    first, second = (storage.CacheEntry(cache, name, 1) for name in ("first", "second"))
+    is_writing = fork.Event()
+    writer = fork.Process(target=first.write, args=(1000, lambda _: (is_writing.set(), time.sleep(600))))
+    writer.start()
+    try:
+        assert is_writing.wait(60)
+        assert not first.write(10, pytest.fail)
+        assert not second.write(1000, pytest.fail)
+    finally:
+        writer.kill()
+        writer.join()
+    assert second.write(1000, lambda _: bytes(1000))
+    assert not any((tmp_path / "media/partial").iterdir())
+
+
+def test_an_entry_takes_the_room_of_its_real_size_whatever_was_expected(tmp_path):
+    cache = stoker.Cache(tmp_path, max_gb=1500 / 1e9)
+    small, large, rest = (storage.CacheEntry(cache, name, 1) for name in ("small", "large", "rest"))
+    assert small.write(1400, lambda _: b"small")
+    assert not large.write(10, lambda _: bytes(1500))
+    assert not large.write(10, pytest.fail)
+    assert rest.write(1400, lambda _: bytes(1400))
+    assert (small.get(pytest.fail), large.exists(), rest.get(pytest.fail)) == (b"small", False, bytes(1400))
+
+
+def test_entries_that_were_deleted_by_hand_give_their_room_back(tmp_path):
+    def write(name):  # as a new run would
+        budget_of.cache_clear()
+        return storage.CacheEntry(stoker.Cache(tmp_path, max_gb=1500 / 1e9), name, 1).write(1000, lambda _: bytes(1000))
+
+    assert [write("first"), write("second")] == [True, False]
+    next(tmp_path.glob("media/??/*")).unlink()
+    assert write("second")
 
 
 def test_processes_that_ask_together_fill_a_folder_once(tmp_path):

@@ -5,9 +5,11 @@ Nothing is evicted: under a shuffled epoch that would only trade one miss for an
 
 import functools
 import logging
+import os
 import shutil
-import time
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from stoker.base.errors import StokerError
@@ -17,8 +19,6 @@ from stoker.storage.output import locked
 log = logging.getLogger(__name__)
 
 DISK_RESERVE = 2 * 10**9  # left free for checkpoints and everybody else
-_ABANDONED_AFTER_S = 3600
-_WRITTEN_AFTER_S = 60
 
 
 class NoRoomError(StokerError):
@@ -35,12 +35,13 @@ def size_on_disk(path: Path) -> int:
 class Budget:
     """The cache's room, given what is unpacked in it now.
 
-    The bytes of the entries are counted in a ledger that all processes share, and are reserved before they are written.
+    All processes share a ledger of the bytes in finished entries. An entry that is being written claims its room with
+    a locked file of its expected size, so the claim ends with its writer: workers are killed when a loader closes.
     """
 
     def __init__(self, cache: Cache) -> None:
         self._cache, self._ledger = cache, cache.root / "media/used"
-        self.scratch = cache.root / "media/partial"
+        self._scratch = cache.root / "media/partial"
         unpacked = [*cache.root.glob("archives/*/unpacked"), *cache.root.glob("copies/*/*")]
         self._unpacked = sum(size_on_disk(file) for file in unpacked if file.parent.suffix != ".partial")
         self._limit = cache.max_gb * 1e9 - self._unpacked
@@ -56,42 +57,75 @@ class Budget:
                 "Raise the limit, choose another cache.dir, or give a folder with the files."
             )
 
-    def reserve(self, size: int) -> bool:
-        """Take `size` bytes for an entry, if they are there. A negative size gives room back."""
-        with locked(self._ledger.with_suffix(".lock")):
-            try:
-                used = int(self._ledger.read_text())
-                is_settled = time.time() - self._ledger.stat().st_mtime > _WRITTEN_AFTER_S
-            except (OSError, ValueError):
-                used, is_settled = self._audit(), False
-            # Killed writers and deleted files leave the ledger too high, so it is checked before it refuses.
-            if used + size > self._limit and is_settled and not self._audited:
-                used = self._audit()
-            if size > 0 and used + size > self._limit:
-                return self._refuse(f"has reached cache.max_gb={self._cache.max_gb:g}")
-            if size > 0 and not self._disk_has_room(size):
-                return self._refuse(f"leaves the last {DISK_RESERVE / 1e9:g} GB of its disk free")
-            self._ledger.write_text(str(max(used + size, 0)))
-        return True
+    @contextmanager
+    def replacing(self, entry: Path, estimate: int) -> Iterator[Path]:
+        """Yield a file of `estimate` bytes to write over, which then becomes `entry`.
+
+        Raises `NoRoomError`, before or after, if it does not fit, and `BlockingIOError` if another worker writes it.
+        """
+        partial = self._scratch / f".{entry.name}.{uuid.uuid4().hex[:8]}.partial"
+        lock = self._ledger.with_suffix(".lock")
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as claim:
+            with locked(lock):
+                self._admit(entry, estimate - size_on_disk(entry))
+                claim.enter_context(locked(partial))
+                claim.callback(partial.unlink, missing_ok=True)
+                os.truncate(partial, estimate)
+            yield partial
+            entry.parent.mkdir(exist_ok=True)
+            with locked(lock):
+                used = self._used_with(partial.stat().st_size - size_on_disk(entry))
+                with self._ledger.open("w") as ledger:  # a kill in here leaves it empty, and then it is counted again
+                    partial.replace(entry)
+                    ledger.write(str(used))
+
+    def _admit(self, entry: Path, growth: int) -> None:
+        claims = list(self._scratch.iterdir())
+        if any(_has_writer(claim) for claim in claims if entry.name in claim.name):
+            raise BlockingIOError
+        used = self._used_with(growth)
+        if used + sum(map(size_on_disk, claims)) > self._limit:
+            self._used_with(growth + sum(size_on_disk(claim) for claim in claims if _has_writer(claim)))
+        if growth > 0 and not self._disk_has_room(growth):
+            raise self._refusal(f"leaves the last {DISK_RESERVE / 1e9:g} GB of its disk free")
+
+    def _used_with(self, growth: int) -> int:
+        """The bytes that the entries would take with `growth` more, if they may."""
+        try:
+            used = int(self._ledger.read_text())
+        except (OSError, ValueError):
+            used = self._audit()
+        if used + growth > self._limit and not self._audited:  # entries may have been deleted by hand
+            used = self._audit()
+        if growth > 0 and used + growth > self._limit:
+            raise self._refusal(f"has reached cache.max_gb={self._cache.max_gb:g}")
+        return max(used + growth, 0)
 
     def _disk_has_room(self, size: int) -> bool:
         return shutil.disk_usage(self._cache.root).free - size >= DISK_RESERVE
 
     def _audit(self) -> int:
         self._audited = True
-        for partial in self.scratch.iterdir():
-            with suppress(OSError):
-                if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_S:
-                    partial.unlink()
-        return sum(size_on_disk(path) for path in self._ledger.parent.glob("*/*"))
+        used = sum(map(size_on_disk, self._ledger.parent.glob("??/*")))
+        self._ledger.write_text(str(used))
+        return used
 
-    def _refuse(self, reason: str) -> bool:
+    def _refusal(self, reason: str) -> NoRoomError:
         if not self._warned:
             otherwise = "made again for each clip, which is slow" if self._cache.keeps_proxies else "read as usual"
             message = "The cache in %s %s. What does not fit is %s. `task=cache task.clear=media` empties it."
             log.warning(message, self._cache.root, reason, otherwise)
         self._warned = True
+        return NoRoomError()
+
+
+def _has_writer(claim: Path) -> bool:
+    """Whether a live process holds the claim. If none does, it is deleted."""
+    with suppress(BlockingIOError, PermissionError), locked(claim, wait_s=0):
+        claim.unlink(missing_ok=True)
         return False
+    return True
 
 
 budget_of = functools.cache(Budget)

@@ -7,16 +7,16 @@ checksums into the summary. Small contents need no body.
 
 import struct
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import BinaryIO
 
 import xxhash
 
-from stoker.storage.cache.budget import NoRoomError, budget_of, size_on_disk
+from stoker.storage.cache.budget import NoRoomError, budget_of
 from stoker.storage.cache.folders import Cache, digest
-from stoker.storage.output import locked, replacing
+from stoker.storage.output import replacing
 
 HEADER = struct.Struct("<16s2Q")
 
@@ -72,16 +72,19 @@ class CacheEntry:
 
         False if there is no room, or if another worker is writing this entry. `fill` is then seldom called.
         """
-        scratch = budget_of(self._cache).scratch
-        lock = scratch / f".{self._path.rpartition('/')[2]}.lock"
-        with self._cache.writing(), suppress(BlockingIOError, NoRoomError):
-            scratch.mkdir(parents=True, exist_ok=True)
-            # An index has been made by now, so a lock would save no work.
-            with nullcontext() if self._is_index else locked(lock, wait_s=0):
-                try:
-                    self._write(_refused_sizes.get((self._path, self._stamp), HEADER.size + size), fill)
-                finally:
-                    lock.unlink(missing_ok=True)  # at worst, two then do the same work
+        path, key = Path(self._path), (self._path, self._stamp)
+        estimate = _refused_sizes.get(key, HEADER.size + size)
+        room = replacing(path) if self._is_index else budget_of(self._cache).replacing(path, estimate)
+        # The file is not found if the cache was cleared meanwhile.
+        with self._cache.writing(), suppress(BlockingIOError, FileNotFoundError, NoRoomError):
+            with room as partial, partial.open("wb" if self._is_index else "r+b") as file:
+                file.seek(HEADER.size)
+                summary, start = fill(file), file.tell()
+                file.write(summary)
+                _refused_sizes[key] = file.truncate()  # so that it is not made in vain again
+                file.seek(0)
+                file.write(HEADER.pack(self._stamp, xxhash.xxh3_64_intdigest(summary), start))
+            _refused_sizes.pop(key, None)
             return True
         return False
 
@@ -92,27 +95,6 @@ class CacheEntry:
             if stamp == self._stamp and xxhash.xxh3_64_intdigest(summary := file.read()) == checksum:
                 return summary
         return None
-
-    def _write(self, estimate: int, fill: Callable[[BinaryIO], bytes]) -> None:
-        path = Path(self._path)
-        self._reserve(reserved := max(estimate - size_on_disk(path), 0))
-        try:
-            with replacing(path, budget_of(self._cache).scratch) as partial, partial.open("wb") as file:
-                file.seek(HEADER.size)
-                summary, start = fill(file), file.tell()
-                size = start + file.write(summary)
-                file.seek(0)
-                file.write(HEADER.pack(self._stamp, xxhash.xxh3_64_intdigest(summary), start))
-                _refused_sizes[self._path, self._stamp] = size  # so that it is not made in vain again
-                self._reserve(size - size_on_disk(path) - reserved)
-                _refused_sizes.pop((self._path, self._stamp), None)
-                reserved = 0
-        finally:
-            self._reserve(-reserved)
-
-    def _reserve(self, size: int) -> None:
-        if size and not self._is_index and not budget_of(self._cache).reserve(size):
-            raise NoRoomError
 
 
 def remembered(cache: Cache, key: object, compute: Callable[[], bytes]) -> bytes:
