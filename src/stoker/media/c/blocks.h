@@ -55,12 +55,10 @@ AVX2 INLINE int invert_to(int side, const int16_t *block, const int16_t *steps, 
         pairs[j + 2] = _mm256_permute2x128_si256(upper[j], lower[j], 0x31);
     }
     transform(pairs, side, 18, lines);
-    const __m256i by_row =
-        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
     for (int j = 0; j < 2; j++) {
         const __m256i *four = lines + 4 * j;
         __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(four[0], four[1]), _mm256_packs_epi32(four[2], four[3]));
-        packed[j] = _mm256_shuffle_epi8(_mm256_xor_si256(bytes, _mm256_set1_epi8(-128)), by_row);
+        packed[j] = transpose_bytes(_mm256_xor_si256(bytes, _mm256_set1_epi8(-128)));
     }
     uint64_t rows[8]; /* in the order 0 1 4 5 2 3 6 7 */
     STORE(rows, _mm256_unpacklo_epi32(packed[0], packed[1]));
@@ -89,10 +87,6 @@ typedef struct {
     int down, across; /* 1 or 2 */
     int is_smooth;    /* each sample is then three parts the nearest and one part the next, and otherwise repeated */
 } Upsampling;
-
-AVX2 INLINE __m256i widened(const uint8_t *bytes) {
-    return _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)bytes));
-}
 
 AVX2 INLINE __m256i mostly(__m256i near, __m256i far) {
     return _mm256_add_epi16(_mm256_add_epi16(near, near), _mm256_add_epi16(near, far));

@@ -118,7 +118,4 @@ INLINE void project_with(const Py_buffer *in, const Py_buffer *out, const uint8_
 FOR_EACH_PROCESSOR(, portably)
 #ifdef WITH_AVX2
 FOR_EACH_PROCESSOR(AVX2, with_avx2)
-#define FASTEST(name) (HAS_AVX2 ? name##_with_avx2 : name##_portably)
-#else
-#define FASTEST(name) name##_portably
 #endif

@@ -61,13 +61,8 @@ static void weigh(int64_t centre, int64_t reach, int cubic, int low, int count, 
     weights[count - 1] = (int16_t)((1 << WEIGHT_BITS) - given);
 }
 
-static void free_filter(Filter *filter) {
-    free(filter->starts);
-    free(filter->counts);
-    free(filter->weights);
-}
-
-/* With `paired`, every start is even, so that two neighbouring inputs can travel as one 32-bit value. */
+/* With `paired`, every start is even, so that two neighbouring inputs can travel as one 32-bit value.
+ * The caller frees `starts` and `weights`. */
 static int make_filter(Filter *filter, Grid grid, int available, int nearest, int paired) {
     int64_t reach = nearest ? 0 : MAX(llabs(grid.step), PIXEL) << grid.cubic;
     int64_t last = grid.first + grid.step * (grid.length - 1);
@@ -75,9 +70,8 @@ static int make_filter(Filter *filter, Grid grid, int available, int nearest, in
     *filter = (Filter){.available = available, .length = grid.length};
     find_inputs(MIN(grid.first, last), reach, available, &filter->low, &high);
     find_inputs(MAX(grid.first, last), reach, available, &low, &filter->high);
-    filter->starts = calloc(grid.length, sizeof(int));
-    filter->counts = calloc(grid.length, sizeof(int));
-    if (!filter->starts || !filter->counts) return 0;
+    if (!(filter->starts = calloc(grid.length, 2 * sizeof(int)))) return 0;
+    filter->counts = filter->starts + grid.length;
     for (int i = 0; i < grid.length; i++) {
         find_inputs(grid.first + grid.step * i, reach, available, &low, &high);
         filter->starts[i] = (low - filter->low) & ~paired;
@@ -99,7 +93,7 @@ static size_t line_length(const Filter *columns) {
     return ((size_t)columns->high - columns->low + columns->taps + 31) / 32 * 32;
 }
 
-#define SCRATCH_LINES 16
+#define SCRATCH_LINES 16 /* the length of `scratch` */
 
 static void resample_portably(Plane in, Plane out, const Filter *rows, const Filter *columns, int16_t *scratch) {
     int width = columns->high - columns->low;
@@ -158,8 +152,7 @@ AVX2 INLINE void turn(const int16_t *lines, size_t length, int width, int16_t *t
         __m256i v[4];
         for (int j = 0; j < 4; j++) {
             const int16_t *upper = lines + j * length + x, *lower = upper + 4 * length;
-            v[j] = _mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128((const __m128i *)upper)),
-                                           _mm_loadu_si128((const __m128i *)lower), 1);
+            v[j] = _mm256_loadu2_m128i((const __m128i *)lower, (const __m128i *)upper);
         }
         transpose_halves(v);
         for (int j = 0; j < 4; j++) STORE(turned + 8 * x + 16 * j, v[j]);
@@ -169,8 +162,6 @@ AVX2 INLINE void turn(const int16_t *lines, size_t length, int width, int16_t *t
 /* Write eight rows of at least 16 bytes. */
 AVX2 INLINE void blend_columns(const int16_t *turned, const Filter *columns, int taps, uint8_t *const targets[8]) {
     const __m256i half = _mm256_set1_epi32(1 << (COLUMNS_SHIFT - 1));
-    const __m256i by_row =
-        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
     for (int next = 0; next < columns->length; next += 16) {
         int x = MIN(next, columns->length - 16);
         const int *start = columns->starts + x;
@@ -187,18 +178,17 @@ AVX2 INLINE void blend_columns(const int16_t *turned, const Filter *columns, int
             }
             __m256i bytes =
                 _mm256_packus_epi16(_mm256_packs_epi32(sums[0], sums[1]), _mm256_packs_epi32(sums[2], sums[3]));
-            fours[four] = _mm256_shuffle_epi8(bytes, by_row);
+            fours[four] = transpose_bytes(bytes);
         }
         transpose_halves(fours);
-        for (int j = 0; j < 4; j++) {
-            _mm_storeu_si128((__m128i *)(targets[j] + x), _mm256_castsi256_si128(fours[j]));
-            _mm_storeu_si128((__m128i *)(targets[j + 4] + x), _mm256_extracti128_si256(fours[j], 1));
-        }
+        for (int j = 0; j < 4; j++)
+            _mm256_storeu2_m128i((__m128i *)(targets[j + 4] + x), (__m128i *)(targets[j] + x), fours[j]);
     }
 }
 
 AVX2 static void resample_with_avx2(Plane in, Plane out, const Filter *rows, const Filter *columns, int16_t *scratch) {
     int width = columns->high - columns->low;
+    if (width < 32 || out.width < 16) return resample_portably(in, out, rows, columns, scratch);
     size_t length = line_length(columns);
     int16_t *turned = scratch + 8 * length;
     for (int first = 0; first < out.height; first += 8) {
@@ -223,14 +213,3 @@ AVX2 static void resample_with_avx2(Plane in, Plane out, const Filter *rows, con
     }
 }
 #endif
-
-/* `scratch` has SCRATCH_LINES lines. */
-static void resample_plane(Plane in, Plane out, const Filter *rows, const Filter *columns, int16_t *scratch) {
-#ifdef WITH_AVX2
-    if (HAS_AVX2 && columns->high - columns->low >= 32 && out.width >= 16) {
-        resample_with_avx2(in, out, rows, columns, scratch);
-        return;
-    }
-#endif
-    resample_portably(in, out, rows, columns, scratch);
-}

@@ -8,9 +8,16 @@ typedef struct {
     int offsets[3];
 } Mixing;
 
-static void mix_portably(uint8_t *const rows[3], int first, int width, Mixing mixing) {
-    uint8_t *one = rows[0], *two = rows[1], *three = rows[2];
-    for (int x = first; x < width; x++) {
+/* Rows of 16-bit numbers into rows of 64-bit ones. */
+typedef struct {
+    const uint16_t *table;
+    const int64_t *rows;
+    int64_t *out;
+    size_t available, count, width;
+} Taking;
+
+static void mix_portably(uint8_t *one, uint8_t *two, uint8_t *three, int width, Mixing mixing) {
+    for (int x = 0; x < width; x++) {
         uint8_t mixed[3];
         for (int c = 0; c < 3; c++) {
             const short *by = mixing.factors[c];
@@ -20,14 +27,38 @@ static void mix_portably(uint8_t *const rows[3], int first, int width, Mixing mi
     }
 }
 
+static void look_up_portably(uint8_t *row, int width, const uint8_t *table) {
+    for (int x = 0; x < width; x++) row[x] = table[row[x]];
+}
+
+static void copy_portably(Plane in, Plane out, int mirrored) {
+    for (int y = 0; y < out.height; y++) {
+        const uint8_t *source = row_of(in, y);
+        uint8_t *target = row_of(out, y);
+        if (!mirrored) memmove(target, source, out.width);
+        else
+            for (int x = 0; x < out.width; x++) target[x] = source[out.width - 1 - x];
+    }
+}
+
+/* Returns whether every row was in the table. */
+static int take_portably(Taking job) {
+    for (size_t i = 0; i < job.count; i++, job.out += job.width) {
+        size_t row = (size_t)job.rows[i];
+        if (row >= job.available) return 0;
+        for (size_t x = 0; x < job.width; x++) job.out[x] = job.table[row * job.width + x];
+    }
+    return 1;
+}
+
 #ifdef WITH_AVX2
-/* Returns how many columns it has done. */
-AVX2 static int mix_with_avx2(uint8_t *const rows[3], int width, Mixing mixing) {
+AVX2 static void mix_with_avx2(uint8_t *one, uint8_t *two, uint8_t *three, int width, Mixing mixing) {
+    uint8_t *const rows[3] = {one, two, three};
     const __m256i zero = _mm256_setzero_si256();
     int x = 0;
     for (; x + 16 <= width; x += 16) {
         __m256i in[3];
-        for (int c = 0; c < 3; c++) in[c] = _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)(rows[c] + x)));
+        for (int c = 0; c < 3; c++) in[c] = widened(rows[c] + x);
         __m256i pairs[2] = {_mm256_unpacklo_epi16(in[0], in[1]), _mm256_unpackhi_epi16(in[0], in[1])};
         __m256i thirds[2] = {_mm256_unpacklo_epi16(in[2], zero), _mm256_unpackhi_epi16(in[2], zero)};
         for (int c = 0; c < 3; c++) {
@@ -43,11 +74,11 @@ AVX2 static int mix_with_avx2(uint8_t *const rows[3], int width, Mixing mixing) 
             _mm_storeu_si128((__m128i *)(rows[c] + x), bytes);
         }
     }
-    return x;
+    mix_portably(one + x, two + x, three + x, width - x, mixing);
 }
 
-/* Returns how many columns it has done. A shuffle looks in 16 entries, and each higher bit then picks one of two. */
-AVX2 static int look_up_with_avx2(uint8_t *row, int width, const uint8_t *table) {
+/* A shuffle looks in 16 entries, and each higher bit then picks one of two. */
+AVX2 static void look_up_with_avx2(uint8_t *row, int width, const uint8_t *table) {
     int x = 0;
     for (; x + 32 <= width; x += 32) {
         __m256i bytes = LOAD(row + x), low = _mm256_and_si256(bytes, _mm256_set1_epi8(15)), found[16];
@@ -57,11 +88,11 @@ AVX2 static int look_up_with_avx2(uint8_t *row, int width, const uint8_t *table)
             for (int j = 0; j < half; j++) found[j] = _mm256_blendv_epi8(found[j], found[j + half], bytes);
         STORE(row + x, found[0]);
     }
-    return x;
+    look_up_portably(row + x, width - x, table);
 }
 
-/* For rows of at least 32 bytes. */
 AVX2 static void copy_with_avx2(Plane in, Plane out, int mirrored) {
+    if (out.width < 32) return copy_portably(in, out, mirrored);
     const __m256i reversed =
         _mm256_broadcastsi128_si256(_mm_set_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
     for (int y = 0, last = out.width - 32; y < out.height; y++) {
@@ -76,75 +107,9 @@ AVX2 static void copy_with_avx2(Plane in, Plane out, int mirrored) {
         }
     }
 }
-#endif
 
-/* Rows without gaps are one long row, which leaves one remainder for the slow loop and not one in each. */
-static Plane joined(Plane plane) {
-    if (plane.stride == plane.width && (int64_t)plane.width * plane.height <= LONGEST)
-        plane.width *= plane.height, plane.height = 1;
-    return plane;
-}
-
-static void look_up_plane(Plane plane, const uint8_t *table) {
-    plane = joined(plane);
-    for (int y = 0; y < plane.height; y++) {
-        uint8_t *row = row_of(plane, y);
-        int x = 0;
-#ifdef WITH_AVX2
-        if (HAS_AVX2) x = look_up_with_avx2(row, plane.width, table);
-#endif
-        for (; x < plane.width; x++) row[x] = table[row[x]];
-    }
-}
-
-static void mix_planes(Plane planes[3], Mixing mixing) {
-    planes[0] = joined(planes[0]);
-    for (int y = 0; y < planes[0].height; y++) {
-        uint8_t *const rows[3] = {row_of(planes[0], y), row_of(planes[1], y), row_of(planes[2], y)};
-        int done = 0;
-#ifdef WITH_AVX2
-        if (HAS_AVX2) done = mix_with_avx2(rows, planes[0].width, mixing);
-#endif
-        mix_portably(rows, done, planes[0].width, mixing);
-    }
-}
-
-static void copy_plane(Plane in, Plane out, int mirrored) {
-#ifdef WITH_AVX2
-    if (HAS_AVX2 && out.width >= 32) {
-        copy_with_avx2(in, out, mirrored);
-        return;
-    }
-#endif
-    for (int y = 0; y < out.height; y++) {
-        const uint8_t *source = row_of(in, y);
-        uint8_t *target = row_of(out, y);
-        if (!mirrored) memmove(target, source, out.width);
-        else
-            for (int x = 0; x < out.width; x++) target[x] = source[out.width - 1 - x];
-    }
-}
-
-/* Rows of 16-bit numbers into rows of 64-bit ones. */
-typedef struct {
-    const uint16_t *table;
-    const int64_t *rows;
-    int64_t *out;
-    size_t available, count, width;
-} Taking;
-
-static int take_portably(Taking job) {
-    for (size_t i = 0; i < job.count; i++, job.out += job.width) {
-        size_t row = (size_t)job.rows[i];
-        if (row >= job.available) return 0;
-        for (size_t x = 0; x < job.width; x++) job.out[x] = job.table[row * job.width + x];
-    }
-    return 1;
-}
-
-#ifdef WITH_AVX2
-/* For rows of at least four numbers. */
 AVX2 static int take_with_avx2(Taking job) {
+    if (job.width < 4) return take_portably(job);
     for (size_t i = 0; i < job.count; i++, job.out += job.width) {
         size_t row = (size_t)job.rows[i], later = (size_t)job.rows[MIN(i + 16, job.count - 1)];
         if (MAX(row, later) >= job.available) return 0;
@@ -159,10 +124,21 @@ AVX2 static int take_with_avx2(Taking job) {
 }
 #endif
 
-/* Returns whether every row was in the table. */
-static int take_rows(Taking job) {
-#ifdef WITH_AVX2
-    if (HAS_AVX2 && job.width >= 4) return take_with_avx2(job);
-#endif
-    return take_portably(job);
+/* Rows without gaps are one long row, which leaves one remainder for the slow loop and not one in each. */
+static Plane joined(Plane plane) {
+    if (plane.stride == plane.width && (int64_t)plane.width * plane.height <= LONGEST)
+        plane.width *= plane.height, plane.height = 1;
+    return plane;
+}
+
+static void look_up_plane(Plane plane, const uint8_t *table) {
+    plane = joined(plane);
+    for (int y = 0; y < plane.height; y++) FASTEST(look_up)(row_of(plane, y), plane.width, table);
+}
+
+/* The planes are alike in their size and stride. */
+static void mix_planes(Plane one, Plane two, Plane three, Mixing mixing) {
+    one = joined(one);
+    for (int y = 0; y < one.height; y++)
+        FASTEST(mix)(row_of(one, y), row_of(two, y), row_of(three, y), one.width, mixing);
 }
