@@ -212,6 +212,7 @@ def test_pixels_of_any_type_are_resized_alike_whatever_shares_their_batch(kind, 
 def test_a_mask_is_padded_with_a_void_that_its_type_cannot_hold(dtype, void):
     mask = stoker.Mask(np.array([[0, 1]], dtype), void)
     assert mask.warp(Window.crop((1, 2), 0, 0, 1, 3)).read().tolist() == [[0, 1, void]]
+    assert mask.warp(stoker.Projection.affine((1, 2), shift=(-1, 0))).read().tolist() == [[1, void]]
     assert mask.read().max() == 1
 
 

@@ -127,7 +127,8 @@ class Raster(Spatial):
         if (window := self._window) is None:
             out[...] = self._array()
         elif isinstance(window, Projection):
-            project(self._array(), window, out, self._padding(window), self.nearest)
+            pixels = self._array().astype(self.dtype, copy=False)  # a mask's own type may not hold its void
+            project(pixels, window, out, self._padding(window), self.nearest)
         else:
             if window.pads:
                 out[...] = self._padding(window)
