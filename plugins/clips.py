@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 import stoker
 
 from ._arguments import Sides, sides
-from ._keys import lacking
+from ._steps import lacking
 
 
 def _videos(sample: stoker.Sample) -> list[tuple[Any, Any, stoker.Video]]:

@@ -11,6 +11,7 @@ import stoker
 
 from ._arguments import Probability
 from ._color_rows import Change, adjust_rows
+from ._steps import EncodingStep
 
 _FACTORS = ("brightness", "contrast", "saturation")
 
@@ -71,7 +72,7 @@ class ColorJitter(stoker.Transform):
 
 @stoker.register("channel_order")
 @dataclass
-class ChannelOrder(stoker.Transform):
+class ChannelOrder(EncodingStep):
     """Reorder the channels to `bgr`, for weights from Caffe. Put it after `normalize`, whose arguments are RGB.
 
     Args:
@@ -79,9 +80,6 @@ class ChannelOrder(stoker.Transform):
     """
 
     order: Literal["rgb", "bgr"] = "bgr"
-    stage = "device"
-    encodes = True
-    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if self.order == "bgr":

@@ -15,14 +15,23 @@ from pydantic import PositiveInt
 
 import stoker
 
-from ._keys import require
+from ._steps import BatchStep, require
 
 Tokens = NDArray[np.int64]
 
 
+class _Marking(BatchStep):
+    """A step that writes the vocabulary's START or END."""
+
+    def setup(self, info: stoker.Info) -> None:
+        if "start_token" not in info:
+            raise stoker.ConfigError("The dialog steps need a data set with a vocabulary, such as dataset=visdial.")
+        self._start, self._end = info.start_token, info.end_token
+
+
 @stoker.register("history")
 @dataclass
-class History(stoker.Transform):
+class History(_Marking):
     """Build each round's dialog history, `hist`, from the caption and the earlier rounds. It replaces `caption`.
 
     It holds the newest tokens, right-aligned.
@@ -39,11 +48,6 @@ class History(stoker.Transform):
     mode: Literal["concat", "previous", "none"] = "concat"
     max_length: PositiveInt = 300
     fixed_width: bool = False
-    stage = "batch"
-    draws = False
-
-    def setup(self, info: stoker.Info) -> None:
-        self._end = _marks(info)[1]
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if self.mode != "none":
@@ -81,7 +85,7 @@ class History(stoker.Transform):
 
 @stoker.register("right_align")
 @dataclass
-class RightAlign(stoker.Transform):
+class RightAlign(BatchStep):
     """Move the padding of `key` to the left, and call the result `to`.
 
     Args:
@@ -91,8 +95,6 @@ class RightAlign(stoker.Transform):
 
     key: str = "question"
     to: str = "ques_fwd"
-    stage = "batch"
-    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         tokens = _tokens(sample, self.key)
@@ -105,7 +107,7 @@ class RightAlign(stoker.Transform):
 
 @stoker.register("start_end")
 @dataclass
-class StartEnd(stoker.Transform):
+class StartEnd(_Marking):
     """Replace `key` by a decoder's input `KEY_in` (START, then the words) and target `KEY_out` (the words, END).
 
     Args:
@@ -113,21 +115,16 @@ class StartEnd(stoker.Transform):
     """
 
     key: str = "answer"
-    stage = "batch"
-    draws = False
-
-    def setup(self, info: stoker.Info) -> None:
-        self._marks = _marks(info)
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        sample[f"{self.key}_in"], sample[f"{self.key}_out"] = _marked(sample, self.key, *self._marks)
+        sample[f"{self.key}_in"], sample[f"{self.key}_out"] = _marked(sample, self.key, self._start, self._end)
         del sample[self.key]
         return sample
 
 
 @stoker.register("options")
 @dataclass
-class Options(stoker.Transform):
+class Options(_Marking):
     """Give the candidate answers as bare `options` (disc), or as `option_in` and `option_out` (gen).
 
     A generative decoder trains without them, so with `training` they are then never read.
@@ -139,24 +136,19 @@ class Options(stoker.Transform):
 
     decoder: Literal["disc", "gen"] = "disc"
     training: bool = False
-    stage = "batch"
-    draws = False
-
-    def setup(self, info: stoker.Info) -> None:
-        self._marks = _marks(info)
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if self.decoder == "gen":
             require(sample, "options")
             if not self.training:
-                sample["option_in"], sample["option_out"] = _marked(sample, "options", *self._marks)
+                sample["option_in"], sample["option_out"] = _marked(sample, "options", self._start, self._end)
             del sample["options"]
         return sample
 
 
 @stoker.register("trim")
 @dataclass
-class Trim(stoker.Transform):
+class Trim(BatchStep):
     """Cut each of `keys` that the batch has to its longest row, whichever side the padding is on.
 
     Args:
@@ -164,8 +156,6 @@ class Trim(stoker.Transform):
     """
 
     keys: tuple[str, ...] = ("ques_fwd", "answer_in", "answer_out", "options", "option_in", "option_out")
-    stage = "batch"
-    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         for key in self.keys:
@@ -196,12 +186,6 @@ class NormalizeFeatures(stoker.Transform):
             features = sample[self.key]
             features *= torch.linalg.vector_norm(features, dim=-1, keepdim=True).clamp_min_(1e-12).reciprocal_()
         return sample
-
-
-def _marks(info: stoker.Info) -> tuple[int, int]:
-    if "start_token" not in info:
-        raise stoker.ConfigError("The dialog steps need a data set with a vocabulary, such as dataset=visdial.")
-    return info.start_token, info.end_token
 
 
 def _tokens(sample: stoker.Sample, key: str) -> Tokens:

@@ -9,10 +9,12 @@ from pydantic import PositiveFloat
 
 import stoker
 
+from ._steps import EncodingStep
+
 
 @stoker.register("normalize")
 @dataclass
-class Normalize(stoker.Transform):
+class Normalize(EncodingStep):
     """Turn pictures into float32: (value * scale - mean) / std, where the values are RGB of 0 to 255.
 
     Args:
@@ -26,9 +28,6 @@ class Normalize(stoker.Transform):
     std: PositiveFloat | tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     scale: PositiveFloat = 1
     order: Literal["rgb", "bgr"] = "rgb"
-    stage = "device"
-    encodes = True
-    draws = False
 
     def __post_init__(self) -> None:
         if self.scale == 1 and 0 < np.max(self.mean) < 1:
@@ -49,7 +48,7 @@ class Normalize(stoker.Transform):
 
 @stoker.register("batch_standardize")
 @dataclass
-class BatchStandardize(stoker.Transform):
+class BatchStandardize(EncodingStep):
     """Standardise each channel by the batch's own mean and std. A sample then depends on its batch.
 
     Args:
@@ -57,9 +56,6 @@ class BatchStandardize(stoker.Transform):
     """
 
     epsilon: PositiveFloat = 1e-3
-    stage = "device"
-    encodes = True
-    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         for holder, key, picture in sample.pictures():

@@ -10,12 +10,14 @@ from pydantic import PositiveFloat
 
 import stoker
 
-from ._keys import require
+from ._steps import BatchStep, require, unstacked
+
+_PER_OBJECT = ("boxes", "labels", "crowd", "difficult")
 
 
 @stoker.register("pad_objects")
 @dataclass
-class PadObjects(stoker.Transform):
+class PadObjects(BatchStep):
     """Drop `boxes` that the steps left under `min_size` pixels, and pad the rest to the batch's most objects.
 
     `labels`, `crowd` and `difficult` are kept in step. Padding has the label -1.
@@ -25,15 +27,11 @@ class PadObjects(stoker.Transform):
     """
 
     min_size: PositiveFloat = 1
-    stage = "batch"
-    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         if "boxes" not in sample:  # a split without annotations
             return sample
-        columns = {key: sample.raw(key) for key in ("boxes", "labels", "crowd", "difficult") if key in sample}
-        if not all(isinstance(column, stoker.Column) for column in columns.values()):
-            raise stoker.ConfigError("The boxes are already stacked. Put pad_objects before the other batch steps.")
+        columns: dict[str, Any] = {key: unstacked(sample, key) for key in _PER_OBJECT if key in sample}
         kept = [(own.corners[:, 2:] - own.corners[:, :2] >= self.min_size).all(1) for own in columns["boxes"].rows]
         for key, column in columns.items():
             pairs = zip(column.rows, kept, strict=True)

@@ -13,7 +13,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 import stoker
 
-from ._keys import require
+from ._steps import BatchStep, require, unstacked
 
 
 def _row_keys(sample: stoker.Sample) -> list[str]:
@@ -110,23 +110,13 @@ class CapProposals(stoker.Transform):
         return sample if count <= self.count else _select(sample, values, np.arange(self.count))
 
 
-def _column(batch: stoker.Sample, key: str) -> stoker.Column:
-    column = batch.raw(key)
-    if not isinstance(column, stoker.Column):
-        raise stoker.ConfigError(f"{key!r} is already stacked. Put the batch step that reads it after pad_boxes.")
-    return column
-
-
 @stoker.register("whole_image_box")
-class WholeImageBox(stoker.Transform):
+class WholeImageBox(BatchStep):
     """Add the whole image as box 0, with score 0. As a batch step, it follows whatever crops or shuffles."""
-
-    stage = "batch"
-    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         for key in _row_keys(sample):
-            column, rows = _column(sample, key), []
+            column, rows = unstacked(sample, key), []
             for number, row in enumerate(column.rows):
                 longer = np.zeros((row.shape[0] + 1, *row.shape[1:]), (values := _array(row)).dtype)
                 longer[1:] = values
@@ -139,21 +129,18 @@ class WholeImageBox(stoker.Transform):
 
 
 @stoker.register("pad_boxes")
-class PadBoxes(stoker.Transform):
+class PadBoxes(BatchStep):
     """Pad proposals and objects to one count in a batch, add `roi_mask`, and give `rois` in the original's pixels."""
 
-    stage = "batch"
-    draws = False
-
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        columns = {key: _column(sample, key) for key in _row_keys(sample)}
+        columns = {key: unstacked(sample, key) for key in _row_keys(sample)}
         by_image = zip(*(column.rows for column in columns.values()), strict=True)
         counts = np.array([_count(dict(zip(columns, rows, strict=True))) for rows in by_image])
         if "roi_originals" in columns:
             # Deleted, so that the originals are plain numbers, which no later geometric step moves.
             del sample["rois"], sample["roi_originals"]
             columns["rois"] = columns.pop("roi_originals")
-        columns |= {key: _column(sample, key) for key in sample if key.startswith("gt_")}
+        columns |= {key: unstacked(sample, key) for key in sample if key.startswith("gt_")}
         for key, column in columns.items():
             sample[key] = column.pad(fill=-1 if key == "gt_labels" else 0)
         sample["roi_mask"] = torch.from_numpy(np.arange(counts.max()) < counts[:, None])

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 import stoker
 
 from ._arguments import Colour, Interpolation, Probability, Range, ShareRange
-from ._keys import require
+from ._steps import require
 
 _ERASING_TRIES = 10
 

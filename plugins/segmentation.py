@@ -9,7 +9,7 @@ from pydantic import Field
 
 import stoker
 
-from ._keys import lacking
+from ._steps import BatchStep, lacking
 
 
 @stoker.register("one_labelled_pixel")
@@ -32,7 +32,7 @@ class OneLabelledPixel(stoker.Transform):
 
 @stoker.register("pad_to_largest")
 @dataclass
-class PadToLargest(stoker.Transform):
+class PadToLargest(BatchStep):
     """Pad a batch's images (with `fill`) and masks (with void) right and below, and add each one's `size`.
 
     Args:
@@ -40,8 +40,6 @@ class PadToLargest(stoker.Transform):
     """
 
     fill: Annotated[int, Field(ge=0, le=255)] = 0
-    stage = "batch"
-    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         sizes = None

@@ -11,7 +11,7 @@ from pydantic import Field, FiniteFloat, PositiveInt
 import stoker
 
 from ._arguments import Probability
-from ._keys import require
+from ._steps import BatchStep, EncodingStep, require, unstacked
 
 Keys = Annotated[tuple[str, ...], Field(min_length=1)]
 
@@ -84,7 +84,7 @@ class ShiftLabels(stoker.Transform):
 
 @stoker.register("pad")
 @dataclass
-class Pad(stoker.Transform):
+class Pad(BatchStep):
     """Pad sequences with zeros to the longest of the `batch` or the `dataset`, or to a number, and add `mask`.
 
     Args:
@@ -96,8 +96,6 @@ class Pad(stoker.Transform):
     side: Literal["left", "right"] = "left"
     length: PositiveInt | Literal["batch", "dataset"] = "batch"
     keys: Keys = _PER_FRAME
-    stage = "batch"
-    draws = False
 
     @property
     def needs(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -107,9 +105,7 @@ class Pad(stoker.Transform):
         self._longest = info.get("longest", 0)
 
     def __call__(self, batch: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
-        columns = {key: batch.raw(key) for key in _present(batch, self.keys)}
-        if stacked := [key for key, column in columns.items() if not isinstance(column, stoker.Column)]:
-            raise stoker.ConfigError(f"pad must come before any batch step that reads {stacked[0]!r}, and only once.")
+        columns = {key: unstacked(batch, key) for key in _present(batch, self.keys)}
         lengths = _lengths({key: column.rows for key, column in columns.items()}, lambda row: row.shape[0])
         width, left = self._width(max(lengths)), self.side == "left"
         for key, column in columns.items():
@@ -134,7 +130,7 @@ class Pad(stoker.Transform):
 
 @stoker.register("standardize")
 @dataclass
-class Standardize(stoker.Transform):
+class Standardize(EncodingStep):
     """Subtract the mean of the training split's frames, and divide by their standard deviation.
 
     Args:
@@ -142,10 +138,7 @@ class Standardize(stoker.Transform):
     """
 
     per: Literal["value", "channel", "all"] = "value"
-    stage = "device"
     needs = ("frame_mean", "frame_std")
-    draws = False
-    encodes = True
 
     def setup(self, info: stoker.Info) -> None:
         mean, std = (np.reshape(info[name], info.frame_shape) for name in self.needs)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, PositiveInt
 import stoker
 from stoker import Size, Window
 
-from ._keys import require
+from ._steps import BatchStep, require
 
 
 def _within_limit(size: Size) -> Size:
@@ -62,7 +62,7 @@ class RandomScale(stoker.Geometric):
 
 @stoker.register("views")
 @dataclass
-class Views(stoker.Transform):
+class Views(BatchStep):
     """Replace `image` with a list of `views`: one at each of `scales`, or as it is, and with `mirror` also flipped.
 
     A view has `image` [B,3,H,W], padded right and below, `size` [B,2], `flipped` [B] and `rois` [B,R,4].
@@ -74,8 +74,6 @@ class Views(stoker.Transform):
 
     scales: Limits | None = None
     mirror: bool = False
-    stage = "batch"
-    draws = False
 
     def __call__(self, sample: stoker.Sample, rng: np.random.Generator) -> stoker.Sample:
         require(sample, "image")
