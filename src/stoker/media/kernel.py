@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from stoker.media import numpy_kernel
 from stoker.media.geometry.grid import Grid
-from stoker.media.geometry.window import Size
 
 if TYPE_CHECKING:
     from stoker.media import _kernel
@@ -36,49 +35,34 @@ def decodes_jpeg() -> bool:
     return compiled is not None and compiled.instructions() == "AVX2"
 
 
-def _suits(array: NDArray[Any]) -> bool:
-    return array.dtype == _BYTES and array.strides[-1] == 1
+def for_bytes() -> Any:
+    """The kernel, for a caller whose arrays are always bytes in contiguous rows."""
+    return compiled or numpy_kernel
 
 
-class Resampler:
-    """Samples planes of one `size` at the centres of two grids."""
-
-    def __init__(self, size: Size, y: Grid, x: Grid, nearest: bool = False) -> None:
-        self._arguments = size, y, x, nearest
-        self._compiled: object = None
-        self._numpy: numpy_kernel.Plan | None = None
-
-    def __call__(self, pixels: NDArray[Any], out: NDArray[Any]) -> None:
-        if compiled and _suits(pixels) and _suits(out):
-            self._compiled = self._compiled or compiled.plan(*self._arguments)
-            compiled.resample(self._compiled, pixels, out)
-        else:
-            self._numpy = self._numpy or numpy_kernel.plan(*self._arguments)
-            numpy_kernel.resample(self._numpy, pixels, out)
+def suiting(pixels: NDArray[Any], out: NDArray[Any]) -> Any:
+    """The kernel that can read `pixels` and write `out`."""
+    suits = pixels.dtype == out.dtype == _BYTES and pixels.strides[-1] == out.strides[-1] == 1
+    return compiled if compiled and suits else numpy_kernel
 
 
-def copy(pixels: NDArray[Any], out: NDArray[Any], mirrored: bool) -> None:
-    (compiled.copy if compiled and _suits(pixels) and _suits(out) else numpy_kernel.copy)(pixels, out, mirrored)
+def resample(pixels: NDArray[Any], y: Grid, x: Grid, out: NDArray[Any], nearest: bool = False) -> None:
+    """Sample `pixels` [..., h, w] at the centres of two grids."""
+    chosen = suiting(pixels, out)
+    chosen.resample(chosen.plan(pixels.shape[-2:], y, x, nearest), pixels, out)
 
 
 def mix(pixels: NDArray[np.uint8], mixing: numpy_kernel.Mixing) -> None:
     fits = max(abs(factor) for row in mixing for factor in row[:3]) < 2**15
-    (compiled.mix if compiled and _suits(pixels) and fits else numpy_kernel.mix)(pixels, mixing)
+    (suiting(pixels, pixels) if fits else numpy_kernel).mix(pixels, mixing)
 
 
 def look_up(pixels: NDArray[np.uint8], table: NDArray[np.uint8]) -> None:
-    (compiled.look_up if compiled else numpy_kernel.look_up)(pixels, table)
+    for_bytes().look_up(pixels, table)
 
 
 def turn_hue(pixels: NDArray[np.uint8], shift: float, in_steps: bool) -> None:
-    (compiled.turn_hue if compiled else numpy_kernel.turn_hue)(pixels, shift, in_steps)
-
-
-def project(pixels: NDArray[Any], out: NDArray[Any], matrix: list[float], taps: int, reach: float, fills: Any) -> None:
-    if compiled and _suits(pixels) and _suits(out):
-        compiled.project(pixels, out, matrix, taps, reach, fills.astype(np.uint8).tobytes())
-    else:
-        numpy_kernel.project(pixels, out, matrix, taps, reach, fills)
+    for_bytes().turn_hue(pixels, shift, in_steps)
 
 
 def take(table: NDArray[Any], rows: NDArray[np.int64], out: NDArray[Any]) -> None:

@@ -11,8 +11,8 @@ from stoker.media.edits import Edit
 from stoker.media.geometry.projection import Interpolation, Projection
 from stoker.media.geometry.window import Fill, Size, Window
 
-_GEOMETRY = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
-_SIGNED = (*_GEOMETRY, "Brightness", "Color", "Contrast", "Sharpness")
+_SIGNED = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness", "Color", "Contrast", "Sharpness")
+_WITHOUT_MAGNITUDE = {"AutoContrast": Edit.autocontrast(), "Equalize": Edit.equalize(), "Invert": Edit.invert()}
 
 
 @dataclass(frozen=True)
@@ -54,36 +54,28 @@ class Policy:
         def up_to(usual: float, wide: float) -> float:
             return sign * _magnitudes(0, wide if self.wide else usual, self.bins)[level]
 
-        if name in ("TranslateX", "TranslateY"):
-            shift = int(up_to(150 / 331 * size[name == "TranslateX"], 32))
-            top, left = (0, -shift) if name == "TranslateX" else (-shift, 0)
-            return Window.crop(size, top, left, *size, fill=self.fill)
-        if name in _GEOMETRY:
-            options: Any = {"interpolation": self.interpolation, "fill": self.fill, "soft_edges": self.like_tensors}
-            if name == "Rotate":
+        options: Any = {"interpolation": self.interpolation, "fill": self.fill, "soft_edges": self.like_tensors}
+        match name:
+            case "TranslateX":
+                return Window.crop(size, 0, -int(up_to(150 / 331 * size[1], 32)), *size, fill=self.fill)
+            case "TranslateY":
+                return Window.crop(size, -int(up_to(150 / 331 * size[0], 32)), 0, *size, fill=self.fill)
+            case "ShearX" | "ShearY":
+                angle = math.degrees(math.atan(up_to(0.3, 0.99)))
+                shear = (angle, 0) if name == "ShearX" else (0, angle)
+                return Projection.affine(size, shear=shear, center=(0, 0), **options)
+            case "Rotate":
                 return Projection.affine(size, -up_to(30, 135), **options)
-            shear = math.degrees(math.atan(up_to(0.3, 0.99)))
-            return Projection.affine(
-                size, shear=(shear, 0) if name == "ShearX" else (0, shear), center=(0, 0), **options
-            )
-        if name in _SIGNED:
-            return enhancement(name, 1 + up_to(0.9, 0.99), self.like_tensors)
-        if name == "Posterize":
-            return Edit.posterize(8 - round(level / ((self.bins - 1) / (6 if self.wide else 4))))
-        if name == "Solarize":
-            scale = 255 if self.version == 2 else 1
-            return Edit.solarize(scale * _magnitudes(255 / scale, 0, self.bins)[level])
-        return {"AutoContrast": Edit.autocontrast, "Equalize": Edit.equalize, "Invert": Edit.invert}.get(
-            name, lambda: None
-        )()
-
-
-def enhancement(name: str, factor: float, like_tensors: bool) -> Edit:
-    if name == "Brightness":
-        return Edit.brightness(factor)
-    if name == "Sharpness":
-        return Edit.sharpness(factor)
-    return (Edit.contrast if name == "Contrast" else Edit.saturation)(factor, like_tensors)
+            case "Brightness" | "Sharpness":
+                return (Edit.brightness if name == "Brightness" else Edit.sharpness)(1 + up_to(0.9, 0.99))
+            case "Color" | "Contrast":
+                return (Edit.saturation if name == "Color" else Edit.contrast)(1 + up_to(0.9, 0.99), self.like_tensors)
+            case "Posterize":
+                return Edit.posterize(8 - round(level / ((self.bins - 1) / (6 if self.wide else 4))))
+            case "Solarize":
+                scale = 255 if self.version == 2 else 1
+                return Edit.solarize(scale * _magnitudes(255 / scale, 0, self.bins)[level])
+        return _WITHOUT_MAGNITUDE.get(name)
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import PIL.Image
@@ -33,24 +33,11 @@ class MediaFile(Protocol):
         """The pixels, which the caller must not change."""
 
 
-class Rendered(NamedTuple):
-    """A raster in the place of a file, for geometry that must start from its finished pixels."""
-
-    raster: "Raster"
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.raster.shape
-
-    def resized(self, size: Size) -> None:
-        return None
-
-    def read(self) -> NDArray[Any]:
-        return self.raster.rendered()
-
-
 class Raster(Spatial):
-    """Pixels [..., H, W] in a file, an array (borrowed: never changed) or a tensor (owned)."""
+    """Pixels [..., H, W] in a file, an array (borrowed: never changed) or a tensor (owned).
+
+    Where geometry must start from finished pixels, the raster that gives them stands in the place of a file.
+    """
 
     nearest: ClassVar[bool] = False
 
@@ -58,7 +45,7 @@ class Raster(Spatial):
         if isinstance(pixels, PIL.Image.Image):
             name = type(self).__name__
             raise ConfigError(f"stoker.{name} takes no Pillow image. Give it numpy.asarray(image).")
-        self._pixels = pixels
+        self._pixels: MediaFile | NDArray[Any] | torch.Tensor | Raster = pixels
         self._window: Window | Projection | None = None
         self._edits: tuple[Edit, ...] = ()
         self.tensor = pixels if isinstance(pixels, torch.Tensor) else None
@@ -80,13 +67,13 @@ class Raster(Spatial):
     def dtype(self) -> np.dtype[Any]:
         if isinstance(self._pixels, torch.Tensor | np.ndarray):
             return self._array().dtype.newbyteorder("=")
-        return self._pixels.raster.dtype if isinstance(self._pixels, Rendered) else _BYTES
+        return self._pixels.dtype if isinstance(self._pixels, Raster) else _BYTES
 
     @property
     def file(self) -> MediaFile | None:
         """The undecoded file that the pixels will come from, or None if they are in memory."""
-        if isinstance(self._pixels, Rendered):
-            return self._pixels.raster.file
+        if isinstance(self._pixels, Raster):
+            return self._pixels.file
         return None if isinstance(self._pixels, torch.Tensor | np.ndarray) else self._pixels
 
     def holding(self, tensor: torch.Tensor) -> Self:
@@ -113,14 +100,14 @@ class Raster(Spatial):
         if pending is None and not self._edits and hasattr(pixels, "expect_view"):
             pixels.expect_view()
         if self._edits or (pending and not _can_join(pending, window)):
-            return self._with(Rendered(self), window)
+            return self._with(self, window)
         if isinstance(window, Window):
             if isinstance(pending, Window):
                 return self._with(pixels, pending.then(window))
             # A step of its own with and without the cache, so that both give the same bits.
-            is_kept = window.fixed and not window.cubic
-            if is_kept and not isinstance(pixels, torch.Tensor | np.ndarray) and (file := pixels.resized(window.size)):
-                return self._with(file)
+            file = self.file if window.fixed and not window.cubic else None
+            if file is pixels and (resized := file.resized(window.size)):
+                return self._with(resized)
         return self._with(pixels, window)
 
     def write(self, out: NDArray[Any]) -> None:
@@ -147,6 +134,8 @@ class Raster(Spatial):
     def _array(self) -> NDArray[Any]:
         if isinstance(self._pixels, torch.Tensor):
             return np.ascontiguousarray(tensors.as_array(self._pixels))
+        if isinstance(self._pixels, Raster):
+            return self._pixels.rendered()
         return self._pixels if isinstance(self._pixels, np.ndarray) else self._pixels.read()
 
     def _with(self, pixels: Any, window: Window | Projection | None = None, edits: tuple[Edit, ...] = ()) -> Self:

@@ -33,22 +33,23 @@ def visible_part(window: Window, out: NDArray[Any]) -> tuple[Grid, Grid, NDArray
 def sample(pixels: NDArray[Any], y: Grid, x: Grid, out: NDArray[Any], nearest: bool = False) -> None:
     height, width = pixels.shape[-2:]
     if y.is_whole_pixels and x.is_whole_pixels:
-        kernel.copy(pixels[..., y.span(height), x.span(width)][..., :: y.step // PIXEL, :], out, x.step < 0)
+        picked = pixels[..., y.span(height), x.span(width)][..., :: y.step // PIXEL, :]
+        kernel.suiting(picked, out).copy(picked, out, x.step < 0)
         return
     if nearest:
         y, x = y.moved(_TIE), x.moved(_TIE)
     if abs(y.step) * _SQUEEZE < PIXEL < abs(x.step) // _SQUEEZE:
         narrowed = np.empty((*pixels.shape[:-1], x.length), pixels.dtype)
-        kernel.Resampler((height, width), Grid.over(slice(0, height)), x, nearest)(pixels, narrowed)
-        pixels, width, x = narrowed, x.length, Grid.over(slice(0, x.length))
-    kernel.Resampler((height, width), y, x, nearest)(pixels, out)
+        kernel.resample(pixels, Grid.over(slice(0, height)), x, narrowed, nearest)
+        pixels, x = narrowed, Grid.over(slice(0, x.length))
+    kernel.resample(pixels, y, x, out, nearest)
 
 
 def project(pixels: NDArray[Any], projection: Projection, out: NDArray[Any], fill: Any, nearest: bool = False) -> None:
     """Show `pixels` [..., h, w] through `projection` in `out` [..., H, W]. `fill` is broadcast to the planes."""
     taps = 1 if nearest else _TAPS[projection.interpolation]
     is_soft, (height, width) = projection.soft_edges and taps > 1, pixels.shape[-2:]
-    fills = np.broadcast_to(fill, (*pixels.shape[:-2], 1, 1))
+    fills = np.full((*pixels.shape[:-2], 1, 1), fill, pixels.dtype)
     framed = buffers.empty((*pixels.shape[:-2], height + 2 * BORDER, width + 2 * BORDER), pixels.dtype)
     framed[..., BORDER:-BORDER, BORDER:-BORDER] = pixels
     for planes in (framed, framed.swapaxes(-1, -2)):
@@ -56,6 +57,6 @@ def project(pixels: NDArray[Any], projection: Projection, out: NDArray[Any], fil
         planes[..., -BORDER:] = fills if is_soft else planes[..., -BORDER - 1, None]
     target = out if out.flags.c_contiguous and out.dtype == pixels.dtype else buffers.empty(out.shape, pixels.dtype)
     flat = framed.reshape(-1, *framed.shape[-2:]), target.reshape(-1, *out.shape[-2:])
-    kernel.project(*flat, projection.matrix.ravel().tolist(), taps, 0.5 * is_soft, fills.ravel())
+    kernel.suiting(*flat).project(*flat, projection.matrix.ravel().tolist(), taps, 0.5 * is_soft, fills.ravel())
     if target is not out:
         out[...] = target

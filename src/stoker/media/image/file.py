@@ -10,7 +10,6 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,10 +41,10 @@ _USUAL_HEADER = 1 << 17
 class Options(NamedTuple):
     """The arguments of `Image.open` that say how to read the file."""
 
-    upright: bool
-    square_pixels: bool
-    bit_depth: int | None
-    accept: Accepted
+    upright: bool = True
+    square_pixels: bool = True
+    bit_depth: int | None = None
+    accept: Accepted = ()
 
 
 class _Content:
@@ -217,9 +216,7 @@ class ImageFile:
             whole = rgb.decode(path, content, reduction, bit_depth, accept)
         if whole.shape[:2] != size:
             raise DataError(path, "changed its size while it was being read")
-        planes = buffers.empty((3, *size), np.uint8)
-        cv2.split(whole, list(planes))
-        return planes
+        return rgb.planes_of(whole)
 
 
 class MaskFile:

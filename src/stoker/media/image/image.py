@@ -34,7 +34,7 @@ class Image(Picture):
     channel_axis = -3
 
     def __init__(self, pixels: MediaFile | NDArray[Any] | torch.Tensor | Bytes) -> None:
-        super().__init__(self.open(pixels)._pixels if isinstance(pixels, Bytes) else pixels)
+        super().__init__(ImageFile(file_name(pixels), None, Options()) if isinstance(pixels, Bytes) else pixels)
 
     @classmethod
     def open(

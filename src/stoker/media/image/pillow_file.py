@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from stoker.base import buffers
 from stoker.media.geometry.window import Size, Window
+from stoker.media.image.rgb import planes_of
 from stoker.media.render import sample, visible_part
 
 
@@ -36,6 +35,4 @@ class PillowFile(NamedTuple):
 def _planes(image: PIL.Image.Image) -> NDArray[np.uint8]:
     """Pillow keeps four bytes for a pixel, and gives them fastest as they are."""
     pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(image.height, image.width, 4)
-    planes = buffers.empty((4, image.height, image.width), np.uint8)
-    cv2.split(pixels, list(planes))
-    return planes[:3]
+    return planes_of(pixels)[:3]

@@ -8,6 +8,7 @@ import PIL.Image
 from numpy.typing import NDArray
 from PIL.ExifTags import Base as Tag
 
+from stoker.base import buffers
 from stoker.base.errors import DataError
 from stoker.media.accept import Accepted, refuse
 from stoker.media.geometry.orientation import reoriented
@@ -56,6 +57,13 @@ def as_rgb(image: PIL.Image.Image, path: str, bit_depth: int | None = None, cont
     if is_deep and content and (bit_depth or not pixels.max() >> _USUAL_SENSOR_BITS - 8):
         pixels = _narrowed(_deep_colours(path, content, pixels.shape), path, bit_depth)
     return pixels if alpha is None else _on_background(pixels, alpha)
+
+
+def planes_of(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """[C,H,W] of [H,W,C]."""
+    planes = buffers.empty((pixels.shape[2], *pixels.shape[:2]), np.uint8)
+    cv2.split(pixels, list(planes))
+    return planes
 
 
 def _deep_colours(path: str, content: bytes, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from av.video.plane import VideoPlane
 from numpy.typing import NDArray
 
 from stoker.base import buffers
-from stoker.media import kernel, numpy_kernel
+from stoker.media import kernel
 from stoker.media.geometry.grid import Grid
 from stoker.media.geometry.orientation import is_sideways, stored_grids, transpose, turned
 from stoker.media.geometry.window import Size, Window
@@ -29,15 +29,15 @@ _BT601 = (0.299, 0.114)
 def yuv_frames(frames: Iterable[NDArray[np.uint8]], size: Size) -> Iterator[av.VideoFrame]:
     """The way back, for an encoder: from RGB [3,H,W], which is overwritten, to BT.601 with half-sized chroma."""
     y, x = (Grid.resizing(side, (side + 1) // 2) for side in size)
-    halve = kernel.Resampler(size, y, x)
+    halving = kernel.for_bytes().plan(size, y, x, False)
     rgb_to_yuv = _in_integers(np.linalg.inv(_weights(_UNTAGGED, False)), [0, 0, 0], [16, 128, 128])
     for planes in frames:
         kernel.mix(planes, rgb_to_yuv)
         frame = av.VideoFrame(size[1], size[0], "yuv420p")
         luma, blue, red = map(plane_bytes, frame.planes)
         luma[...] = planes[0]
-        halve(planes[1], blue)
-        halve(planes[2], red)
+        kernel.for_bytes().resample(halving, planes[1], blue)
+        kernel.for_bytes().resample(halving, planes[2], red)
         yield frame
 
 
@@ -49,15 +49,15 @@ class Converter:
 
     def __init__(self, orientation: int, size: Size, crop: Window) -> None:
         y, x = (Grid.of(axis, axis.visible, crop.cubic) for axis in (crop.y, crop.x))
-        self._then: kernel.Resampler | None = None
+        self._kernel = kernel.for_bytes()
+        self._then: object = None
         if not (y.is_whole_pixels and x.is_whole_pixels):
             rows, columns = y.span(size[0]), x.span(size[1])
             shown = rows.stop - rows.start, columns.stop - columns.start
-            self._then = kernel.Resampler(shown, y.moved(-rows.start), x.moved(-columns.start))
+            self._then = self._kernel.plan(shown, y.moved(-rows.start), x.moved(-columns.start), False)
             self._rgb, y, x = buffers.empty((3, *shown), np.uint8), Grid.over(rows), Grid.over(columns)
         self._is_sideways, self._size = is_sideways(orientation), turned(size, orientation)
         self._y, self._x = stored_grids(y, x, size, orientation)
-        self._kernel: Any = kernel.compiled or numpy_kernel  # the arrays always suit it, and asking would take as long
         self._kind: object = None
 
     def __call__(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
@@ -74,7 +74,7 @@ class Converter:
         if self._is_sideways:
             transpose(stored, rgb)
         if self._then:
-            self._then(rgb, out)
+            self._kernel.resample(self._then, rgb, out)
 
     def _prepared(self, frame: av.VideoFrame) -> tuple[list[tuple[Size, object]], Mixing | None]:
         """Each plane's size and the plan to resample it, and the way from YUV. FFmpeg converts other formats to RGB."""

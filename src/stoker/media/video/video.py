@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stoker.media.accept import accepted
 from stoker.media.geometry.window import Window
-from stoker.media.raster import MediaFile, Picture, Rendered
+from stoker.media.raster import MediaFile, Picture
 from stoker.media.video.decode import seeks_exactly, verify
 from stoker.media.video.file import VideoFile
 from stoker.storage import Bytes, Cache, file_name
@@ -28,7 +28,7 @@ class Video(Picture):
     channel_axis = -4
 
     def __init__(self, pixels: MediaFile | NDArray[Any] | torch.Tensor | Bytes) -> None:
-        super().__init__(self.open(pixels)._pixels if isinstance(pixels, Bytes) else pixels)
+        super().__init__(VideoFile.open(file_name(pixels), None, ()) if isinstance(pixels, Bytes) else pixels)
 
     @classmethod
     def open(
@@ -64,10 +64,8 @@ class Video(Picture):
         """
         if len(self.shape) != 4:
             raise ValueError(f"frames can be selected from one clip [3,T,H,W]; got {self.shape}")
-        if isinstance(self._pixels, VideoFile):
+        if isinstance(self._pixels, VideoFile | Video):
             return self._with(self._pixels.select(frames), self._window, self._edits)
-        if isinstance(self._pixels, Rendered) and isinstance(inner := self._pixels.raster, Video):
-            return self._with(Rendered(inner.select(frames)), self._window, self._edits)
         chosen = np.moveaxis(self._array()[:, frames], 0, -4)
         return self._with(torch.from_numpy(np.ascontiguousarray(chosen)), self._window, self._edits)
 
