@@ -18,7 +18,7 @@ from rich.live import Live
 
 import stoker
 from stoker.base.buffers import SMALLEST
-from stoker.engine import processes
+from stoker.engine import processes, shared_memory
 from tests.batches import assert_identical
 from tests.commands import REPOSITORY
 from tests.toy import Toy
@@ -126,6 +126,11 @@ def test_batches_arrive_whole_when_the_shared_memory_is_full():
         return True
 
     assert in_a_process(same_with_little_room)
+
+
+def test_batches_arrive_whole_where_the_system_has_no_shared_memory(monkeypatch):
+    monkeypatch.setattr(shared_memory, "_create", lambda: -1)
+    assert_identical(epochs(toy(Bulky(), mode="processes")), epochs(toy(Bulky(), num_workers=0)))
 
 
 def test_auto_forks_two_workers_unless_it_may_have_no_children():

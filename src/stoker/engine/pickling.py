@@ -10,12 +10,12 @@ import torch
 from stoker.engine import shared_memory
 
 
-def dumps(reply: object, arena: shared_memory.WorkerArena | None) -> tuple[bytes, list[shared_memory.Region]]:
+def dumps(reply: object, arena: shared_memory.WorkerArena) -> tuple[bytes, list[shared_memory.Region]]:
     """The pickle, and the parts of the arena that are its `buffers`."""
     body, regions = io.BytesIO(), list[shared_memory.Region]()
 
     def stays_in_pickle(content: pickle.PickleBuffer) -> bool:
-        if region := arena and arena.share(content):
+        if region := arena.share(content):
             regions.append(region)
         return not region
 

@@ -3,7 +3,6 @@
 A batch's large arrays stay where the worker wrote them, in its arena. The rest comes through a socket.
 """
 
-import itertools
 import logging
 import math
 import multiprocessing
@@ -13,11 +12,9 @@ import os
 import pickle
 import select
 import signal
-import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -25,10 +22,10 @@ from typing import Any, NamedTuple
 
 from stoker.base import activity, plugins
 from stoker.base.errors import ConfigError, StokerError
-from stoker.engine import shared_memory
 from stoker.engine.fetch import Fetched, Fetcher
 from stoker.engine.pinning import Locker
 from stoker.engine.sampler import Job
+from stoker.engine.shared_memory import ParentArena
 from stoker.engine.worker_loop import IDLE, Payload, worker_loop
 from stoker.storage import Snapshot
 
@@ -37,13 +34,14 @@ _MOST_NUMBERS_AHEAD = 512
 
 
 class _Request(NamedTuple):
-    number: int
     job: Job
     finish: bool
     future: Future[Fetched]
 
 
 class ProcessPool:
+    advice_if_stuck = " If a library cannot bear a fork, set loader.start_method=spawn."
+
     def __init__(self, fetcher: Fetcher, count: int, start_method: str | None) -> None:
         logged: set[str] = set()
         workers = [_Worker((fetcher, number, count), start_method, logged) for number in range(count)]
@@ -52,11 +50,10 @@ class ProcessPool:
         for descriptor in self._workers:
             self._replies.register(descriptor, select.POLLIN)
         self._unsent: deque[_Request] = deque()
-        self._numbers = itertools.count()
         self._turn = threading.RLock()  # several threads may read from one data set
 
     def submit(self, job: Job, finish: bool) -> Future[Fetched]:
-        request = _Request(next(self._numbers), job, finish, Future())
+        request = _Request(job, finish, Future())
         with self._turn:
             self._unsent.append(request)
             self._send()
@@ -75,14 +72,11 @@ class ProcessPool:
     def lock_with(self, locker: Locker) -> None:
         with self._turn:
             for worker in self._workers.values():
-                if worker.arena:
-                    worker.arena.lock_with(locker)
+                worker.arena.locker = worker.arena.locker or locker
 
-    def running(self) -> Iterator[tuple[activity.Activity, Job]]:
+    def running(self) -> list[tuple[activity.Activity, Job]]:
         with self._turn:
-            return iter(
-                [(worker.activity, worker.requests[0].job) for worker in self._workers.values() if worker.requests]
-            )
+            return [(worker.activity, worker.requests[0].job) for worker in self._workers.values() if worker.requests]
 
     def close(self) -> None:
         with self._turn:
@@ -111,29 +105,31 @@ class _Worker:
         self.requests: deque[_Request] = deque()
         self._fetcher = payload[0]
         self._logged = logged
+        self._sent_at = 0.0
+        self._returned: list[int] = []
         self.link, theirs = context.Pipe()
         sent = payload if context.get_start_method() == "fork" else _Pickled(payload)
         arguments = theirs, self.activity, plugins.imported, dict(os.environ), sent
         self.process = context.Process(target=worker_loop, args=arguments, daemon=True)
         self.process.start()
         theirs.close()
-        self.arena = _share_arena(self.link, self.process.pid)
+        self.arena = ParentArena(self.link, self.process.pid)
         self.close = multiprocessing.util.Finalize(self, _stop, (self.process, self.link, self.arena), exitpriority=0)
 
-    def load(self) -> tuple[int, int]:
-        return len(self.requests), self.requests[0].number if self.requests else 0
+    def load(self) -> tuple[int, float]:
+        return len(self.requests), self._sent_at if self.requests else 0
 
     def can_take(self, job: Job) -> bool:
         """An idle worker takes any job, and a busy one takes one small job ahead."""
-        numbers = max(len(job.indices + job.repeats + job.spares), self.arena.count_to_return() if self.arena else 0)
+        self._returned += self.arena.returned()
+        numbers = max(len(job.indices + job.repeats + job.spares), len(self._returned))
         return not self.requests or (len(self.requests) == 1 and numbers <= _MOST_NUMBERS_AHEAD)
 
     def send(self, request: _Request) -> None:
-        most = _MOST_NUMBERS_AHEAD if self.requests else sys.maxsize
-        returned = self.arena.returned(most) if self.arena else []
         self.requests.append(request)
         with suppress(OSError):  # `receive` says why it died
-            self.link.send_bytes(pickle.dumps((*request.job, request.finish, returned)))
+            self.link.send_bytes(pickle.dumps((*request.job, request.finish, self._returned)))
+        self._returned, self._sent_at = [], time.monotonic()
 
     def receive(self) -> None:
         try:
@@ -141,12 +137,11 @@ class _Worker:
         except (EOFError, OSError):
             raise self._death() from None
         for record in records:
-            if record.msg not in self._logged and (logger := logging.getLogger(record.name)).isEnabledFor(
-                record.levelno
-            ):
+            logger = logging.getLogger(record.name)
+            if record.msg not in self._logged and logger.isEnabledFor(record.levelno):
                 self._logged.add(record.msg)
                 logger.handle(record)
-        future, views = self.requests.popleft().future, list(map(self.arena.view, regions)) if self.arena else []
+        future, views = self.requests.popleft().future, list(map(self.arena.view, regions))
         reply: Fetched | Exception = pickle.loads(body, buffers=views)
         if isinstance(reply, Exception):
             future.set_exception(reply)
@@ -164,25 +159,11 @@ class _Worker:
         return StokerError(f"A worker process died {cause} {where}.{advice}")
 
 
-def _share_arena(link: Connection, pid: int) -> shared_memory.ParentArena | None:
-    """Without one, on another system or under a tight `ulimit -v`, whole batches come through the pipe."""
-    descriptor, arena = shared_memory.create(), None
-    with suppress(OSError):
-        arena = None if descriptor is None else shared_memory.ParentArena(descriptor)
-    link.send(arena is not None)
-    if descriptor is not None:
-        if arena:
-            multiprocessing.reduction.send_handle(link, descriptor, pid)
-        os.close(descriptor)
-    return arena
-
-
-def _stop(process: multiprocessing.Process, link: Connection, memory: shared_memory.ParentArena | None) -> None:
+def _stop(process: multiprocessing.Process, link: Connection, arena: ParentArena) -> None:
     process.kill()
     process.join()
     link.close()
-    if memory:
-        memory.shrink()
+    arena.shrink()
 
 
 class _Pickled:

@@ -3,7 +3,6 @@
 import gc
 import logging.handlers
 import multiprocessing
-import multiprocessing.reduction
 import os
 import pickle
 import queue
@@ -12,7 +11,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -57,13 +56,10 @@ def worker_loop(
     # The parent logs for it, since a spawned worker lacks the parent's handlers.
     logger, logs = logging.getLogger("stoker"), queue.SimpleQueue[logging.LogRecord]()
     logger.handlers, logger.propagate = [logging.handlers.QueueHandler(logs)], False
-    arena, epoch = None, None
-    with suppress(OSError):
-        arena = shared_memory.WorkerArena(multiprocessing.reduction.recv_handle(link)) if link.recv() else None
+    arena, epoch = shared_memory.WorkerArena(link), None
     requests = _requests(link, fetcher)
     for job, finish, returned, prefetched in _in_background(requests) if has_remote() else requests:
-        if arena:
-            arena.take_back(returned)
+        arena.take_back(returned)
         try:
             if epoch is None:
                 fetcher.start_worker(number, count, job.epoch)
@@ -73,7 +69,7 @@ def worker_loop(
             with prefetched:
                 reply = dumps(fetcher(job, finish), arena)
         except Exception as error:
-            reply = dumps(_portable(error), None)
+            reply = dumps(_portable(error), arena)
         activity.begin(IDLE)
         link.send_bytes(pickle.dumps((*reply, [logs.get() for _ in range(logs.qsize())])))
 
