@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import pickle
 import random
 
 import PIL.Image
@@ -58,6 +59,17 @@ def test_a_stream_gives_what_torch_gives(workers, batching):
     with stoker.Loader(Shards(), **workers, **batching) as loader:
         next(iter(loader))
         assert_identical([list(loader), list(loader)], [expected, expected])
+
+
+def test_last_batch_drops_a_streams_short_batch_as_drop_last_does():
+    expected = list(torch_data.DataLoader(Shards(), batch_size=4, drop_last=True))
+    assert_identical(list(stoker.Loader(Shards(), batch_size=4, last_batch="drop")), expected)
+
+
+def test_a_loader_can_be_pickled_after_a_pass_over_a_stream():
+    loader = stoker.Loader(Shards(), batch_size=4)
+    expected = list(loader)
+    assert_identical(list(pickle.loads(pickle.dumps(loader))), expected)
 
 
 @pytest.mark.parametrize(("workers", "taken"), [(0, 2), (2, 1), (2, 4), (3, 5)])

@@ -37,7 +37,9 @@ class Engine:
         """The workers that stay between runs."""
         now = self.fetcher.seed, Snapshot()
         if self._workers is None or self._workers.closed or now != self._started_with:
-            self._workers, self._started_with = self._start_workers(), now
+            on_node = self.ranks_on_node or ranks.on_this_node()
+            self._workers = self.settings.start_workers(self.fetcher, on_node, self.prefetch_factor)
+            self._started_with = now
         return self._workers
 
     def run(self, jobs: Iterable[Job], device: torch.device | str, then: Iterable[Job] = ()) -> Iterator[Fetched]:
@@ -77,7 +79,3 @@ class Engine:
         else:
             with closing(workers):
                 yield from workers.map(jobs, delivery.finishes_in_worker)
-
-    def _start_workers(self) -> Workers:
-        on_node = self.ranks_on_node or ranks.on_this_node()
-        return self.settings.start_workers(self.fetcher, on_node, self.prefetch_factor)

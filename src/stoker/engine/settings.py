@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from stoker.base import jobs
 from stoker.base.errors import ConfigError
 from stoker.engine.fetch import Fetcher
-from stoker.engine.sampler import EvalSampler, TrainSampler
+from stoker.engine.sampler import TrainSampler
 from stoker.engine.values import LoaderValues
-from stoker.engine.window import BlockWorkers
 from stoker.engine.workers import Workers, usable_cpus
 from stoker.pipeline.pipeline import Pipeline
 from stoker.sources.source import Source
 
 _MOST_AUTO_WORKERS = 32
+_SPARE_BATCHES = 2
 _THREADS_THAT_FILL_THE_GIL = 4
 
 
@@ -25,8 +25,8 @@ class LoaderSettings(LoaderValues):
         processes = self.uses_processes(fetcher.pipeline, count)
         # What may draw from a global generator needs a process of its own, if one is cheap to start.
         processes |= bool(count) and self.mode == "auto" and fetcher.may_draw_globally and self._most_threads() == 1
-        kind = BlockWorkers if fetcher.source.blocks() else Workers
-        return kind(fetcher, count, processes, self.start_method, self.timeout, prefetch_factor)
+        depth = count * prefetch_factor if prefetch_factor else count and count + _SPARE_BATCHES
+        return Workers(fetcher, self, count, depth, processes)
 
     @property
     def can_start_processes(self) -> bool:
@@ -40,9 +40,6 @@ class LoaderSettings(LoaderValues):
             raise ConfigError(f"loader.order={self.order} needs samples with {needed}; this data set has none.")
         arguments = self.batch_size, rank, world_size, seed, self.order, self.last_batch, lengths, classes
         return TrainSampler(len(source), *arguments, source.blocks())
-
-    def eval_sampler(self, source: Source, rank: int, world_size: int) -> EvalSampler:
-        return EvalSampler(len(source), self.batch_size, rank, world_size, source.blocks())
 
     def worker_count(self, ranks_on_node: int) -> int:
         if self.num_workers != "auto":

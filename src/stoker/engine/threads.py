@@ -16,9 +16,11 @@ Result = TypeVar("Result")
 
 
 class ThreadPool:
+    advice_if_stuck = ""
+
     def __init__(self, fetcher: Fetcher, count: int) -> None:
         self.fetcher = fetcher
-        self._executor = single_threaded_torch_executor(count)
+        self._executor = single_threaded_torch_executor(max(count, 1))
         self._running: dict[activity.Activity, Job] = {}
 
     def submit(self, job: Job, finish: bool) -> Future[Fetched]:
@@ -37,8 +39,8 @@ class ThreadPool:
         with suppress(TimeoutError):
             future.exception(seconds)  # unlike `wait`, it sets up no waiter
 
-    def running(self) -> Iterator[tuple[activity.Activity, Job]]:
-        return iter(self._running.copy().items())
+    def running(self) -> list[tuple[activity.Activity, Job]]:
+        return list(self._running.copy().items())
 
     def close(self) -> None:
         self._executor.shutdown(wait=False, cancel_futures=True)

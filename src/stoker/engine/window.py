@@ -1,45 +1,31 @@
-"""Workers for a source in blocks. The coming jobs show which blocks to fetch, and when to drop them.
+"""For a source in blocks, the coming jobs show which blocks to fetch, and when to drop them.
 
 `storage/blocks.py` has the workers' side.
 """
 
 from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from stoker.engine.fetch import Fetched
 from stoker.engine.sampler import Job, blocks_in_window
-from stoker.engine.workers import Workers
 from stoker.sources.source import Source
 
 _MOST_BLOCKS_AHEAD = 16
 _WINDOWS_IN_SIGHT = 4  # a block must be seen to come again, or it is dropped and fetched anew
 
 
-class BlockWorkers(Workers):
-    """Each pass has a window of its own, so nothing is begun for the next one."""
-
-    def map(
-        self, jobs: Iterable[Job], finish: bool = False, then: Iterable[Job] = ()
-    ) -> Generator[Fetched, None, None]:
-        with closing(BlockWindow(self._fetcher.source)) as window:
-            for fetched in super().map(window.planned(iter(jobs)), finish):
-                window.finish_job()
-                yield fetched
-
-    def begin(self, jobs: Iterable[Job], finish: bool) -> None:
-        pass
-
-
 class BlockWindow:
-    """The blocks that one pass over a source holds."""
+    """The blocks that one pass over a source holds. Without blocks, jobs go through it as they are."""
 
     def __init__(self, source: Source) -> None:
         self._blocks = source.blocks()
-        self._folder = TemporaryDirectory(prefix="stoker-window-", ignore_cleanup_errors=True)
-        self.close = self._folder.cleanup
+        cleanup = ExitStack()
+        self.close = cleanup.close
+        if self._blocks:
+            folder = TemporaryDirectory(prefix="stoker-window-", ignore_cleanup_errors=True)
+            self._folder = cleanup.enter_context(folder)
         self._unfinished = deque[list[int]]()
         """The blocks of each job that has been looked at."""
         self._uses = Counter[int]()
@@ -61,8 +47,8 @@ class BlockWindow:
             count = min(needed + min(size // 2, _MOST_BLOCKS_AHEAD) - begun, len(due))
             ahead, begun = tuple(due.popleft() for _ in range(count)), begun + count
             for block in ahead:
-                Path(self._folder.name, str(block)).touch()
-            yield job._replace(window=self._folder.name, ahead=ahead)
+                Path(self._folder, str(block)).touch()
+            yield job._replace(window=self._folder, ahead=ahead)
         yield from jobs
 
     def finish_job(self) -> None:
@@ -71,4 +57,4 @@ class BlockWindow:
             self._uses[block] -= 1
             if not self._uses[block]:
                 del self._uses[block]
-                Path(self._folder.name, str(block)).unlink(missing_ok=True)
+                Path(self._folder, str(block)).unlink(missing_ok=True)

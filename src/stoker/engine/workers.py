@@ -20,10 +20,11 @@ from stoker.engine.pinning import Locker
 from stoker.engine.processes import ProcessPool
 from stoker.engine.sampler import Job
 from stoker.engine.threads import ThreadPool
+from stoker.engine.values import LoaderValues
+from stoker.engine.window import BlockWindow
 
 log = logging.getLogger(__name__)
 
-_SPARE_BATCHES = 2
 _SPAWN_GRACE_S = 300  # a spawned worker imports torch before its first sample
 
 
@@ -41,23 +42,17 @@ class Workers:
 
     With a count of 0, nothing is fetched ahead. The work is still done on a thread, while the caller waits,
     so that a hang is noticed and torch computes with one thread, as it does in any other worker.
+    `depth` is how many batches are fetched ahead.
     """
 
-    def __init__(
-        self,
-        fetcher: Fetcher,
-        count: int,
-        processes: bool,
-        start_method: str | None,
-        timeout: float,
-        prefetch_factor: int | None = None,
-    ) -> None:
+    def __init__(self, fetcher: Fetcher, settings: LoaderValues, count: int, depth: int, processes: bool) -> None:
         cv2.setNumThreads(0)  # OpenCV's own pool would fight the workers for the same cores
         self.count = count
-        self._depth = count * prefetch_factor if prefetch_factor else count and count + _SPARE_BATCHES
+        self._depth = depth
         self._fetcher = fetcher
-        self._timeout = timeout
-        self._pool = ProcessPool(fetcher, count, start_method) if processes else ThreadPool(fetcher, max(count, 1))
+        self._timeout = settings.timeout
+        self._pool = ProcessPool(fetcher, count, settings.start_method) if processes else ThreadPool(fetcher, count)
+        self._has_blocks = bool(fetcher.source.blocks())
         self._is_untried = bool(count and not processes and fetcher.may_draw_globally)
         self._early: dict[tuple[Job, bool], Future[Fetched]] = {}
         self._owner: int | None = os.getpid()
@@ -72,7 +67,8 @@ class Workers:
     ) -> Generator[Fetched, None, None]:
         """Fetch each job, in order. As the jobs run out, the first of `then` are begun for a later call."""
         early, self._early = self._early, {}
-        submitted = (self._taken(early, job, finish) for job in jobs)
+        window = BlockWindow(self._fetcher.source)
+        submitted = (self._taken(early, job, finish) for job in window.planned(iter(jobs)))
         expected = iter(then)
         pending = deque[Future[Fetched]]()
         try:
@@ -87,9 +83,9 @@ class Workers:
                 self._await(pending[0])
                 if self._depth:
                     pending.extend(itertools.islice(submitted, 1))
-                    self.begin(
-                        itertools.islice(expected, max(self._depth + 1 - len(pending) - len(self._early), 0)), finish
-                    )
+                    room = max(self._depth + 1 - len(pending) - len(self._early), 0)
+                    self.begin(itertools.islice(expected, room), finish)
+                window.finish_job()
                 yield pending.popleft().result()
         except (Exception, KeyboardInterrupt):
             self.close()
@@ -97,10 +93,14 @@ class Workers:
         finally:
             for future in (*pending, *early.values()):
                 future.cancel()
+            window.close()
 
     def begin(self, jobs: Iterable[Job], finish: bool) -> None:
-        """Start on the first of `jobs`, which the next call of `map` is expected to ask for."""
-        for job in itertools.islice(jobs, 0 if self._is_untried else self._depth):
+        """Start on the first of `jobs`, which the next call of `map` is expected to ask for.
+
+        Blocks are not begun early, since each pass has a window of its own.
+        """
+        for job in itertools.islice(jobs, 0 if self._is_untried or self._has_blocks else self._depth):
             if (job, finish) not in self._early:
                 self._early[job, finish] = self._pool.submit(job, finish)
 
@@ -148,8 +148,6 @@ class Workers:
                 if job.indices and min(waited, time.monotonic() - now.since) > limit:
                     raise StokerError(
                         f"A worker has been stuck for over {limit:g} s {self._fetcher.doing(job, now)}. "
-                        "Check the file and its disk, or raise loader.timeout."
-                        + " If a library cannot bear a fork, set loader.start_method=spawn."
-                        * isinstance(self._pool, ProcessPool)
+                        f"Check the file and its disk, or raise loader.timeout.{self._pool.advice_if_stuck}"
                     )
             self._pool.wait(future, tick)

@@ -4,12 +4,13 @@ import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from stoker.base import ranks
 from stoker.base.errors import ConfigError
+from stoker.engine.delivery import pinned
 from stoker.engine.engine import Engine
 from stoker.engine.fetch import Fetched, Skip
 from stoker.engine.sampler import EvalSampler, Job, TrainSampler
@@ -17,7 +18,8 @@ from stoker.loader.agreement import Seed
 from stoker.loader.cursor import Cursor
 from stoker.loader.custom_sampler import CustomSampler
 from stoker.loader.dataset import DatasetSource
-from stoker.loader.stream import StreamFetcher, trainers_progress
+from stoker.loader.stream import ENDED, StreamSource, trainers_progress
+from stoker.pipeline.sample import map_tensors
 
 _GLOBAL_BATCH = "batch_size times the ranks"
 
@@ -62,12 +64,12 @@ class Epochs:
         source, settings = self.engine.fetcher.source, self.engine.settings
         if self.trains:
             return settings.sampler(source, self.seed.value if seed is None else seed, *self.place())
-        return settings.eval_sampler(source, *self.place())
+        return EvalSampler(len(source), settings.batch_size, *self.place(), source.blocks())
 
     def jobs(self, epoch: int, start: int = 0) -> Iterator[Job]:
         if self.custom:
-            needs_spares = self.engine.fetcher.skips_bad_samples and max(self.place()[1], ranks.position()[1]) > 1
-            needs_spares |= self.engine.fetcher.skips_bad_samples and self.custom.is_distributed
+            has_ranks = self.custom.is_distributed or max(self.place()[1], ranks.position()[1]) > 1
+            needs_spares = self.engine.fetcher.skips_bad_samples and has_ranks
             yield from self.custom.jobs(self.seed.value, epoch, start, *self.place(), needs_spares)
         else:
             yield from self.sampler().jobs(epoch, start)
@@ -212,9 +214,8 @@ class StreamEpochs(Epochs):
     _before_last_batch: dict[int, Any] = field(default_factory=dict)
 
     def length(self) -> int:
-        fetcher = self._fetcher
-        full, rest = divmod(len(fetcher.dataset), fetcher.order.batch_size)
-        return full + (rest > 0 and not fetcher.drop_last)
+        full, rest = divmod(len(self._source.dataset), self._source.batch_size)
+        return full + (rest >= self._source.fewest)
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
@@ -226,16 +227,20 @@ class StreamEpochs(Epochs):
         self._states = dict(state["streams"])
 
     @property
-    def _fetcher(self) -> StreamFetcher:
-        assert isinstance(self.engine.fetcher, StreamFetcher)
-        return self.engine.fetcher
+    def _source(self) -> StreamSource:
+        return cast(StreamSource, self.engine.fetcher.source)
 
     def _fetch(self, epoch: int, start: int, device: torch.device | str) -> Iterator[Fetched]:
         self._states = self._states if start else {}
         if start:
             self.engine.close()
-        fetcher = self.engine.fetcher = replace(self._fetcher, saved=dict(self._states))
-        for fetched in fetcher.order.until_the_end(self.engine.run(fetcher.order.jobs(epoch, start), device)):
+        source = StreamSource(self._source.dataset, self.engine.settings, dict(self._states))
+        self.engine.fetcher, running = replace(self.engine.fetcher, source=source), set(range(source.workers))
+        for fetched in self.engine.run(source.jobs(epoch, start), device):
+            if fetched.state is ENDED:
+                running.discard(fetched.job.worker)
+            if not running:
+                return
             self._before_last_batch = dict(self._states)
             self._states[fetched.job.worker or 0] = fetched.state
             yield fetched
@@ -247,4 +252,29 @@ class StreamEpochs(Epochs):
         return None
 
     def _order(self) -> dict[str, Any]:
-        return super()._order() | {"num_workers": self._fetcher.order.workers}
+        return super()._order() | {"num_workers": self._source.workers}
+
+
+class PassIterator(Iterator[Any]):
+    """What `iter(loader)` returns. Like torch's, it has a length, and goes on after an error that the caller caught."""
+
+    def __init__(self, epochs: Epochs, device: torch.device, pin_memory: bool) -> None:
+        self._epochs, self._device = epochs, device
+        self._pins = pin_memory and device.type == "cpu" and torch.cuda.is_available()
+        self._batches: Iterator[Any] | None = None
+        self._has_failed = False
+
+    def __len__(self) -> int:
+        return self._epochs.length()
+
+    def __next__(self) -> Any:
+        if self._has_failed:
+            self._batches, self._has_failed = None if self._epochs.pass_over_failed_batch() else iter(()), False
+        try:
+            if self._batches is None:  # Lightning makes the iterator before it restores the state and sets the epoch
+                self._batches = self._epochs.next_pass(self._device)
+            batch = next(self._batches)
+        except Exception as error:
+            self._has_failed = not isinstance(error, StopIteration)
+            raise
+        return map_tensors(batch, pinned) if self._pins else batch

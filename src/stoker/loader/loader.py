@@ -22,12 +22,11 @@ from stoker.loader import accelerate_adapter
 from stoker.loader.agreement import Seed
 from stoker.loader.custom_sampler import CustomSampler
 from stoker.loader.dataset import DatasetSource, check_map_style
-from stoker.loader.epochs import Epochs, StreamEpochs
+from stoker.loader.epochs import Epochs, PassIterator, StreamEpochs
 from stoker.loader.fetch import DatasetFetcher, TorchFetcher
 from stoker.loader.frameworks import CollateGuard, DistributedSamplerAdapter, SamplerAdapter, adapter_in
 from stoker.loader.huggingface import picture_columns
-from stoker.loader.iterator import PassIterator
-from stoker.loader.stream import StreamFetcher, StreamOrder, StreamSource
+from stoker.loader.stream import StreamFetcher, StreamSource
 from stoker.pipeline.pipeline import Pipeline, Steps
 from stoker.sources.source import Source
 
@@ -147,8 +146,7 @@ class Loader(DataLoader[Any]):
                     )
                 workers = 0 if num_workers == "auto" else num_workers
                 settings = replace(settings, num_workers=workers, mode="processes")
-                hooks |= {"order": StreamOrder(settings.batch_size, workers or 1), "drop_last": drop_last}
-                fetcher: TorchFetcher = StreamFetcher(StreamSource(dataset), *parts, **hooks)
+                fetcher: TorchFetcher = StreamFetcher(StreamSource(dataset, settings, {}), *parts, **hooks)
             elif isinstance(dataset, Source):
                 fetcher = TorchFetcher(dataset, *parts, **hooks)
             else:

@@ -4,53 +4,104 @@ import copy
 import itertools
 import operator
 import traceback
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from stoker.base import activity, randomness
 from stoker.engine.fetch import Fetched
 from stoker.engine.sampler import Job
+from stoker.engine.settings import LoaderSettings
 from stoker.loader.dataset import DatasetSource
 from stoker.loader.fetch import DatasetFetcher
 
 _ASSUMED_SIZE = 1000  # what `max_bad_fraction` is a share of, where a stream has no length
 
 
+ENDED = False
+"""The state of a worker whose stream has no more items."""
+
+_Read = tuple[list[Any], Any]
+"""A batch's items, and the stream's `state_dict` after them, if it has one."""
+
+
 class StreamSource(DatasetSource):
-    """Its indices are positions in the stream."""
+    """Its indices are positions in the stream. `saved` has the state from which each worker resumes."""
+
+    def __init__(self, dataset: Any, settings: LoaderSettings, saved: dict[int, Any]) -> None:
+        super().__init__(dataset)
+        self.batch_size, self.workers = settings.batch_size, settings.worker_count(1) or 1
+        self.fewest = self.batch_size if settings.last_batch == "drop" else 1
+        """How many items a batch needs."""
+        self._saved = saved
+        self._reads: Iterator[_Read] | None = None
 
     def __len__(self) -> int:
         return operator.length_hint(self.dataset, _ASSUMED_SIZE)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_reads": None}
+
     def file(self, index: int) -> None:
         return None
 
-
-@dataclass(frozen=True)
-class StreamOrder:
-    """Endless jobs for the workers in turn. A worker whose stream has ended answers with an empty batch."""
-
-    batch_size: int
-    workers: int
-
     def jobs(self, epoch: int, start: int) -> Iterator[Job]:
+        """Endless jobs for the workers in turn."""
         for turn in itertools.count(start):
             positions = range(turn * self.batch_size, (turn + 1) * self.batch_size)
             yield Job(epoch, tuple(positions), worker=turn % self.workers)
 
-    def until_the_end(self, batches: Iterable[Fetched]) -> Iterator[Fetched]:
-        running = set(range(self.workers))
-        for fetched in batches:
-            if fetched.state is ENDED:
-                running.discard(fetched.job.worker)
-            if not running:
+    def take(self, seed: int, job: Job) -> _Read:
+        turns, worker = divmod(job.indices[0] // self.batch_size, self.workers)
+        if turns == 0 or self._reads is None:
+            self._reads = self._reading((seed, job.epoch, worker), turns, self._saved.get(worker) if turns else None)
+        return next(self._reads, ([], ENDED))
+
+    def _reading(self, key: tuple[int, ...], start: int, state: Any) -> Iterator[_Read]:
+        """One worker's batches from `start` on. With no `state`, the stream is read again up to where it stood."""
+        if state is ENDED:
+            return
+        stream = self.dataset if state is None else _resumed(self.dataset, state)
+        has_state = hasattr(stream, "state_dict")
+        randomness.seed_globals_with(randomness.seed_of(*key, "stream"))
+        items = iter(stream)
+        for turn in itertools.count(0 if state is None else start):
+            if has_state:  # which leaves the global generators out
+                randomness.seed_globals_with(randomness.seed_of(*key, turn))
+            taken = list(itertools.islice(items, self.batch_size))
+            if turn >= start and len(taken) >= self.fewest:
+                own_globals = randomness.saved_globals()
+                yield taken, copy.deepcopy(stream.state_dict()) if has_state else None
+                randomness.restore_globals(own_globals)
+            if len(taken) < self.batch_size:
                 return
-            yield fetched
 
 
-ENDED = False
-"""The state of a worker whose stream has no more items."""
+def _resumed(dataset: Any, state: Any) -> Any:
+    """A copy, since some would start every later pass from the state too. `copy.copy` may share their attributes."""
+    stream = object.__new__(type(dataset))
+    vars(stream).update(vars(dataset))
+    stream.load_state_dict(copy.deepcopy(state))
+    return stream
+
+
+@dataclass(frozen=True)
+class StreamFetcher(DatasetFetcher):
+    """A worker whose stream has ended answers with an empty batch."""
+
+    source: StreamSource
+
+    def __call__(self, job: Job, finish: bool = False) -> Fetched:
+        with self.blaming(job), self._keeping_globals():
+            activity.begin("read")
+            items, state = self.source.take(self.seed, job)
+        job = job.part(slice(len(items)))
+        if state is ENDED:
+            return Fetched(job, None, state=ENDED)
+        rows = DatasetSource(dict(zip(job.indices, items, strict=True)), draws=False)
+        fetcher = DatasetFetcher(rows, self.pipeline, "", self.seed, self.skips_bad_samples, collate_fn=self.collate_fn)
+        fetched = fetcher(job, finish)
+        return fetched._replace(job=fetched.job._replace(worker=job.worker), state=state)
 
 
 def trainers_progress() -> tuple[bool, bool]:
@@ -63,70 +114,3 @@ def trainers_progress() -> tuple[bool, bool]:
             is_at_limit = loop.epoch_loop.batch_progress.current.processed >= loop.trainer.num_training_batches
             return loop.trainer.is_last_batch or is_at_limit, bool(getattr(loop._data_fetcher, "batches", None))
     return False, False
-
-
-@dataclass
-class _Position:
-    stream: Any = None
-    items: Iterator[Any] | None = None
-    has_ended: bool = False
-    globals: Any = None
-    """The global generators as the stream left them."""
-
-
-@dataclass(frozen=True)
-class StreamFetcher(DatasetFetcher):
-    """Each batch comes with the stream's own `state_dict`, if it has one."""
-
-    order: StreamOrder = field(default=StreamOrder(1, 1))
-    drop_last: bool = False
-    saved: dict[int, Any] = field(default_factory=dict)
-    """The state from which each worker resumes."""
-    _position: _Position = field(default_factory=_Position, init=False)
-
-    def __call__(self, job: Job, finish: bool = False) -> Fetched:
-        with self.blaming(job), self._keeping_globals():
-            activity.begin("read")
-            items = self._next_items(job)
-        if not items or (self.drop_last and len(items) < len(job.indices)):
-            return Fetched(job.part(slice(0)), None, state=ENDED)
-        stream = self._position.stream
-        state = copy.deepcopy(stream.state_dict()) if hasattr(stream, "state_dict") else None
-        job = job.part(slice(len(items)))
-        batch = DatasetSource(dict(zip(job.indices, items, strict=True)), draws=False)
-        fetcher = DatasetFetcher(
-            batch, self.pipeline, "", self.seed, self.skips_bad_samples, collate_fn=self.collate_fn
-        )
-        fetched = fetcher(job, finish)
-        return fetched._replace(job=fetched.job._replace(worker=job.worker), state=state)
-
-    def _next_items(self, job: Job) -> list[Any]:
-        turns, worker = divmod(job.indices[0] // self.order.batch_size, self.order.workers)
-        if turns == 0 or self._position.items is None:
-            self._begin(job.epoch, worker, turns)
-        return self._take(job.epoch, worker, turns)
-
-    def _begin(self, epoch: int, worker: int, turns: int) -> None:
-        """A stream with no state of its own is read again up to where it stood."""
-        stream, state = self.dataset, self.saved.get(worker) if turns else None
-        if state is not None and state is not ENDED:
-            # Some would start every later pass from the loaded state too. `copy.copy` may share their attributes.
-            stream = object.__new__(type(stream))
-            vars(stream).update(vars(self.dataset))
-            stream.load_state_dict(copy.deepcopy(state))
-        randomness.seed_globals_with(randomness.seed_of(self.seed, epoch, worker, "stream"))
-        self._position.stream, self._position.items = stream, iter(() if state is ENDED else stream)
-        self._position.has_ended, self._position.globals = False, randomness.saved_globals()
-        for turn in range(turns if state is None else 0):
-            self._take(epoch, worker, turn)
-
-    def _take(self, epoch: int, worker: int, turn: int) -> list[Any]:
-        position = self._position
-        assert position.items is not None
-        if hasattr(position.stream, "state_dict"):  # which leaves the global generators out
-            randomness.seed_globals_with(randomness.seed_of(self.seed, epoch, worker, turn))
-        else:
-            randomness.restore_globals(position.globals)
-        items = [] if position.has_ended else list(itertools.islice(position.items, self.order.batch_size))
-        position.has_ended, position.globals = len(items) < self.order.batch_size, randomness.saved_globals()
-        return items
