@@ -231,6 +231,15 @@ def test_a_samplers_epoch_is_the_users_to_set(kind):
         assert flat(loader) == list(theirs)
 
 
+@BOTH
+def test_the_loaders_sampler_gives_the_epoch_that_it_was_set_to(kind):
+    ours, theirs = (torch_data.DistributedSampler(range(20), 2, 0) for _ in range(2))
+    sampler = kind(range(20), batch_size=5, sampler=ours).sampler
+    sampler.set_epoch(3)
+    theirs.set_epoch(3)
+    assert list(sampler) == list(theirs)
+
+
 @pytest.mark.parametrize(("taken", "chosen", "first"), [(1, 3, 5), (1, None, 5), (2, 4, 0)])
 def test_a_resumed_sampler_goes_on_in_its_epoch_or_in_the_later_one_that_it_is_set_to(taken, chosen, first):
     samplers = [torch_data.DistributedSampler(range(20), 2, 0) for _ in range(2)]

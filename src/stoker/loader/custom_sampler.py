@@ -26,6 +26,8 @@ class CustomSampler:
     sampler: Iterable[Any]
     batch_size: int | None
     drop_last: bool
+    is_told_epochs: bool = False
+    """Whether the loader passes its epochs on. Until it is told one itself, they are the user's to set."""
 
     def __post_init__(self) -> None:
         self._layers = [self.sampler]
@@ -33,8 +35,6 @@ class CustomSampler:
             self._layers.append(inner)
         self.is_distributed = bool(self._own("num_replicas") or self._own("world_size") or self._own("rank"))
         """Whether it gives each rank its own share, as `DistributedSampler` does."""
-        self.is_told_epochs = False
-        """Whether the loader passes its epochs on. Until it is told one itself, they are the user's to set."""
         self._began: dict[str, Any] | None = None
 
     def count(self) -> int:
