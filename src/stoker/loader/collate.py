@@ -17,12 +17,6 @@ from stoker.pipeline.sample import Sample
 from stoker.pipeline.transform import Geometric
 
 
-def stack(rows: Sequence[torch.Tensor]) -> torch.Tensor:
-    """Like `torch.stack`, but into the memory that a worker shares with its parent."""
-    is_plain = len({(row.dtype, row.requires_grad) for row in rows}) == 1 and _is_plain(rows[0])
-    return torch.stack(tuple(rows), out=_stack_of(len(rows), rows[0]) if is_plain else None)
-
-
 def _is_plain(tensor: torch.Tensor) -> bool:
     return fits_numpy(tensor) and not tensor.requires_grad
 
@@ -56,8 +50,11 @@ class Stacks:
         return rows[row].copy_(value) if (rows := self._by_place.get(place)) else value
 
     def stack(self, rows: Sequence[torch.Tensor]) -> torch.Tensor:
-        whole = self._by_rows.get(tuple(map(id, rows)))
-        return stack(rows) if whole is None else whole
+        """Like `torch.stack`, but into the memory that a worker shares with its parent."""
+        if (whole := self._by_rows.get(tuple(map(id, rows)))) is not None:
+            return whole
+        is_plain = len({(row.dtype, row.requires_grad) for row in rows}) == 1 and _is_plain(rows[0])
+        return torch.stack(tuple(rows), out=_stack_of(len(rows), rows[0]) if is_plain else None)
 
 
 def as_tensor(value: Any) -> Any:

@@ -105,11 +105,12 @@ class DatasetFetcher(TorchFetcher):
         """
         for number, seed in enumerate(self.source.seeders):
             seed(randomness.seed_of(self.seed, job.epoch, job.indices, job.repeats, number))
+        if self.source.reads_batches:
+            activity.begin("read")
+            self._seed_globals(job.epoch, job.indices, "read", job.repeats)
+            return self.source.items(job.indices)
         if not (self.seeds_globals and self.source.draws):
             return self._read(job, (), stacks)
-        if self.source.reads_batches:
-            self._seed_globals(job.epoch, job.indices, "read", job.repeats)
-            return self._read(job, ())
         first, rest = job.part(slice(1)), job.part(slice(1, None))
         randomness.seed_globals_with(self._seed_of(job.epoch, *next(first.rows())))
         before = randomness.states_of_globals()
@@ -120,10 +121,7 @@ class DatasetFetcher(TorchFetcher):
             others = self._read(rest, randomness.GLOBALS, stacks, 1)
         return items + others
 
-    def _read(self, job: Job, seeded: Iterable[str], stacks: Stacks | None = None, first_row: int = 0) -> Any:
-        if self.source.reads_batches:
-            activity.begin("read")
-            return self.source.items(job.indices)
+    def _read(self, job: Job, seeded: Iterable[str], stacks: Stacks | None, first_row: int = 0) -> list[Any]:
         items, source, begin = [], self.source, activity.current().begin
         for row, (index, repeat) in enumerate(job.rows(), first_row):
             begin("read", index)

@@ -26,10 +26,8 @@ from stoker.media import Erasures, Image, to_floats
 from stoker.pipeline.fuse.fused import finished, run
 from stoker.pipeline.fuse.pending import Pending
 
-_TIMM_DATASET, _TIMM_READER = (
-    "timm.data.dataset.ImageDataset",
-    "timm.data.readers.reader_image_folder.ReaderImageFolder",
-)
+_TIMM_DATASET = "timm.data.dataset.ImageDataset"
+_TIMM_READER = "timm.data.readers.reader_image_folder.ReaderImageFolder"
 
 
 class FusingSource(DatasetSource):

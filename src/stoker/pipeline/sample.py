@@ -36,6 +36,8 @@ class Sample(MutableMapping[str, Any]):
     form: Form | None = None
     """The tuple, dict or other container that a torch `Dataset` gave it in, to be given back so. Otherwise None."""
 
+    _LOADED: tuple[type, ...] = (torch.Tensor,)
+
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
         self._values: dict[Any, Any] = dict(values._values if isinstance(values, Sample) else values or {})
         if isinstance(values, Sample):
@@ -191,12 +193,12 @@ class Sample(MutableMapping[str, Any]):
     def load(self) -> "Sample":
         """Read every value that is still unread."""
         for key, value in self.raw_items():
-            if type(value) is not torch.Tensor:
+            if not isinstance(value, self._LOADED):
                 value = self._values[key] = _loaded(value)
                 if type(value) is Sample:
                     value.load()
                 elif _is_nested(value):
-                    _load_items(value)
+                    _Items(value).load()
         return self
 
     def map_tensors(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Sample":
@@ -221,7 +223,9 @@ class Sample(MutableMapping[str, Any]):
 
 
 class _Items(Sample):
-    """A list as the holder of what `find` found in it."""
+    """A list, seen as a sample whose keys are its positions."""
+
+    _LOADED = (torch.Tensor, np.ndarray)  # arrays in a list stay arrays
 
     def __init__(self, items: list[Any]) -> None:
         self._values = cast(dict[Any, Any], items)
@@ -267,17 +271,6 @@ def _warped(value: Any, window: Window | Projection) -> Any:
     if isinstance(value, Spatial) or type(value) is Sample:
         return value.warp(window)
     return type(value)(_warped(part, window) for part in value) if _is_nested(value) else value
-
-
-def _load_items(items: list[Any]) -> None:
-    """Arrays in a list stay arrays."""
-    for position, value in enumerate(items):
-        if isinstance(value, Lazy | Column):
-            value = items[position] = _loaded(value)
-        if type(value) is Sample:
-            value.load()
-        elif _is_nested(value):
-            _load_items(value)
 
 
 def _plain(value: Any, plain: Callable[[Spatial], Any]) -> Any:

@@ -61,9 +61,8 @@ class TorchvisionAdapter(Transform):
         takes_arrays = self._wants_arrays and not sample.find(Image)  # only in an array are the channels last
         arrays = [key for key, own in sample.raw_items() if takes_arrays and type(own) is np.ndarray and own.ndim == 3]
         sample = Sample(sample).load()
-        index = (
-            {"index": sample.pop("index")} if "index" in sample else {}
-        )  # v2 would take the first plain tensor for the image
+        # v2 would take the first plain tensor for the image.
+        index = {"index": sample.pop("index")} if "index" in sample else {}
         given = _wrapped(sample) | {key: sample[key].numpy() for key in arrays}
         if self.is_v2 and sample.form and type(sample.form.blank) in (tuple, list):  # v2 seeks labels by position
             result = transform(tuple(given.values()))
@@ -104,10 +103,9 @@ def _is_torchvisions(transform: Any) -> bool:
 
 
 def _may_draw(transform: Any) -> bool:
-    own = (
-        getattr(type(transform), name, None) is not getattr(v2.Transform, name) for name in ("forward", "make_params")
-    )
-    return not isinstance(transform, v2.Compose) and any(own)
+    kind, names = type(transform), ("forward", "make_params")
+    has_own = any(getattr(kind, name, None) is not getattr(v2.Transform, name) for name in names)
+    return has_own and not isinstance(transform, v2.Compose)
 
 
 class _Labels(tv_tensors.Mask):  # type: ignore[misc]
