@@ -32,6 +32,11 @@ def test_pad_never_cuts_a_sequence(root):
         whole(module(root, [Pad(length=4)]))
 
 
+def test_pad_says_that_the_sequences_are_already_stacked(root):
+    with pytest.raises(stoker.ConfigError, match=r"'data' is already stacked.*\n.*pad"):
+        whole(module(root, [Pad(), Pad()]))
+
+
 def test_a_step_says_that_it_needs_pad(root):
     with pytest.raises(stoker.ConfigError, match=r"needs 'mask', which the pad step adds.*\n.*time_mask"):
         module(root, {"time_mask": {}}).batch("train", [0])
