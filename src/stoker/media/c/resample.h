@@ -152,7 +152,9 @@ AVX2 INLINE void turn(const int16_t *lines, size_t length, int width, int16_t *t
         __m256i v[4];
         for (int j = 0; j < 4; j++) {
             const int16_t *upper = lines + j * length + x, *lower = upper + 4 * length;
-            v[j] = _mm256_loadu2_m128i((const __m128i *)lower, (const __m128i *)upper);
+            /* Not _mm256_loadu2_m128i, which the older GCC of many clusters lacks. */
+            v[j] = _mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128((const __m128i *)upper)),
+                                           _mm_loadu_si128((const __m128i *)lower), 1);
         }
         transpose_halves(v);
         for (int j = 0; j < 4; j++) STORE(turned + 8 * x + 16 * j, v[j]);
@@ -181,8 +183,10 @@ AVX2 INLINE void blend_columns(const int16_t *turned, const Filter *columns, int
             fours[four] = transpose_bytes(bytes);
         }
         transpose_halves(fours);
-        for (int j = 0; j < 4; j++)
-            _mm256_storeu2_m128i((__m128i *)(targets[j + 4] + x), (__m128i *)(targets[j] + x), fours[j]);
+        for (int j = 0; j < 4; j++) {
+            _mm_storeu_si128((__m128i *)(targets[j] + x), _mm256_castsi256_si128(fours[j]));
+            _mm_storeu_si128((__m128i *)(targets[j + 4] + x), _mm256_extracti128_si256(fours[j], 1));
+        }
     }
 }
 
