@@ -18,9 +18,8 @@ Columns = Mapping[Literal["path", "label", "split", "group", "start", "end"], st
 _SURE_SPLITS = ("train", "test")  # "valid" may be said of anything
 
 
-def read_table(file: Path, keys: Sequence[str], columns: Columns, target: Classes) -> Table:
-    """A CSV file's columns under these `keys`, with the label columns as `label TITLE`."""
-    given: dict[str, list[str]] = {k: [own] if isinstance(own, str) else list(own) for k, own in columns.items() if own}
+def read_table(file: Path, keys: Sequence[str], given: Mapping[str, list[str]], target: Classes) -> Table:
+    """A CSV file's columns under these `keys`, with the label columns as `label TITLE`. Some titles are `given`."""
     if wrong := [key for key, titles in given.items() if key not in keys or (len(titles) > 1 and key != "label")]:
         raise stoker.ConfigError(f"dataset.columns.{wrong[0]}: give one column for each of {', '.join(keys)}.")
     wanted = {key: given.get(key, [key]) for key in keys}

@@ -113,8 +113,8 @@ class ClassificationData(LabelledData[FileList]):
     ) -> None:
         self.manifest = None if manifest is None else stoker.as_path(manifest).expanduser()
         super().__init__(self.manifest.absolute().parent if self.manifest and root is None else root, accept, **options)
-        self.include = [include] if isinstance(include, str) else list(include or ())
-        self.columns, self.target, self._is_target_told = columns or {}, target or "classes", target is not None
+        self.include, self.target, self._is_target_told = _as_list(include), target or "classes", target is not None
+        self.columns: dict[str, list[str]] = {key: _as_list(own) for key, own in (columns or {}).items() if own}
         if self.target != "classes" and self.settings.order == "balanced":
             raise stoker.ConfigError(f"loader.order=balanced needs classes, not dataset.target={target}. Use shuffle.")
         steps = (options.get("transforms") or {}).get("train")
@@ -188,7 +188,7 @@ class ClassificationData(LabelledData[FileList]):
             return self._shards.catalog(self.label_kind)
         if not self.root.is_dir():
             raise stoker.ConfigError(f"dataset.root: {self.root} is a file. Give a folder, or set dataset.manifest.")
-        if known is None and (self.target != "classes" or any(self.columns.values())):
+        if known is None and (self.target != "classes" or self.columns):
             key = "columns" if self.target == "classes" else f"target={self.target}"
             raise stoker.ConfigError(f"dataset.{key} needs a table of labels. Give it as dataset.manifest=FILE.csv.")
         return self.read_folders(self.root, known if self.target == "classes" else [])
@@ -232,3 +232,7 @@ class ClassificationData(LabelledData[FileList]):
         self._is_new_root = state_dict["root"] != str(self.root)
         # Another table is other data, even in the same folder.
         super().load_state_dict(state_dict if self._is_trained_table else state_dict | {"root": ""})
+
+
+def _as_list(value: str | Sequence[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or ())

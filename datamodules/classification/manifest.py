@@ -118,19 +118,18 @@ class Manifest:
     def _groups(self) -> NDArray[np.uint64] | None:
         """Hashes of the groups' names, so that more rows change no other row's side."""
         columns = self._table.columns
-        paths, splits, named = columns["path"], columns["split"], columns.get("group", np.empty(0, object))
-        if len(named) and named.all():
-            return _hashes(named, seed=0)
-        if not len(named) and self._scene_of is None:
+        paths, named = columns["path"], columns.get("group")
+        if named is not None and named.all():
+            return _hashes(named)
+        if named is None and self._scene_of is None:
             return None
         groups = _hashes(mapped(paths, self._scene_of) if self._scene_of else paths, seed=1)
         if "seconds" in columns:
             # A video's stretches stay together, unless the table parts them or there are too few videos to spare one.
-            is_apart = columns["is parted"] | (
-                len(set(groups[splits == "train"].tolist())) < _FEWEST_VIDEOS_TO_HOLD_OUT
-            )
-            groups = np.where(is_apart, groups ^ columns["earliest start"].view(np.uint64), groups)
-        return np.where(named == "", groups, _hashes(named, seed=0)) if len(named) else groups
+            are_few = len(np.unique(groups[columns["split"] == "train"])) < _FEWEST_VIDEOS_TO_HOLD_OUT
+            apart = groups ^ columns["earliest start"].view(np.uint64)
+            groups = np.where(columns["is parted"] | are_few, apart, groups)
+        return groups if named is None else np.where(named == "", groups, _hashes(named))
 
 
 def normalise(table: Rows, target: Classes) -> None:
@@ -158,6 +157,6 @@ def catalog_of(table: Rows, target: Classes, files_of: Callable[[NDArray[np.bool
     return Catalog(target.names(labels, table.file) if target.known is None else list(target.known), splits)
 
 
-def _hashes(names: Iterable[str], seed: int) -> NDArray[np.uint64]:
+def _hashes(names: Iterable[str], seed: int = 0) -> NDArray[np.uint64]:
     encoded = os.fsencode("\0".join(names)).split(b"\0")
     return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded, itertools.repeat(seed)), np.uint64, len(encoded))

@@ -79,21 +79,19 @@ class DataYaml:
 def read_labels(file: str, names: Mapping[int, str], has_keypoints: bool) -> ImageAnnotation:
     """One file's objects, with boxes as shares of the image, or its fault. An outline gives the box around it."""
     try:
-        rows = stoker.read_lines(stoker.as_path(file))
-        return ImageAnnotation(objects=[_object(line, row, names, has_keypoints) for line, row in rows])
+        rows = stoker.read_lines(file)
+        return ImageAnnotation(objects=[_object(file, line, row, names, has_keypoints) for line, row in rows])
     except stoker.DataError as error:
         return ImageAnnotation(fault=error.reason)
-    except ValueError as error:
-        return ImageAnnotation(fault=str(error))
 
 
-def _object(line: int, row: str, names: Mapping[int, str], has_keypoints: bool) -> BoxedObject:
+def _object(file: str, line: int, row: str, names: Mapping[int, str], has_keypoints: bool) -> BoxedObject:
     number, *cells = row.split()[: 5 if has_keypoints else None]
     values = [float(cell) for cell in cells] if all(map(_NUMBER.fullmatch, [number, *cells])) else []
     if len(values) < 4 or len(values) % 2 or max(values) > 2 or (len(values) == 4 and min(values[2:]) < 0):
-        raise ValueError(f"line {line} is {row[:80]!r}; expected {_EXPECTED}")
+        raise stoker.DataError(file, f"line {line} is {row[:80]!r}; expected {_EXPECTED}")
     if float(number) not in names:
-        raise ValueError(f"line {line} has the class {number}, which is not among the {len(names)} that have a name")
+        raise stoker.DataError(file, f"line {line} has the class {number}, which is not among the {len(names)} named")
     xs, ys = values[::2], values[1::2]
     if len(values) == 4:
         xs, ys = ([centre - side / 2, centre + side / 2] for centre, side in (xs, ys))

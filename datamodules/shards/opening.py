@@ -6,10 +6,9 @@ from pathlib import Path
 
 import stoker
 
-from ..classification.columns import Columns
 from ..readers.files import SPLIT_OF, FileKind
 from . import layout, tars
-from .shard import Shard
+from .shard import Shard, Wanted
 from .table import ShardTable
 
 _USUAL_LABEL = {"label label": ("cls", "label", "labels")}
@@ -17,10 +16,9 @@ _SHARDS_AT_ONCE = 16  # of a store
 
 
 def open_shards(
-    root: Path, kind: FileKind, include: Sequence[str], columns: Columns, accept: Collection[str], cache: stoker.Cache
+    root: Path, kind: FileKind, include: Sequence[str], given: Wanted, accept: Collection[str], cache: stoker.Cache
 ) -> ShardTable | None:
-    """None if the root has other data, such as tars of class folders. `columns` is `dataset.columns`."""
-    given: dict[str, list[str]] = {k: [own] if isinstance(own, str) else list(own) for k, own in columns.items() if own}
+    """None if the root has other data, such as tars of class folders. `given` is `dataset.columns`."""
     folder, names = layout.shard_names(root, kind, include)
     if not (files := [stoker.RangeFile.at(f"{folder}/{name}", cache) for name in names]):
         return None

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import stoker
+from stoker.datamodules.detection import Boxes
 from stoker.models.detection.metrics import Detections, Objects, judge
 from tests.batches import assert_identical
 from tests.datamodules.images.files import trained
@@ -247,3 +248,11 @@ def test_bare_names_do_not_stand_in_for_paths_that_they_would_confuse(coco):
 
     with pytest.raises(stoker.DataError, match="most are not in"):
         load(coco(change=change)).source("val")
+
+
+def test_a_preview_names_each_object_and_marks_crowds(coco):
+    root = coco()
+    for data, key in ((load(root), "objects_names"), (Boxes(root), "boxes_names")):
+        source = data.source("val")
+        source.preview(sample := stoker.Sample(source[0]), data.info, None)
+        assert sample.raw(key) == ["cat", "person (crowd)"]
