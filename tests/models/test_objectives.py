@@ -35,7 +35,9 @@ def pictures(tmp_path_factory):
 @pytest.fixture
 def run_of(trained, pictures):
     table = f"dataset.manifest={pictures}/labels.csv", "dataset.columns.path=id", "loader.batch_size=16"
-    return lambda target, label: trained(*SMALL, *table, f"dataset.target={target}", f"dataset.columns.label={label}")
+    # A last batch of two would upset the batch norms, and rounding, which differs by CPU, would decide the scores.
+    common = *SMALL, *table, "loader.last_batch=drop"
+    return lambda target, label: trained(*common, f"dataset.target={target}", f"dataset.columns.label={label}")
 
 
 def predictions(command):
