@@ -1,6 +1,5 @@
 """Weight averaging, for `trainer.callbacks`."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -39,4 +38,4 @@ class MovingAverage(pl.callbacks.WeightAveraging):
 
 
 def _tensors(module: nn.Module) -> list[torch.Tensor]:
-    return list(itertools.chain(module.parameters(), module.buffers()))
+    return [*module.parameters(), *module.buffers()]

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
@@ -73,17 +72,15 @@ def write(path: Path, key: str, splits: Sequence[Parts], of_videos: bool, info: 
 
 def image_ids(names: Sequence[str]) -> list[int] | None:
     """The last number in each file's name, as in COCO_val2014_000000000042.jpg, if that tells the files apart."""
-    found = [_LAST_NUMBER.search(PurePath(name).stem) for name in names]
-    ids = [int(match[1]) for match in found if match]
-    if len(ids) < len(names):
-        reason = f"{names[found.index(None)]} has no number in its name"
-    elif (commonest := Counter(ids).most_common(1)[0])[1] > 1:
-        first, second, *_ = (name for name, number in zip(names, ids, strict=True) if number == commonest[0])
-        reason = f"{first} and {second} have the same number"
-    else:
-        return ids
-    log.info("The file has names but no image_id, which dataset=visdial needs: %s.", reason)
-    return None
+    name_of: dict[int, str] = {}
+    for name in names:
+        match = _LAST_NUMBER.search(PurePath(name).stem)
+        if not match or int(match[1]) in name_of:
+            reason = f"has the same number as {name_of[int(match[1])]}" if match else "has no number in its name"
+            log.info("The file has names but no image_id, which dataset=visdial needs: %s %s.", name, reason)
+            return None
+        name_of[int(match[1])] = name
+    return list(name_of)
 
 
 def _text(values: Sequence[str]) -> np.ndarray:
