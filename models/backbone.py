@@ -23,28 +23,6 @@ PUBLISHED = "pretrained"
 _FINEST_STRIDE = 8
 
 
-def expected_input(name: str) -> dict[str, Any]:
-    """What the weights were trained on. It is part of timm itself, so it needs no network."""
-    config = _config(name)
-    mean, std = ([round(255 * value, 6) for value in values] for values in (config.mean, config.std))
-    _, height, width = config.input_size
-
-    def resize_for(crop: int | Sequence[int]) -> int | list[int]:
-        """timm evaluates on the central `crop_pct` of a picture, which for some weights is squashed to a square."""
-        if config.crop_mode == "border":
-            raise stoker.ConfigError(
-                f"model.backbone: timm shows {name} the whole picture within a border, which the default steps do not "
-                f"do. Set dataset.transforms.eval.resize.size={height} to crop the centre, or [{height},{width}] to "
-                "squash the picture."
-            )
-        if isinstance(crop, int) and config.crop_mode != "squash":
-            return int(crop / config.crop_pct)
-        return [int(side / config.crop_pct) for side in ([crop, crop] if isinstance(crop, int) else crop)]
-
-    size = height if height == width else [height, width]
-    return {"mean": mean, "std": std, "size": size, "resize": resize_for, "interpolation": config.interpolation}
-
-
 class Backbone(nn.Module):
     """A timm model without its classifier. Frozen, it also keeps its batch norms' statistics and drops nothing out."""
 
@@ -53,6 +31,28 @@ class Backbone(nn.Module):
         self.name, self.frozen = name, frozen
         self.network = self.create(name, weights)
         self.requires_grad_(not frozen).train()
+
+    @staticmethod
+    def expected_input(name: str) -> dict[str, Any]:
+        """What the weights were trained on. It is part of timm itself, so it needs no network."""
+        config = _config(name)
+        mean, std = ([round(255 * value, 6) for value in values] for values in (config.mean, config.std))
+        _, height, width = config.input_size
+
+        def resize_for(crop: int | Sequence[int]) -> int | list[int]:
+            """timm evaluates on the central `crop_pct` of a picture, which for some weights is squashed to a square."""
+            if config.crop_mode == "border":
+                raise stoker.ConfigError(
+                    f"model.backbone: timm shows {name} the whole picture within a border, which the default steps do "
+                    f"not do. Set dataset.transforms.eval.resize.size={height} to crop the centre, or "
+                    f"[{height},{width}] to squash the picture."
+                )
+            if isinstance(crop, int) and config.crop_mode != "squash":
+                return int(crop / config.crop_pct)
+            return [int(side / config.crop_pct) for side in ([crop, crop] if isinstance(crop, int) else crop)]
+
+        size = height if height == width else [height, width]
+        return {"mean": mean, "std": std, "size": size, "resize": resize_for, "interpolation": config.interpolation}
 
     def create(self, name: str, weights: str | None) -> Any:
         if weights == PUBLISHED:
@@ -158,11 +158,8 @@ def _with_published_weights(name: str, config: Any) -> Any:
         logging.getLogger(chatty).setLevel(logging.ERROR)
     try:
         repository, files = config.hf_hub_id, ["model.safetensors", "pytorch_model.bin"]
-        if (
-            repository
-            and not config.hf_hub_filename
-            and not any(hub.try_to_load_from_cache(repository, file) for file in files)
-        ):
+        cached = (hub.try_to_load_from_cache(repository, file) for file in files)
+        if repository and not config.hf_hub_filename and not any(cached):
             # One request that fails at once. The download would go on trying for most of a minute.
             hub.file_exists(repository, files[0])
             log.info("Downloading the weights of %s into the Hugging Face cache.", name)

@@ -16,12 +16,12 @@ from torchvision.ops import FeaturePyramidNetwork, batched_nms
 import stoker
 
 from .backbone import PUBLISHED
-from .channels_last import ChannelsLast
-from .checks import originals, refuse_rounded, require_labels
+from .checks import originals, require_labels
 from .detection.coco_metrics import coco_scores
 from .detection.metrics import Detections, Objects, judge, missed
 from .detection.results import write_coco
 from .options import Config, Share
+from .precision import ChannelsLast, refuse_rounded
 from .transfer import Transfer
 
 _MAX_DETECTIONS = 100  # COCO scores no more of an image
@@ -120,7 +120,7 @@ class Fcos(ChannelsLast, Transfer):
             boxes = corners.sort(1).values.flatten(1)
             kept = batched_nms(boxes, scores, classes, self.nms_iou)
             kept = kept[((scores >= self.min_score) & (boxes[:, 2:] > boxes[:, :2]).all(1))[kept]][:_MAX_DETECTIONS]
-            found.append(Detections(boxes[kept], scores[kept], classes[kept]))
+            found.append(Detections(boxes, scores, classes).take(kept))
         return found
 
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
@@ -147,7 +147,7 @@ class Fcos(ChannelsLast, Transfer):
         return {key: [row[key] for row in rows] for key in rows[0]}
 
     def _mistakes(self, found: Detections, truth: Objects, size: stoker.Size) -> dict[str, Any]:
-        found = Detections(*(part[found.scores >= _CONFIDENT] for part in found))
+        found = found.take(found.scores >= _CONFIDENT)
         outcomes, lost, names = judge(found, truth), missed(found, truth), self.info.classes
         matches = {"missed": truth.classes[lost].tolist(), "false": found.classes[outcomes < 0].tolist()}
         faults = [f"{how} {names[number]}" for how, numbers in matches.items() for number in numbers]

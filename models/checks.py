@@ -21,9 +21,3 @@ def originals(batch: dict[str, Any]) -> list[tuple[dict[str, Any], torch.Tensor]
         )
     corner, centre = batch["frame"].cpu().split(2, 1)
     return list(zip(batch["original"], torch.cat([corner, 2 * centre - corner], 1), strict=True))
-
-
-def refuse_rounded(values: torch.Tensor, model: stoker.Model, name: str) -> None:
-    """Lightning's `bf16-true` and `16-true` round every float in the batch, which positions and labels cannot bear."""
-    if values.dtype == model.dtype and model.dtype in (torch.bfloat16, torch.float16):
-        raise stoker.ConfigError(f"trainer.precision would round the {name} to 16 bits. Use bf16-mixed or 16-mixed.")

@@ -12,10 +12,10 @@ from torch import nn
 import stoker
 
 from .backbone import PUBLISHED
-from .channels_last import ChannelsLast
-from .checks import refuse_rounded, require_labels
+from .checks import require_labels
 from .objectives import OBJECTIVES, Scores, Values
 from .options import Config, Dropout, Share
+from .precision import ChannelsLast, refuse_rounded
 from .transfer import Transfer
 
 

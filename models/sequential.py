@@ -13,9 +13,9 @@ from torchmetrics.functional.classification import binary_auroc
 
 import stoker
 
-from .checks import refuse_rounded, require_labels
+from .checks import require_labels
 from .options import ClassBalance, Config, Dropout, class_weights
-from .recurrent import StackedLSTM
+from .precision import StackedLSTM, refuse_rounded
 
 _MOST_CLASSES_IN_CONFUSION = 1000
 
@@ -50,11 +50,11 @@ class LSTM(stoker.Model):
         allow_unseen_labels: bool = False,
     ) -> None:
         super().__init__(info, optimizer, scheduler)
-        self.steps, self.allow_unseen_labels = steps, allow_unseen_labels
+        self.steps = steps
         self.head: _Classes | _Values
         if info.target == "classes":
             frequencies = info.class_frequencies if steps == "last" else info.frame_class_frequencies
-            self.head = _Classes(hidden_size, info, class_weights(frequencies, class_balance))
+            self.head = _Classes(hidden_size, info, class_weights(frequencies, class_balance), allow_unseen_labels)
             self.monitor, self.monitor_mode = "val/accuracy", "max"
         elif class_balance:
             raise stoker.ConfigError("model.class_balance weighs classes, and dataset.target=values has none.")
@@ -88,36 +88,21 @@ class LSTM(stoker.Model):
         return self._by_sequence(batch)
 
     def score(self, rows: stoker.Rows) -> Mapping[str, float | torch.Tensor]:
-        labels = torch.cat(rows["labels"])
-        checks_labels = isinstance(self.head, _Classes) and not self.allow_unseen_labels
-        if checks_labels and (unseen := sorted({*labels.round().long().unique().tolist()} - {*self.info.classes})):
-            raise stoker.ConfigError(
-                f"The labels {unseen[:10]} do not occur in training, so the files may number their classes "
-                "differently. To count them as wrong, with no loss, set model.allow_unseen_labels=true."
-            )
-        return self.head.score(torch.cat(rows["outputs"]), labels)
+        return self.head.score(torch.cat(rows["outputs"]), torch.cat(rows["labels"]))
 
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
         return {**self._by_sequence(batch), "end": batch["first_row"] + batch["length"]}
 
     def answer(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
-        return self.head.predictions(row["outputs"], None)
+        return self.head.predictions(row["outputs"])
 
     def review(self, batch: dict[str, Any]) -> stoker.Rows:
-        rows = self._by_sequence(batch)
-        pairs = list(zip(rows["outputs"], rows["labels"], strict=True))
-        said = [self.head.predictions(outputs, None)["predictions"] for outputs, _ in pairs]
-        captions = [
-            f"ends as {true[-1].tolist()}, taken for {own[-1].tolist()}"
-            for own, (_, true) in zip(said, pairs, strict=True)
-        ]
-        if isinstance(self.head, _Values):
-            badness = [self.head.loss(*pair) for pair in pairs]
-            return {"truth": rows["labels"], "prediction": said, "badness": badness, "caption": captions}
-        truth, prediction = [self.head.numbers(labels) for _, labels in pairs], [own.argmax(-1) for own, _ in pairs]
-        confidence = [outputs.softmax(-1).amax(-1) for outputs, _ in pairs]
-        badness = [(sure * (own != true)).mean() for sure, own, true in zip(confidence, prediction, truth, strict=True)]
-        return {"truth": truth, "prediction": prediction, "badness": badness, "caption": captions}
+        rows, reviews = self._by_sequence(batch), []
+        for outputs, labels in zip(rows["outputs"], rows["labels"], strict=True):
+            said = self.head.predictions(outputs)["predictions"]
+            caption = f"ends as {labels[-1].tolist()}, taken for {said[-1].tolist()}"
+            reviews.append({**self.head.review(outputs, labels), "caption": caption})
+        return {key: [review[key] for review in reviews] for key in reviews[0]}
 
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
         counts = torch.tensor([len(outputs) for outputs in rows["outputs"]])
@@ -160,8 +145,9 @@ class LSTM(stoker.Model):
 class _Classes(nn.Module):
     """One classifier for each label column. Class k is the label `info.classes[k]`."""
 
-    def __init__(self, inputs: int, info: stoker.Info, weights: torch.Tensor) -> None:
+    def __init__(self, inputs: int, info: stoker.Info, weights: torch.Tensor, allow_unseen: bool) -> None:
         super().__init__()
+        self._allow_unseen = allow_unseen
         self.linear = nn.Linear(inputs, info.label_size * len(info.classes))
         self.classes = nn.Buffer(torch.tensor(info.classes), persistent=False)
         self.weights = nn.Buffer(weights, persistent=False)
@@ -183,6 +169,11 @@ class _Classes(nn.Module):
 
     def score(self, logits: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
         numbers = self.numbers(labels)
+        if not self._allow_unseen and (unseen := labels[numbers < 0].round().long().unique().tolist()):
+            raise stoker.ConfigError(
+                f"The labels {unseen[:10]} do not occur in training, so the files may number their classes "
+                "differently. To count them as wrong, with no loss, set model.allow_unseen_labels=true."
+            )
         scores = {"loss": self.loss(logits, labels), "accuracy": (logits.argmax(-1) == numbers).double().mean()}
         areas = [
             binary_auroc(probabilities[:, number], truth == number)
@@ -192,7 +183,11 @@ class _Classes(nn.Module):
         ]
         return {**scores, "auc": torch.stack(areas).mean()} if areas else scores
 
-    def predictions(self, logits: torch.Tensor, labels: torch.Tensor | None) -> dict[str, torch.Tensor]:
+    def review(self, logits: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        truth, prediction, confidence = self.numbers(labels), logits.argmax(-1), logits.softmax(-1).amax(-1)
+        return {"truth": truth, "prediction": prediction, "badness": (confidence * (prediction != truth)).mean()}
+
+    def predictions(self, logits: torch.Tensor, labels: torch.Tensor | None = None) -> dict[str, torch.Tensor]:
         classes, chosen = self.classes.cpu(), logits.argmax(-1)
         fields = {"predictions": classes[chosen], "probabilities": logits.softmax(-1), "classes": classes}
         if labels is not None and (count := len(classes)) <= _MOST_CLASSES_IN_CONFUSION:
@@ -223,5 +218,8 @@ class _Values(nn.Module):
         errors = values.double() - labels.double()
         return {"loss": self.loss(values, labels), "mse": errors.square().mean(), "mae": errors.abs().mean()}
 
-    def predictions(self, values: torch.Tensor, labels: torch.Tensor | None) -> dict[str, torch.Tensor]:
+    def review(self, values: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"truth": labels, "prediction": values, "badness": self.loss(values, labels)}
+
+    def predictions(self, values: torch.Tensor, labels: torch.Tensor | None = None) -> dict[str, torch.Tensor]:
         return {"predictions": values}

@@ -17,9 +17,9 @@ import stoker
 
 from . import pretrained
 from .backbone import PUBLISHED
-from .channels_last import ChannelsLast
 from .checks import originals, require_labels
 from .options import ClassBalance, Config, class_weights
+from .precision import ChannelsLast
 from .transfer import Transfer
 
 VOID = 255
@@ -67,14 +67,14 @@ class Segmenter(ChannelsLast, stoker.Model):
 
     def evaluate(self, batch: dict[str, Any]) -> stoker.Rows:
         require_labels("label" in batch)
-        losses, counts = {}, {}
-        for row, logits in self._original_logits(batch):
-            label = batch["original"][row]["label"] if "original" in batch else batch["label"][row]
+        labels = [own["label"] for own in batch["original"]] if "original" in batch else batch["label"]
+        losses, counts = [], []
+        for logits, label in zip(self._original_logits(batch), labels, strict=True):
             label = torch.as_tensor(label, device=logits.device)[: logits.shape[1], : logits.shape[2]].long()
             each = nn.functional.cross_entropy(logits[None], label[None], ignore_index=VOID, reduction="none")
-            losses[row], counts[row] = each.sum(), count_pixels(logits.max(0).indices, label, len(logits))
-        order = sorted(losses)
-        return {"loss": torch.stack([losses[r] for r in order]), "counts": torch.stack([counts[r] for r in order])}
+            losses.append(each.sum())
+            counts.append(count_pixels(logits.max(0).indices, label, len(logits)))
+        return {"loss": torch.stack(losses), "counts": torch.stack(counts)}
 
     def score(self, rows: stoker.Rows) -> dict[str, torch.Tensor]:
         counts = rows["counts"].sum(0)
@@ -87,24 +87,23 @@ class Segmenter(ChannelsLast, stoker.Model):
 
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
         # Encoded at once, since the whole split is held until the end.
-        encoded = {row: _palette_png(logits.max(0).indices) for row, logits in self._original_logits(batch)}
-        return {"png": [encoded[row] for row in sorted(encoded)]}
+        return {"png": [_palette_png(logits.max(0).indices) for logits in self._original_logits(batch)]}
 
     def answer(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         return {"labels": torch.from_numpy(np.array(PIL.Image.open(io.BytesIO(row["png"]))))}
 
     def review(self, batch: dict[str, Any]) -> stoker.Rows:
-        truth = batch["label"]
-        prediction, found = torch.full_like(truth, VOID), {}
-        for row, logits in self._unpadded_logits(batch):
-            prediction[row, : logits.shape[1], : logits.shape[2]] = found[row] = logits.max(0).indices
+        truth, found = batch["label"], [logits.max(0).indices for logits in self._unpadded_logits(batch)]
+        prediction = torch.full_like(truth, VOID)
+        for padded, own in zip(prediction, found, strict=True):
+            padded[: own.shape[0], : own.shape[1]] = own
         wrong = ((prediction != truth) & (truth != VOID)).sum((1, 2)) / (truth != VOID).sum((1, 2)).clamp(min=1)
         return {
             "truth": truth,
             "prediction": prediction,
             "badness": wrong,
             "caption": [f"{share:.0%} of the labelled pixels are wrong" for share in wrong.tolist()],
-            "found": [{"prediction": stoker.Mask(found[row].byte().cpu(), VOID)} for row in sorted(found)],
+            "found": [{"prediction": stoker.Mask(own.byte().cpu(), VOID)} for own in found],
         }
 
     def write_predictions(self, rows: stoker.Rows, source: stoker.Source, folder: Path) -> Path:
@@ -117,27 +116,26 @@ class Segmenter(ChannelsLast, stoker.Model):
         (folder / "classes.txt").write_text(legend, encoding="utf-8")
         return folder
 
-    def _original_logits(self, batch: dict[str, Any]) -> Iterator[tuple[int, torch.Tensor]]:
+    def _original_logits(self, batch: dict[str, Any]) -> Iterator[torch.Tensor]:
         """`_unpadded_logits`, at the size of the picture as it was read if the steps have `keep_original`."""
         kept = originals(batch) if "original" in batch else None
-        for row, logits in self._unpadded_logits(batch):
+        for row, logits in enumerate(self._unpadded_logits(batch)):
             if kept:
                 x1, y1, x2, y2 = kept[row][1].round().int().tolist()
                 if not (0 <= x1 < x2 <= logits.shape[2] and 0 <= y1 < y2 <= logits.shape[1]):
                     raise stoker.ConfigError("dataset.transforms.eval: after keep_original, only resize or pad masks.")
                 logits = _resized(logits[None, :, y1:y2, x1:x2], kept[row][0]["size"])[0]
-            yield row, logits
+            yield logits
 
-    def _unpadded_logits(self, batch: dict[str, Any]) -> Iterator[tuple[int, torch.Tensor]]:
-        """(row, logits [classes, h, w]). The network sees no padding, so no result depends on an image's batch."""
+    def _unpadded_logits(self, batch: dict[str, Any]) -> Iterator[torch.Tensor]:
+        """Each image's logits [classes, h, w]. The network sees no padding, so no result depends on the batch."""
         images = batch["image"]
-        sizes = batch["size"].tolist() if "size" in batch else [images.shape[-2:]] * len(images)
-        rows_by_size: dict[tuple[int, int], list[int]] = {}
-        for row, (height, width) in enumerate(sizes):
-            rows_by_size.setdefault((height, width), []).append(row)
-        for (height, width), rows in rows_by_size.items():
-            for row, logits in zip(rows, self(images[rows, :, :height, :width]), strict=True):
-                yield row, logits.float()
+        sizes = list(map(tuple, batch["size"].tolist())) if "size" in batch else [images.shape[-2:]] * len(images)
+        by_row: dict[int, torch.Tensor] = {}
+        for height, width in dict.fromkeys(sizes):
+            rows = [row for row, size in enumerate(sizes) if size == (height, width)]
+            by_row.update(zip(rows, self(images[rows, :, :height, :width]), strict=True))
+        return (by_row[row].float() for row in range(len(images)))
 
 
 def _weighted_mean(losses: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:

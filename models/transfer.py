@@ -8,7 +8,7 @@ import xxhash
 
 import stoker
 
-from .backbone import PUBLISHED, Backbone, expected_input, tensor_bytes
+from .backbone import PUBLISHED, Backbone, tensor_bytes
 
 
 class Transfer(stoker.Model):
@@ -16,12 +16,15 @@ class Transfer(stoker.Model):
 
     backbone: Backbone | None
     _is_fitting = False
+    _kept: tuple[stoker.Cache, object] | None = None
+    """While a loop keeps features: their cache, and all that decides them apart from the pixels."""
 
     @classmethod
     def backbone_input(cls, backbone: str) -> Mapping[str, Any]:
-        return expected_input(backbone)
+        return cls.backbone_class(backbone).expected_input(backbone)
 
-    def backbone_class(self, name: str) -> type[Backbone]:
+    @classmethod
+    def backbone_class(cls, name: str) -> type[Backbone]:
         return Backbone
 
     def use_backbone(
@@ -36,7 +39,6 @@ class Transfer(stoker.Model):
         self.backbone = self.backbone_class(name)(name, weights, freeze) if name else None
         self.lr_factors = {"backbone.": lr_factor} if name and not freeze else {}
         self._keeps_features = keep_features
-        self._identity: object = None
         return self.backbone
 
     def features(
@@ -48,31 +50,30 @@ class Transfer(stoker.Model):
         computed alone, so that its features do not depend on what else the cache lacked.
         """
         batch = batch.to(self.dtype)
-        if self._identity is None:
+        if self._kept is None:
             return compute(batch)
         import safetensors.torch
+
+        cache, identity = self._kept
 
         def of_sample(pixels: torch.Tensor) -> list[torch.Tensor]:
             def computed() -> bytes:
                 parts = enumerate(compute(pixels[None]))
                 return safetensors.torch.save({str(number): part.contiguous() for number, part in parts})
 
-            key = self._identity, tuple(pixels.shape), xxhash.xxh3_128_hexdigest(tensor_bytes(pixels))
-            parts = safetensors.torch.load(stoker.remembered(self._cache, key, computed))
+            key = identity, tuple(pixels.shape), xxhash.xxh3_128_hexdigest(tensor_bytes(pixels))
+            parts = safetensors.torch.load(stoker.remembered(cache, key, computed))
             return [parts[str(number)] for number in range(len(parts))]
 
         return [torch.cat(rows).to(batch.device) for rows in zip(*map(of_sample, batch), strict=True)]
 
-    @property
-    def _cache(self) -> stoker.Cache:
-        cache: stoker.Cache = self.trainer.datamodule.cache  # type: ignore[attr-defined]
-        return cache
-
     def _identify(self) -> None:
         """When a loop starts, the checkpoint has been restored and the model is on its device."""
-        if self._keeps_features and self.backbone and isinstance(self.trainer.datamodule, stoker.DataModule):  # type: ignore[attr-defined]
+        data = getattr(self.trainer, "datamodule", None)
+        if self._keeps_features and self.backbone and isinstance(data, stoker.DataModule):
             arithmetic = self.device.type, self.trainer.precision, torch.get_float32_matmul_precision()
-            self._identity = type(self).__module__, type(self).__qualname__, self.backbone.identity(), arithmetic
+            identity = type(self).__module__, type(self).__qualname__, self.backbone.identity(), arithmetic
+            self._kept = data.cache, identity
 
     on_train_start = on_validation_start = on_test_start = on_predict_start = _identify
 
@@ -81,7 +82,7 @@ class Transfer(stoker.Model):
         self._is_fitting = stage == "fit"
 
     def teardown(self, stage: str) -> None:
-        self._identity, self._is_fitting = None, False
+        self._kept, self._is_fitting = None, False
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["lr_factors"] = dict(self.lr_factors)

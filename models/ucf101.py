@@ -1,7 +1,6 @@
 """Video classifiers: a head on a pretrained backbone, or (2+1)D convolutions, which are spatial and then temporal."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import nn
@@ -9,7 +8,7 @@ from torchvision.models.video import resnet
 
 import stoker
 
-from . import pretrained, video_backbone
+from . import pretrained
 from .backbone import Backbone
 from .classifier import Classifier, TransferClassifier
 from .options import Config
@@ -41,10 +40,7 @@ class Small(VideoClassifier, TransferClassifier):
     """
 
     @classmethod
-    def backbone_input(cls, backbone: str) -> Mapping[str, Any]:
-        return video_backbone.expected_input(backbone) if backbone in NAMES else super().backbone_input(backbone)
-
-    def backbone_class(self, name: str) -> type[Backbone]:
+    def backbone_class(cls, name: str) -> type[Backbone]:
         return VideoBackbone if name in NAMES else Backbone
 
     def small_network(self, width: int) -> list[nn.Module]:

@@ -16,18 +16,18 @@ from .backbone import PUBLISHED, Backbone
 NAMES = torchvision.models.list_models(torchvision.models.video)
 
 
-def expected_input(name: str) -> dict[str, Any]:
-    """What the weights were trained on. It is part of torchvision itself, so it needs no network."""
-    steps = _weights(name).transforms()
-    mean, std = ([round(255 * value, 6) for value in values] for values in (steps.mean, steps.std))
-    resize = steps.resize_size if len(steps.resize_size) > 1 else steps.resize_size[0]
-    fixed = {"clip_length": _weights(name).meta["min_temporal_size"]} if name.startswith("mvit") else {}
-    checks = {f"checked_{what}": functools.partial(_checked, name, what) for what in ("length", "crop")}
-    return {"mean": mean, "std": std, "clip_resize": resize, "clip_crop": steps.crop_size[0], **fixed, **checks}
-
-
 class VideoBackbone(Backbone):
     """One of those networks without its classifier."""
+
+    @staticmethod
+    def expected_input(name: str) -> dict[str, Any]:
+        """What the weights were trained on. It is part of torchvision itself, so it needs no network."""
+        steps = _weights(name).transforms()
+        mean, std = ([round(255 * value, 6) for value in values] for values in (steps.mean, steps.std))
+        resize = steps.resize_size if len(steps.resize_size) > 1 else steps.resize_size[0]
+        fixed = {"clip_length": _weights(name).meta["min_temporal_size"]} if name.startswith("mvit") else {}
+        checks = {f"checked_{what}": functools.partial(_checked, name, what) for what in ("length", "crop")}
+        return {"mean": mean, "std": std, "clip_resize": resize, "clip_crop": steps.crop_size[0], **fixed, **checks}
 
     def create(self, name: str, weights: str | None) -> Any:
         network = torchvision.models.get_model(name)

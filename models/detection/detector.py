@@ -9,11 +9,11 @@ from torch import nn
 
 import stoker
 
-from ..channels_last import ChannelsLast
-from ..checks import refuse_rounded, require_labels
+from ..checks import require_labels
 from ..options import Config
+from ..precision import ChannelsLast, refuse_rounded
 from .heads import Head
-from .metrics import NO_OBJECTS, Detections, Objects, average_precision, best_of, detect, judge, localized
+from .metrics import NO_OBJECTS, Detections, Objects, average_precision, detect, judge, localized
 from .results import coco_ids, write_coco, write_voc
 
 
@@ -87,31 +87,29 @@ class Detector(ChannelsLast, stoker.Model):
             for number, positives in enumerate(rows["positives"].sum(0).tolist())
             if positives
         ]
-        names = ("corloc", "map", "map_area", "classification_map", "classification_map_area")
         if not table:
             raise stoker.ConfigError(NO_OBJECTS)
-        means = np.mean(table, 0)
-        return {"loss": float(rows["loss"].double().mean()), **dict(zip(names, means.tolist(), strict=True))}
+        names = ("corloc", "map", "map_area", "classification_map", "classification_map_area")
+        means = dict(zip(names, np.mean(table, 0).tolist(), strict=True))
+        return {"loss": float(rows["loss"].double().mean()), **means}
 
     @torch.no_grad()
     def predict(self, batch: dict[str, Any]) -> stoker.Rows:
         scores = self(batch)
         found = self._detections(batch, scores)
         if "category_ids" in self.info:  # at once, or 80 classes of a large split would fill the memory
-            found = [best_of(own, self.max_detections) for own in found]
+            found = [own.best(self.max_detections) for own in found]
         boxes, box_scores, classes = zip(*found, strict=True)
         return {"image_scores": scores.sum(1), "boxes": boxes, "scores": box_scores, "classes": classes}
 
     def review(self, batch: dict[str, Any]) -> stoker.Rows:
         """The best box of each class that is present, as CorLoc counts it."""
         scores, found = self(batch), []
-        for own, labels, size in zip(
-            self._detections(batch, scores), batch["labels"].cpu(), batch["size"].tolist(), strict=True
-        ):
-            present = own.classes.unique()
-            best = [int((own.classes == number).nonzero()[0]) for number in present[labels[present] > 0]]
-            names = [f"{self.info.classes[own.classes[row]]} {own.scores[row]:.2f}" for row in best]
-            found.append({"boxes": stoker.Boxes(own.boxes[best].float(), tuple(size)), "boxes_names": names})
+        each = zip(self._detections(batch, scores), batch["labels"].cpu(), batch["size"].tolist(), strict=True)
+        for own, labels, size in each:
+            best = own.take(labels[own.classes] > 0).best_of_each_class()
+            names = [f"{self.info.classes[number]} {score:.2f}" for _, score, number in zip(*best, strict=True)]
+            found.append({"boxes": stoker.Boxes(best.boxes.float(), tuple(size)), "boxes_names": names})
         losses = self._losses(scores, batch["labels"])
         return {"badness": losses, "caption": [f"loss {loss:.3g}" for loss in losses.tolist()], "found": found}
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import torch
 from torch import nn
-from torchvision.ops import roi_align
+from torchvision.ops import RoIAlign
 
 HeadName = Literal["wsddn", "contrastive"]
 
@@ -14,20 +14,16 @@ CONTEXT_FACTOR = 1.8
 class Regions(nn.Module):
     """A feature vector for each box: `bins` x `bins` samples of a feature map, then `neck`."""
 
-    hollow: torch.Tensor
-
     def __init__(self, neck: nn.Module, width: int, bins: int, stride: int, samples: int) -> None:
         super().__init__()
         self.neck, self.width = neck, width
-        self._bins, self._stride, self._samples = bins, stride, samples
+        self.align = RoIAlign(bins, 1 / stride, samples, aligned=True)
         outer = ((torch.arange(bins) + 0.5) * 2 / bins - 1).abs() > 1 / CONTEXT_FACTOR
-        self.register_buffer("hollow", outer[:, None] | outer, persistent=False)
+        self.hollow = nn.Buffer(outer[:, None] | outer, persistent=False)
 
     def pool(self, features: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
         """[N,C,bins,bins] for boxes [N,5]: the image's row in the batch, then the corners."""
-        pooled: torch.Tensor = roi_align(
-            features.float(), boxes, self._bins, 1 / self._stride, self._samples, aligned=True
-        )
+        pooled: torch.Tensor = self.align(features.float(), boxes)
         return pooled.to(features.dtype)
 
     def forward(self, pooled: torch.Tensor, frame: bool = False) -> torch.Tensor:

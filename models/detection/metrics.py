@@ -21,6 +21,17 @@ class Detections(NamedTuple):
     scores: torch.Tensor
     classes: torch.Tensor
 
+    def take(self, rows: torch.Tensor) -> "Detections":
+        return Detections(self.boxes[rows], self.scores[rows], self.classes[rows])
+
+    def best(self, limit: int) -> "Detections":
+        """Over all classes, best first."""
+        return self.take(self.scores.argsort(descending=True, stable=True)[:limit])
+
+    def best_of_each_class(self) -> "Detections":
+        """They must be sorted by class, as from `detect`."""
+        return self.take(self.classes.diff(prepend=torch.tensor([-1])) != 0)
+
 
 class Objects(NamedTuple):
     boxes: torch.Tensor
@@ -36,12 +47,6 @@ def detect(boxes: torch.Tensor, scores: torch.Tensor, nms_iou: float, limit: int
     rows = torch.cat(kept)
     classes = torch.cat([torch.full_like(own, number) for number, own in enumerate(kept)])
     return Detections(boxes[rows].cpu(), scores[rows, classes].cpu(), classes.cpu())
-
-
-def best_of(found: Detections, limit: int) -> Detections:
-    """The `limit` best over all classes, best first."""
-    order = found.scores.argsort(descending=True, stable=True)[:limit]
-    return Detections(*(part[order] for part in found))
 
 
 def _overlaps(found: Detections, truth: Objects) -> torch.Tensor:
@@ -87,9 +92,8 @@ def missed(found: Detections, truth: Objects) -> torch.Tensor:
 
 def localized(found: Detections, truth: Objects, class_count: int) -> torch.Tensor:
     """For each class, whether its best detection overlaps one of its objects by more than half, or lies in a crowd."""
-    best = found.classes.diff(prepend=torch.tensor([-1])) != 0
-    hits = torch.zeros(class_count, dtype=torch.bool)
-    hits[found.classes[best]] = ((_overlaps(found, truth) > MIN_OVERLAP).any(1) | _in_crowd(found, truth))[best]
+    best, hits = found.best_of_each_class(), torch.zeros(class_count, dtype=torch.bool)
+    hits[best.classes] = (_overlaps(best, truth) > MIN_OVERLAP).any(1) | _in_crowd(best, truth)
     return hits
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import stoker
 
-from .metrics import Detections, best_of
+from .metrics import Detections
 
 log = logging.getLogger(__name__)
 
@@ -61,19 +61,21 @@ def _coco_results(rows: stoker.Rows, source: stoker.Source, info: stoker.Info, l
     if ids and ids.categories:
         categories = [ids.categories.get(stoker.FileFinder.fold(name)) for name in info.classes]
     categories = categories or range(1, len(info.classes) + 1)
-    names = [] if ids else [source.name(index) for index in rows["index"].tolist()]
-    are_numbers = len({int(name) if name.isdecimal() else name for name in names}) == len(set(names))  # 7 and 007
-    for index, *found in zip(rows["index"].tolist(), rows["boxes"], rows["scores"], rows["classes"], strict=True):
-        name = source.name(index)
-        image = (
-            json.loads(ids.images[places[index]]) if ids else int(name) if are_numbers and name.isdecimal() else name
-        )
+    indices, each = rows["index"].tolist(), map(Detections, rows["boxes"], rows["scores"], rows["classes"])
+    names = [source.name(index) for index in indices]
+    images = [json.loads(ids.images[places[index]]) for index in indices] if ids else _as_ids(names)
+    for index, name, image, found in zip(indices, names, images, each, strict=True):
         named = {} if ids else {"file_name": "/".join(Path(source.file(index) or name).parts[-1 - name.count("/") :])}
-        best = (part.tolist() for part in best_of(Detections(*found), limit))
-        for box, score, number in zip(*best, strict=True):
+        for box, score, number in zip(*(part.tolist() for part in found.best(limit)), strict=True):
             if categories[number] is not None:
                 result = {"image_id": image, "category_id": categories[number], "category": info.classes[number]}
                 yield {**result, "bbox": coco_box(box), "score": float(f"{score:.9g}"), **named}
+
+
+def _as_ids(names: Sequence[str]) -> Sequence[int | str]:
+    """A name of digits becomes a number, unless two would then be equal, as 7 and 007."""
+    ids = [int(name) if name.isdecimal() else name for name in names]
+    return ids if len(set(ids)) == len(set(names)) else names
 
 
 def _without_spaces(ids: list[str]) -> list[str]:
@@ -82,12 +84,9 @@ def _without_spaces(ids: list[str]) -> list[str]:
     if not (spaced := next(filter(unfit.search, ids), None)):
         return ids
     escaped = re.compile(f"%|{unfit.pattern}")
-
-    def written(name: str) -> str:
-        return escaped.sub(lambda match: quote(match[0], errors="surrogateescape"), name)
-
-    log.info("A result's id cannot hold white space, so %r is written as %s.", spaced, written(spaced))
-    return list(map(written, ids))
+    written = [escaped.sub(lambda match: quote(match[0], errors="surrogateescape"), name) for name in ids]
+    log.info("A result's id cannot hold white space, so %r is written as %s.", spaced, written[ids.index(spaced)])
+    return written
 
 
 def _file_safe(name: str) -> str:

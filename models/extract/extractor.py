@@ -11,7 +11,7 @@ import torch
 import stoker
 
 from ..backbone import Backbone
-from ..channels_last import ChannelsLast
+from ..precision import ChannelsLast
 from .parts import Parts
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..recurrent import StackedLSTM
+from ..precision import StackedLSTM
 from .encoders import TextEncoder
 
 _ROUNDS_AT_ONCE = 10  # each word of each option has logits for the whole vocabulary

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..recurrent import StackedLSTM
+from ..precision import StackedLSTM
 
 
 class TextEncoder(nn.Module):
