@@ -65,7 +65,6 @@ class Bench:
         name = f"{run.config['dataset'].get('name') or type(data).__name__}{' (demo data)' * data.demo}"
         title = f"{name}, {self.split}: {metrics['samples_per_s']:,.0f} samples a second to the {device.type.upper()}"
         draw_chart(parts, title, run.folder / "bench.png")
-        log.info("Wrote %s", run.folder / "bench.png")
         return metrics
 
     def _with_model(self, run: Run, device: torch.device) -> dict[str, float]:
@@ -76,12 +75,9 @@ class Bench:
             verdict = "Most batches are ready in time, but making them takes CPU time from the model."
         else:
             verdict = f"A faster loader could speed up training by up to {1 / (1 - share):.2f}x."
-        rates = "{train_samples_per_s:.1f} samples/s from the loader and {held_batch_samples_per_s:.1f}".format(
-            **metrics
-        )
-        log.info(
-            "Training takes %s from one held batch, so it waits %.0f%% of the time. %s", rates, 100 * share, verdict
-        )
+        loaded, held = metrics["train_samples_per_s"], metrics["held_batch_samples_per_s"]
+        rates = f"{loaded:.1f} samples/s from the loader and {held:.1f} from one held batch"
+        log.info("Training takes %s, so it waits %.0f%% of the time. %s", rates, 100 * share, verdict)
         return metrics
 
     def _tuned(self, run: Run, device: torch.device, cpus: int) -> dict[str, float]:

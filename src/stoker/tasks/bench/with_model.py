@@ -1,7 +1,7 @@
 """Training on the loader against training on one held batch, which is as fast as the model can go."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
@@ -63,16 +63,15 @@ class _TimedBatches:
 
     def _on_loader(self) -> Iterator[Batch]:
         # The first step is slow, and the batches that pile up meanwhile would hide a slow loader.
-        warm_up, data = _WARM_UP_STEPS + self._data.workers("train").count, self._data
-        batches = (
-            self._noted(own, epoch) for epoch in self._epochs for own in data.batches("train", epoch, self._device)
-        )
-        with closing(batches):
+        warm_up = _WARM_UP_STEPS + self._data.workers("train").count
+        with closing(self._noted_batches()) as batches:
             yield from self._loaded.timed(batches, self._seconds / 2, warm_up)
 
-    def _noted(self, batch: Batch, epoch: int) -> Batch:
-        self._seen.append((batch["index"], epoch, _values(batch)))
-        return batch
+    def _noted_batches(self) -> Generator[Batch, None, None]:
+        for epoch in self._epochs:
+            for batch in self._data.batches("train", epoch, self._device):
+                self._seen.append((batch["index"], epoch, _values(batch)))
+                yield batch
 
     def _typical(self) -> Batch:
         """The full batch that is nearest to the mean size, since sizes may vary and the model's time with them."""

@@ -1,5 +1,6 @@
 """Pages of cards. A card is a heading over some panels; both flow like words, by their measured sizes."""
 
+import logging
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from stoker.storage import replacing, writing
+
+log = logging.getLogger(__name__)
 
 Panel = Callable[[str, float, float], Axes]
 """Adds axes to a card, given their title, and their width and height in inches."""
@@ -44,6 +47,7 @@ def plain_style() -> Iterator[None]:
 def save(figure: Figure, path: Path, area: Bbox | None = None) -> None:
     with writing(path), replacing(path) as temporary:
         figure.savefig(temporary, format="png", bbox_inches=area)
+    log.info("Wrote %s", path)
 
 
 def printable(text: object, limit: int = 200) -> str:
@@ -76,45 +80,46 @@ class _Flow:
         return Bbox.from_bounds(0, -self.height, self.width, self.height)
 
 
+def blank_figure() -> Figure:
+    """Of one inch, so that positions are in inches. The axes lie outside it, which saving an area allows."""
+    return FigureCanvasAgg(Figure((1, 1), dpi=100)).figure
+
+
+def add_panel(figure: Figure, title: str, width: float, height: float) -> Axes:
+    lines = (printable(line, 80) for line in title.split("\n"))
+    return figure.add_axes((0, 0, width, height), title="\n".join(lines))
+
+
 class Sheet:
-    """One page. Use it within `plain_style`, and save the `area` of its `figure`."""
+    """Saves each page into `folder` as it fills up. Use it within `plain_style`, and end with `save_page`."""
 
-    def __init__(self) -> None:
-        # One inch, so that positions are in inches. The axes lie outside it, which saving an area allows.
-        self.figure = FigureCanvasAgg(Figure((1, 1), dpi=100)).figure
-        self._cards = _Flow(_CARD_GAP)
+    def __init__(self, folder: Path) -> None:
+        self.files: list[str] = []
+        self.headline = "", ""
+        """The title and the text that the next page begins with."""
+        self._folder = folder
+        self._figure, self._cards = blank_figure(), _Flow(_CARD_GAP)
         self._panels: list[Axes] = []
-
-    @property
-    def area(self) -> Bbox:
-        return self._cards.area.padded(_MARGIN)
-
-    @property
-    def is_full(self) -> bool:
-        return self._cards.height > _FULL_HEIGHT
-
-    def headline(self, title: str, lines: Sequence[str]) -> None:
-        heading = self._heading(title, "\n".join(lines), 13, "monospace")
-        self._cards.place([heading], self._area_of(heading))
-        self._cards.new_row()
 
     def panel(self, title: str, width: float, height: float) -> Axes:
         """The `Panel` of the card that is being drawn."""
-        title = "\n".join(printable(line, 80) for line in title.split("\n"))
-        self._panels.append(self.figure.add_axes((0, 0, width, height), title=title))
+        self._panels.append(add_panel(self._figure, title, width, height))
         return self._panels[-1]
 
     @contextmanager
-    def card(self, title: str = "", caption: Sequence[str] = ()) -> Iterator[list[Axes]]:
+    def card(self, title: str, caption: Sequence[str]) -> Iterator[list[Axes]]:
         """Place the panels that are added meanwhile, whose list is yielded."""
+        if self._cards.height > _FULL_HEIGHT:
+            self.save_page()
+        if not self._figure.axes:
+            headline = self._heading(*self.headline, 13, "monospace")
+            self._cards.place([headline], self._area_of(headline))
+            self._cards.new_row()
         panels = self._panels = []
         yield panels
         flow = _Flow(_PANEL_GAP)
         for axes in panels:
             flow.place([axes], self._area_of(axes))
-        if not title:
-            self._cards.place(panels, flow.area)
-            return
         columns = max(round(flow.width * 14), 40)
         # Lines break between phrases, or where one is too long.
         text = textwrap.fill(" · ".join(own.replace(" ", "\xa0") for own in caption), columns, break_on_hyphens=False)
@@ -122,8 +127,13 @@ class Sheet:
         heading.set_position(heading.get_position().translated(0, _PANEL_GAP - self._area_of(heading).y0))
         self._cards.place([heading, *panels], Bbox.union([self._area_of(heading), flow.area]))
 
+    def save_page(self) -> None:
+        self.files.append(f"preview_{len(self.files) + 1}.png" if self.files else "preview.png")
+        save(self._figure, self._folder / self.files[-1], self._cards.area.padded(_MARGIN))
+        self._figure, self._cards = blank_figure(), _Flow(_CARD_GAP)
+
     def _heading(self, title: str, text: str, size: int, family: str = "sans-serif") -> Axes:
-        axes = self.figure.add_axes((0, 0, 0.01, size / 60))
+        axes = self._figure.add_axes((0, 0, 0.01, size / 60))
         axes.set_axis_off()
         axes.text(0, 1, title, size=size, weight="bold", va="top")
         axes.text(0, 0, text, family=family, va="top", linespacing=1.3)
@@ -131,4 +141,4 @@ class Sheet:
 
     def _area_of(self, axes: Axes) -> Bbox:
         """What they fill with their labels."""
-        return (axes.get_tightbbox() or axes.bbox).transformed(self.figure.dpi_scale_trans.inverted())
+        return (axes.get_tightbbox() or axes.bbox).transformed(self._figure.dpi_scale_trans.inverted())

@@ -9,6 +9,7 @@ from typing import Any
 import av
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from stoker.app.trained import Trained
 from stoker.engine.fetch import Fetcher
@@ -17,7 +18,7 @@ from stoker.media import Boxes, Picture, Spatial, Video
 from stoker.pipeline.sample import Sample
 from stoker.tasks.preview.colors import Colors, as_array, as_bytes
 from stoker.tasks.preview.media import draw_media
-from stoker.tasks.preview.sheet import Sheet, plain_style
+from stoker.tasks.preview.sheet import add_panel, blank_figure, plain_style
 from stoker.tasks.preview.tracing import trace
 
 _MOST_FRAMES, _FRAMES_PER_S, _CLIP_SIDE = 32, 14, 280
@@ -31,11 +32,11 @@ def pictures(trained: Trained, fetcher: Fetcher, index: int, found: Mapping[str,
     spatial = [(key, value) for key, value in sample.raw_items() if isinstance(value, Spatial)]
     if not found and len(spatial) == 1 and isinstance(video := spatial[0][1], Video):
         return [_clip(video, colors.get(spatial[0][0]))]
-    sheets: list[Sheet] = []
+    figures: list[Figure] = []
 
     def panel(title: str, width: float, height: float) -> Axes:
-        sheets.append(Sheet())  # one each, so that a narrow screen can wrap them
-        return sheets[-1].panel(title, width, height)
+        figures.append(blank_figure())  # one each, so that a narrow screen can wrap them
+        return add_panel(figures[-1], title, width, height)
 
     with plain_style():
         fetcher.source.preview(sample, trained.info, panel)
@@ -47,12 +48,12 @@ def pictures(trained: Trained, fetcher: Fetcher, index: int, found: Mapping[str,
             colors = dict.fromkeys(("truth", "prediction"), colors[key])
         for view in views:
             draw_media(Sample(view), colors, trained.info, panel)
-        return list(map(_still, sheets))
+        return list(map(_still, figures))
 
 
-def _still(sheet: Sheet) -> str:
+def _still(figure: Figure) -> str:
     options: dict[str, Any] = {"bbox_inches": "tight", "pad_inches": 0.03, "pil_kwargs": {"quality": 85}}
-    sheet.figure.savefig(content := io.BytesIO(), format="jpeg", **options)
+    figure.savefig(content := io.BytesIO(), format="jpeg", **options)
     return _data_url("image/jpeg", content)
 
 
