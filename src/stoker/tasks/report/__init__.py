@@ -1,5 +1,3 @@
 """`task=report`."""
 
-from stoker.tasks.report.task import Report
-
-__all__ = ["Report"]
+from stoker.tasks.report.task import Report as Report

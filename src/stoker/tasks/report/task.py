@@ -4,10 +4,12 @@ import logging
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
+import numpy as np
 from plotly.offline import get_plotlyjs
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -19,11 +21,12 @@ from stoker.config.overrides import quote
 from stoker.config.secrets import without_secrets
 from stoker.lightning.trainer import choose_device
 from stoker.storage import write_csv, writing
-from stoker.tasks.report.curves import averaged
 from stoker.tasks.report.details import Details, examine
 from stoker.tasks.report.records import RunSummary, read_records
 
 log = logging.getLogger(__name__)
+
+_MOST_POINTS = 200
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Report:
         if not (records := read_records(Path(folder).expanduser() for folder in given)):
             raise ConfigError(f"task.runs: {', '.join(given)} holds only reports.")
         known = [record.settings for record in records if record.settings]
-        differing = [key for key in _commonest_first(known) if len({repr(own.get(key)) for own in known}) > 1]
+        varied = [key for key in _commonest_first(known) if len({repr(own.get(key)) for own in known}) > 1]
         scores = _commonest_first(record.scores for record in records)
         ranked = enumerate(_best_first(records))
         details = {own.name: self._details(run, own) if place < self.details else None for place, own in ranked}
@@ -55,18 +58,14 @@ class Report:
         environment = jinja2.Environment(
             loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        environment.globals.update(
-            averaged=averaged, plotly=get_plotlyjs, shell_word=lambda own: shlex.quote(quote(own))
-        )
+        environment.globals.update(averaged=_averaged, plotly=get_plotlyjs, shell_word=_shell_word)
         metrics = _commonest_first(record.curves for record in records)
         template = environment.get_template("report.html")
-        page = template.render(records=records, settings=differing, scores=scores, metrics=metrics, details=details)
+        page = template.render(records=records, settings=varied, scores=scores, metrics=metrics, details=details)
         run_folder.write_text(path := run.folder / "report.html", page)
-        rows = (
-            [own.name, own.status, *map(own.scores.get, scores), *map(own.settings.get, differing)] for own in records
-        )
+        rows = ([own.name, own.status, *map(own.scores.get, scores), *map(own.settings.get, varied)] for own in records)
         with writing(table := run.folder / "runs.csv"):
-            write_csv(table, ["run", "status", *scores, *differing], rows)
+            write_csv(table, ["run", "status", *scores, *varied], rows)
         log.info("Open %s", path.as_uri())
         return {"runs": len(records)}
 
@@ -78,13 +77,21 @@ class Report:
             allowed.append(f"plugins=[{','.join(map(quote, run.config['plugins']))}]")
         try:
             trained = load_run(record.folder, *allowed, device=choose_device(run.config["trainer"]))
-            try:
+            with closing(trained.data):
                 return examine(trained, self.mistakes, self.max_samples)
-            finally:
-                trained.data.close()
         except StokerError as error:
             log.warning("The report has no mistakes of %s: %s", record.name, error)
             return without_secrets(str(error))
+
+
+def _averaged(curve: Sequence[tuple[float, float]]) -> list[tuple[int, float]]:
+    """Cut down to what a chart can show."""
+    means = (part.mean(0) for part in np.array_split(np.array(curve), min(len(curve), _MOST_POINTS)))
+    return [(round(step), float(f"{value:.7g}")) for step, value in means]
+
+
+def _shell_word(path: str) -> str:
+    return shlex.quote(quote(path))
 
 
 def _commonest_first(groups: Iterable[Iterable[str]]) -> list[str]:
