@@ -1,9 +1,10 @@
-"""Reading every sample of a split for `task=check`, on the loader's own workers."""
+"""Examining samples for `task=check`: their faults, their contents, and whether each step gives the same twice."""
 
 import hashlib
 import pickle
 from collections import Counter
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from stoker.engine.fetch import Fetched, Fetcher
 from stoker.engine.sampler import Job
 from stoker.media import Image, Lazy, Mask, Video
 from stoker.pipeline.column import Column
-from stoker.pipeline.sample import Sample
+from stoker.pipeline.pipeline import Pipeline, Step
+from stoker.pipeline.sample import Sample, map_tensors
 from stoker.storage import known_path
 
 _LONGEST_VIDEO_COMPARED = 64
@@ -37,7 +39,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Inspector(Fetcher):
-    """Fetches `Findings` in place of samples."""
+    """Fetches `Findings` in place of samples, on the loader's own workers."""
 
     has_own_files: bool = False
     """Whether each sample has a file to itself, so that equal files mean equal samples."""
@@ -66,6 +68,26 @@ class Inspector(Fetcher):
         except DataError as error:
             return Findings((error.file, error.reason))
         return found
+
+
+def unrepeatable_steps(fetcher: Fetcher, jobs: list[Job]) -> list[str]:
+    """Run each step twice on the samples of `jobs`. The source counts as a step called `read`."""
+    culprits: set[str] = set()
+
+    class Twice(Step):
+        def apply(self, sample: Sample, *key: Any) -> Sample:
+            first, second = (Step.apply(self, map_tensors(sample, torch.clone), *key) for _ in range(2))
+            if contents(first) != contents(second):
+                culprits.add(self.name)
+            return first
+
+    twice = replace(fetcher, pipeline=Pipeline([Twice(*step) for step in fetcher.pipeline.steps]))
+    for job in jobs:
+        with suppress(DataError):  # bad files are reported by the pass that reads them all
+            twice(job, finish=True)
+            if any(contents(twice.read(own, job.epoch)) != contents(twice.read(own, job.epoch)) for own in job.indices):
+                culprits.add("read")
+    return [name for name in ("read", *(step.name for step in fetcher.pipeline.steps)) if name in culprits]
 
 
 def _labels(sample: Sample) -> Counter[int]:

@@ -17,8 +17,7 @@ from stoker.app.runs import Run
 from stoker.base.errors import DataError
 from stoker.engine.sampler import Job
 from stoker.lightning.datamodule import DataModule
-from stoker.tasks.check.inspection import Findings, Inspector
-from stoker.tasks.check.repeatability import unrepeatable_steps
+from stoker.tasks.check.inspection import Findings, Inspector, unrepeatable_steps
 
 log = logging.getLogger(__name__)
 
