@@ -75,9 +75,8 @@ def call(target: Callable[..., Any], arguments: Mapping[str, Any], where: str, *
 
 def check_names(target: Any, arguments: Mapping[str, Any], where: str, extra: Mapping[str, Any]) -> Mapping[str, Any]:
     """Refuse arguments that `target` lacks or misses, and return its named parameters."""
-    parameters = inspect.signature(target).parameters
-    named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+    named = named_parameters(target)
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in inspect.signature(target).parameters.values())
     for name in arguments:
         if name not in named and not takes_any:
             offer = suggest(name, named.keys() - extra.keys())
@@ -86,6 +85,12 @@ def check_names(target: Any, arguments: Mapping[str, Any], where: str, extra: Ma
     if missing := [name for name, p in named.items() if p.default is p.empty and name not in given]:
         raise ConfigError(f"{where}: {target.__name__} needs a value for {' and '.join(missing)}.")
     return named
+
+
+def named_parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Those that a config can set: all but `*args` and `**kwargs`."""
+    parameters = inspect.signature(target).parameters
+    return {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
 
 
 def _with_floats(arguments: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:

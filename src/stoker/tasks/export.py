@@ -30,16 +30,10 @@ _TRACED_ROWS, _CHECKED_ROWS = 2, (1, 3)
 _TOLERANCE = 1e-3  # of the largest output
 _READ_OPTIONS = ("orientation", "bit_depth")
 _RESIZING = "Antialiased, as torchvision's antialias=True. Bilinear, unless a step has another interpolation."
-_PREPARATION: dict[type, dict[str, str]] = {
-    Image: {
-        "reading": "RGB, turned by its EXIF orientation unless dataset.orientation is stored, with square pixels, and "
-        "with transparency laid on white (on black if all that shows is white).",
-        "resizing": _RESIZING,
-    },
-    Video: {
-        "reading": "RGB frames in the order of a plain decode, turned as a player shows them.",
-        "resizing": _RESIZING,
-    },
+_READING: dict[type, str] = {
+    Image: "RGB, turned by its EXIF orientation unless dataset.orientation is stored, with square pixels, and "
+    "with transparency laid on white (on black if all that shows is white).",
+    Video: "RGB frames in the order of a plain decode, turned as a player shows them.",
 }
 
 
@@ -77,10 +71,7 @@ class Export:
         description = {
             "classes": data.info.get("classes"),
             **{key: data.info[key] for key in ("target", "label_names") if key in data.info},
-            "inputs": [
-                {"name": key, **_described(tensor), **_PREPARATION.get(type(network.example.raw(key)), {})}
-                for key, tensor in zip(network.keys, traced, strict=True)
-            ],
+            "inputs": [_input(key, network.example, tensor) for key, tensor in zip(network.keys, traced, strict=True)],
             "output": output,
             "dataset": {key: value for key, value in run.config["dataset"].items() if key in _READ_OPTIONS},
             "steps_before": {step.name: _arguments(step.transform, run.eval_steps.get(step.name)) for step in before},
@@ -149,9 +140,13 @@ class _WithDeviceSteps(torch.nn.Module):
 def _arguments(step: object, configured: Mapping[str, Any] | None) -> dict[str, Any]:
     """With the defaults that its config leaves out, such as a resize's filter."""
     defaults = {name: own.default for name, own in inspect.signature(type(step)).parameters.items()}
-    return {name: value for name, value in defaults.items() if isinstance(value, str | float | int)} | dict(
-        configured or {}
-    )
+    simple = {name: value for name, value in defaults.items() if isinstance(value, str | float | int)}
+    return simple | dict(configured or {})
+
+
+def _input(key: str, batch: Sample, tensor: torch.Tensor) -> dict[str, Any]:
+    reading = _READING.get(type(batch.raw(key)))
+    return {"name": key, **_described(tensor)} | ({"reading": reading, "resizing": _RESIZING} if reading else {})
 
 
 def _described(tensor: torch.Tensor) -> dict[str, Any]:
@@ -182,11 +177,12 @@ def _write_onnx(network: _WithDeviceSteps, program: torch.export.ExportedProgram
     with writing(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         converted.save(draft := Path(folder, path.name))
         session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        difference = network.compare(
-            lambda *tensors: session.run(None, dict(zip(network.keys, map(torch.Tensor.numpy, tensors), strict=True)))[
-                0
-            ]
-        )
+
+        def exported(*tensors: torch.Tensor) -> Any:
+            inputs = {key: tensor.numpy() for key, tensor in zip(network.keys, tensors, strict=True)}
+            return session.run(None, inputs)[0]
+
+        difference = network.compare(exported)
         for file in sorted(draft.parent.iterdir(), reverse=True):
             file.replace(path.with_name(file.name))
     return difference

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 from stoker.base import plugins
 from stoker.base.errors import ConfigError
 from stoker.config import composition, discovery
-from stoker.config.instantiate import locate
+from stoker.config.instantiate import locate, named_parameters
 from stoker.config.overrides import key_of, quoted
 from stoker.pipeline import registry
 from stoker.pipeline.transform import Geometric
@@ -92,11 +92,7 @@ def _summary(target: Any) -> str:
 
 def _arguments(target: Any, settings: Mapping[str, Any]) -> list[str]:
     """As they would be typed, with the YAML's value or else the default."""
-    parameters = {
-        name: parameter
-        for name, parameter in inspect.signature(target).parameters.items()
-        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-    }
+    parameters = named_parameters(target)
     shown = []
     for name, value in ({name: parameter.default for name, parameter in parameters.items()} | dict(settings)).items():
         if name in _NOT_ARGUMENTS:
