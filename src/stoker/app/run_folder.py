@@ -143,10 +143,14 @@ def branch(run: Path, checkpoint: Path | None, folder: Path) -> None:
     with writing(folder):
         if (run / "logs").is_dir():
             shutil.copytree(run / "logs", folder / "logs", dirs_exist_ok=True, copy_function=shutil.copyfile)
-        for file, name in ((checkpoint, LAST), (run / BEST, BEST), (run / EARLIER_BEST, EARLIER_BEST)):
-            if file and file.exists():
-                with replacing(folder / name) as temporary:
-                    shutil.copyfile(file, temporary)
+    for file, name in ((checkpoint, LAST), (run / BEST, BEST), (run / EARLIER_BEST, EARLIER_BEST)):
+        if file and file.exists():
+            copy_checkpoint(file, folder / name)
+
+
+def copy_checkpoint(file: Path, target: Path) -> None:
+    with writing(target), replacing(target) as temporary:
+        shutil.copyfile(file, temporary)
 
 
 def create_new(folder: Path) -> Path:

@@ -149,13 +149,12 @@ class Run:
             if self.config["ckpt"]:
                 raise ConfigError(f"ckpt={choice} needs resume=RUN to say which run's checkpoint.")
             return None
-        if choice == "last" and not self.config["ckpt"]:
-            return run_folder.latest_checkpoint(Path(run)) or Path(run) / run_folder.LAST
-        if choice == "best" and (Path(run) / run_folder.BEST).exists():
-            return Path(run) / run_folder.BEST
-        if choice == "best" and (Path(run) / run_folder.LAST).exists():
+        best, last = Path(run) / run_folder.BEST, Path(run) / run_folder.LAST
+        if choice == "last":
+            return last if self.config["ckpt"] else run_folder.latest_checkpoint(Path(run)) or last
+        if last.exists() and not best.exists():
             log.info("The run has no best checkpoint, since it never validated. Using the last one.")
-        return Path(run) / run_folder.LAST
+        return best if best.exists() else last
 
     def trainer(self, callbacks: Sequence[pl.Callback] = (), **changes: Any) -> pl.Trainer:
         """A Lightning `Trainer` from the `trainer.*` keys.

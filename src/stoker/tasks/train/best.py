@@ -1,15 +1,13 @@
 """Which checkpoint is `best.ckpt`."""
 
 import math
-import shutil
-from collections.abc import Callable
 from pathlib import Path
 
-from stoker.app.run_folder import BEST, EARLIER_BEST
+from stoker.app.run_folder import BEST, EARLIER_BEST, copy_checkpoint
 from stoker.base import ranks
 from stoker.lightning import checkpoints
 from stoker.lightning.model import Model
-from stoker.storage import replacing, writing
+from stoker.storage import writing
 
 
 class Best:
@@ -31,25 +29,20 @@ class Best:
         if self.is_of_a_stop:
             self.score, self.is_of_a_stop, self._is_outdated = self._earlier_score, False, True
 
-    def offer(self, score: float, is_of_a_stop: bool, save: Callable[[], None]) -> None:
-        """Call `save` if a validation's score is the best so far."""
+    def offer(self, score: float, is_of_a_stop: bool) -> bool:
+        """Whether a validation's score is the best so far. The caller must then save `best.ckpt`."""
         sign, is_first = 1 if self._model.monitor_mode == "max" else -1, ranks.position()[0] == 0
         with writing(self._file):
             if self._is_outdated and is_first and self._earlier.exists():
                 self._earlier.replace(self._file)
             self._is_outdated = False
             if not math.isfinite(score) or (self.score is not None and sign * score <= sign * self.score):
-                return
+                return False
             if is_of_a_stop and self.score is not None and not self.is_of_a_stop and is_first:
-                copy(self._file, self._earlier)
+                copy_checkpoint(self._file, self._earlier)
         self.score, self.is_of_a_stop = score, is_of_a_stop
-        save()
+        return True
 
     def _read(self, path: Path | None) -> tuple[float | None, bool]:
         saved = checkpoints.read(path)["stoker"] if path and path.exists() else {"scores": {}}
         return saved["scores"].get(self._model.monitor), saved.get("of_a_stop", False)
-
-
-def copy(checkpoint: Path, target: Path) -> None:
-    with writing(target), replacing(target) as temporary:
-        shutil.copyfile(checkpoint, temporary)

@@ -20,7 +20,7 @@ from stoker.config.overrides import key_of
 from stoker.lightning.lightning_private import is_cut_short, is_scheduled_validation, steps_per_epoch
 from stoker.lightning.model import Model
 from stoker.tasks.train import resume_callbacks
-from stoker.tasks.train.best import Best, copy
+from stoker.tasks.train.best import Best
 from stoker.tasks.train.nan_guard import NanGuard
 
 log = logging.getLogger(__name__)
@@ -58,11 +58,11 @@ class Checkpointer(pl.callbacks.Checkpoint):
 
     def accept(self, trainer: pl.Trainer) -> None:
         """Make the last check that can refuse the command. After it, the run's folder may change."""
+        run, resumed = self._run, self._run.config["resume"]
         if not self._is_accepted:
             _check_max_steps(trainer)
-        run, resumed = self._run, self._run.config["resume"]
-        if not self._is_accepted and resumed and Path(resumed) != run.folder and jobs.is_first_rank():
-            run_folder.branch(Path(resumed), self._start, run.folder)
+            if resumed and Path(resumed) != run.folder and jobs.is_first_rank():
+                run_folder.branch(Path(resumed), self._start, run.folder)
         self._is_accepted = True
         run.save_config()
 
@@ -115,7 +115,8 @@ class Checkpointer(pl.callbacks.Checkpoint):
         self.validated_step = trainer.global_step
         score = math.nan if self.val_is_test else self._model.scores.get(self._model.monitor, math.nan)
         is_of_a_stop = is_cut_short(trainer) and not is_scheduled_validation(trainer)
-        self.best.offer(score, is_of_a_stop, lambda: self._save(trainer, BEST))
+        if self.best.offer(score, is_of_a_stop):
+            self._save(trainer, BEST)
 
     def before_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         """Lightning closes an epoch that was cut short, and an unbroken run would not run those hooks here."""
@@ -179,7 +180,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
         if self._is_last:
             self._saved_at, self._saved_step, self._is_last = time.monotonic(), trainer.global_step, False
             if self.val_is_test and trainer.is_global_zero:
-                copy(self._run.folder / LAST, self._run.folder / BEST)
+                run_folder.copy_checkpoint(self._run.folder / LAST, self._run.folder / BEST)
 
 
 def _check_max_steps(trainer: pl.Trainer) -> None:
