@@ -10,9 +10,8 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TextIO, cast
+from typing import Any, NamedTuple, TextIO, cast
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
@@ -48,21 +47,16 @@ def wait_for(folder: Path) -> None:
         pass
 
 
-@dataclass(frozen=True)
 class JobRunner:
     """The task function that a launcher calls, wherever it placed the job. It returns the job's objective."""
 
-    command: tuple[str, ...]
-    cwd: str
-
-    @classmethod
-    def like_this_process(cls, config_dir: str | None, config_name: str | None) -> Self:
+    def __init__(self, config_dir: str | None, config_name: str | None) -> None:
         main = sys.modules["__main__"]
         script = getattr(main, "__file__", None) if main.__spec__ is None else None
-        command = [sys.executable, *([str(Path(script).absolute())] if script else ["-m", "stoker"])]
+        self._command = [sys.executable, *([str(Path(script).absolute())] if script else ["-m", "stoker"])]
         for flag, value in (("--config-dir", config_dir), ("--config-name", config_name)):
-            command += [f"{flag}={value}"] if value else []
-        return cls(tuple(command), str(Path.cwd()))
+            self._command += [f"{flag}={value}"] if value else []
+        self._cwd = Path.cwd()
 
     def __call__(self, settings: DictConfig) -> float:
         hydra, config = HydraConfig.get(), cast(DictConfig, HydraConfig.instance().cfg)
@@ -82,7 +76,7 @@ class JobRunner:
         """Run the job's process to its end. True if it was told to stop and this process was not."""
         if run_folder.latest_checkpoint(folder):
             print(f"[{name}] Going on from its last checkpoint.", file=sys.stderr)
-        command = [*self.command, "--continue", *overrides, f"hydra.run.dir={quote(str(folder))}", "hydra.mode=RUN"]
+        command = [*self._command, "--continue", *overrides, f"hydra.run.dir={quote(str(folder))}", "hydra.mode=RUN"]
         _write_status(folder, "unfinished")
         log = folder / OUTPUT if jobs.is_first_rank() else Path(os.devnull)
         # Into a file, not a pipe: the job then never waits for this process, nor dies with it.
@@ -91,7 +85,7 @@ class JobRunner:
             with _signals_held() as received:
                 process = subprocess.Popen(
                     command,
-                    cwd=self.cwd,
+                    cwd=self._cwd,
                     env={**os.environ, "PYTHONUNBUFFERED": "1"},
                     stdin=subprocess.DEVNULL,
                     stdout=sink if jobs.is_first_rank() else None,

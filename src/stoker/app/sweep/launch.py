@@ -55,7 +55,7 @@ def run(overrides: Sequence[str], config_dir: str | None, config_name: str | Non
         callbacks = Callbacks(master)
         sweeper = Plugins.instance().instantiate_sweeper(
             hydra_context=HydraContext(loader, callbacks),
-            task_function=JobRunner.like_this_process(config_dir, config_name),
+            task_function=JobRunner(config_dir, config_name),
             config=master,
         )
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -76,17 +76,13 @@ def run(overrides: Sequence[str], config_dir: str | None, config_name: str | Non
         raise StokerError(f"The launcher lost a job: {error}\n{_again(folder)}") from error
     finally:
         logging.getLogger().handlers.clear()  # Hydra's, which would print an error a second time
-        rows = summary.report(folder)
+        outcomes = summary.report(folder)
     callbacks.on_multirun_end(config=master, config_name=master.hydra.job.config_name)
-    if unfinished := sum(row.status != "done" for row in rows):
-        mend = " Mend what made them fail." * any(row.status == "failed" for row in rows)
-        raise StokerError(f"{unfinished} of {len(rows)} jobs did not finish.{mend} {_again(folder)}")
-    if (
-        rows
-        and _is_search(master)
-        and all(objective(outcome(row.job.folder), master.objective) is None for row in rows)
-    ):
-        offer = suggest(str(master.objective), outcome(rows[0].job.folder).result["metrics"])
+    if unfinished := sum(ended.status != "done" for ended in outcomes):
+        mend = " Mend what made them fail." * any(ended.status == "failed" for ended in outcomes)
+        raise StokerError(f"{unfinished} of {len(outcomes)} jobs did not finish.{mend} {_again(folder)}")
+    if outcomes and _is_search(master) and all(objective(ended, master.objective) is None for ended in outcomes):
+        offer = suggest(str(master.objective), outcomes[0].result["metrics"])
         raise ConfigError(f"No job has a value for objective, so the search compared nothing. Name a metric. {offer}")
 
 

@@ -3,15 +3,15 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stoker.app.sweep.folder import Job, SweepFolder
-from stoker.app.sweep.job import OUTPUT, outcome
+from stoker.app.sweep.folder import SweepFolder
+from stoker.app.sweep.job import OUTPUT, Outcome, outcome
 from stoker.config.overrides import key_of, parse
 from stoker.storage import write_csv, writing
 
@@ -19,54 +19,49 @@ SUMMARY = "summary.csv"
 _FOLD = "dataset.fold"
 _UNLIMITED = 100_000
 
-
-class Row(NamedTuple):
-    job: Job
-    settings: dict[str, object]
-    status: str
-    metrics: dict[str, float | None]
-    error: str
+Rows = Sequence[Mapping[str, Any]]
 
 
-def report(folder: SweepFolder) -> list[Row]:
-    rows = [_row(job) for job in folder.jobs()]
-    if not rows:
-        return rows
-    keys = _columns([row.settings for row in rows])
-    varied = [key for key in keys if len({repr(row.settings.get(key)) for row in rows}) > 1]
-    metrics = _columns([row.metrics for row in rows])
+def report(folder: SweepFolder) -> list[Outcome]:
+    """Show and save the table, and return how each job ended."""
+    if not (jobs := folder.jobs()):
+        return []
+    outcomes = [outcome(job.folder) for job in jobs]
+    settings = [{key_of(override): _value(override) for override in job.overrides} for job in jobs]
+    scores = [_scores(ended.result) for ended in outcomes]
+    varied = [key for key in _columns(settings) if len({repr(own.get(key)) for own in settings}) > 1]
+    metrics = _columns(scores)
     header = ["job", *varied, "status", *metrics]
-    cells = [[row.job.name, *map(row.settings.get, varied), row.status, *map(row.metrics.get, metrics)] for row in rows]
-    cells += _over_folds(rows, varied, metrics) if _FOLD in varied else ()
+    cells = [
+        [job.name, *map(chosen.get, varied), ended.status, *map(scored.get, metrics), ended.error]
+        for job, chosen, ended, scored in zip(jobs, settings, outcomes, scores, strict=True)
+    ]
+    cells += _over_folds(settings, scores, varied) if _FOLD in varied else ()
     _show(header, cells, least=len(varied) + 3)
-    for row in rows:
-        if row.error:
-            print(f"Job {row.job.name} failed: {row.error}\n  Its output is in {row.job.folder / OUTPUT}")
-    path, errors = folder.path / SUMMARY, [row.error for row in rows] + [""] * (len(cells) - len(rows))
-    with writing(path):
-        write_csv(path, [*header, "error"], ([*line, error] for line, error in zip(cells, errors, strict=True)))
+    for job, ended in zip(jobs, outcomes, strict=True):
+        if ended.error:
+            print(f"Job {job.name} failed: {ended.error}\n  Its output is in {job.folder / OUTPUT}")
+    with writing(path := folder.path / SUMMARY):
+        write_csv(path, [*header, "error"], cells)
     print(f"The table is in {path}", flush=True)
-    return rows
+    return outcomes
 
 
-def _over_folds(rows: Sequence[Row], varied: Sequence[str], metrics: Sequence[str]) -> Iterator[list[object]]:
+def _over_folds(settings: Rows, scores: Rows, varied: Sequence[str]) -> Iterator[list[Any]]:
     """The mean and the sample standard deviation of jobs that differ only in their fold. Each needs all its folds."""
     groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(None if key == _FOLD else row.settings.get(key) for key in varied)].append(row.metrics)
-    for settings, folds in groups.items():
-        columns = [[value for own in folds if (value := own.get(name)) is not None] for name in metrics]
+    for chosen, scored in zip(settings, scores, strict=True):
+        groups[tuple(None if key == _FOLD else chosen.get(key) for key in varied)].append(scored)
+    for shared, folds in groups.items():
+        columns: list[list[Any]] = [[own.get(name) for own in folds] for name in _columns(scores)]
         status = f"{sum(map(bool, folds))} of {len(folds)} folds"
         for title, combine in (("mean", statistics.fmean), ("std", statistics.stdev)) if len(folds) > 1 else ():
-            yield [title, *settings, status, *(combine(own) if len(own) == len(folds) else None for own in columns)]
+            yield [title, *shared, status, *(None if None in own else combine(own) for own in columns), ""]
 
 
-def _row(job: Job) -> Row:
-    status, error, result = outcome(job.folder)
-    metrics = dict(result.get("metrics", {}))
-    if monitor := result.get("monitor"):
-        metrics = {f"best {monitor['name']}": monitor["best"], **metrics}
-    return Row(job, {key_of(override): _value(override) for override in job.overrides}, status, metrics, error)
+def _scores(result: Mapping[str, Any]) -> dict[str, float | None]:
+    best = {f"best {monitor['name']}": monitor["best"]} if (monitor := result.get("monitor")) else {}
+    return {**best, **result.get("metrics", {})}
 
 
 def _value(override: str) -> object:
@@ -75,7 +70,7 @@ def _value(override: str) -> object:
     return value if type(value) in (int, float, str) else override.partition("=")[2]
 
 
-def _columns(rows: Sequence[Mapping[str, object]]) -> list[str]:
+def _columns(rows: Rows) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row))
 
 
