@@ -15,3 +15,9 @@ def test_the_cache_can_be_seen_and_cleared_without_touching_other_files(cli, tmp
 def test_an_unwritable_cache_is_explained(cli, tmp_path):
     (tmp_path / "file").touch()
     assert "cache.dir=PATH" in cli.error("dataset=ucf101", f"cache.dir={tmp_path / 'file/cache'}")
+
+
+def test_a_file_that_a_running_job_renames_meanwhile_counts_as_empty(cli, tmp_path):
+    (partial := tmp_path / "cache/media/partial").mkdir(parents=True)
+    (partial / ".clip.partial").symlink_to("renamed")  # it is listed, and gone when it is looked at
+    assert "decoded media: 0.0 MB" in cli("task=cache", f"cache.dir={tmp_path / 'cache'}").output
