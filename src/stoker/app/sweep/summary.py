@@ -19,7 +19,7 @@ SUMMARY = "summary.csv"
 _FOLD = "dataset.fold"
 _UNLIMITED = 100_000
 
-Rows = Sequence[Mapping[str, Any]]
+_ByJob = Sequence[Mapping[str, Any]]
 
 
 def report(folder: SweepFolder) -> list[Outcome]:
@@ -47,7 +47,7 @@ def report(folder: SweepFolder) -> list[Outcome]:
     return outcomes
 
 
-def _over_folds(settings: Rows, scores: Rows, varied: Sequence[str]) -> Iterator[list[Any]]:
+def _over_folds(settings: _ByJob, scores: _ByJob, varied: Sequence[str]) -> Iterator[list[Any]]:
     """The mean and the sample standard deviation of jobs that differ only in their fold. Each needs all its folds."""
     groups = defaultdict(list)
     for chosen, scored in zip(settings, scores, strict=True):
@@ -70,7 +70,7 @@ def _value(override: str) -> object:
     return value if type(value) in (int, float, str) else override.partition("=")[2]
 
 
-def _columns(rows: Rows) -> list[str]:
+def _columns(rows: _ByJob) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row))
 
 

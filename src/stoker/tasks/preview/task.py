@@ -101,9 +101,9 @@ class Preview:
                 sheet.headline = self._headline(run, job.epoch, place, batch)
                 for row in rows:
                     self._draw_sample(data, sheet, job.indices[row], place, snapshots[row])
+            names, drawn = list(map(source.name, job.indices)), [job.indices[row] for row in rows]
             entry = {"epoch": job.epoch, "step": chosen.step, "rank": chosen.rank, "indices": list(job.indices)}
-            entry |= {"names": list(map(source.name, job.indices)), "drawn": [job.indices[row] for row in rows]}
-            batches.append(entry)
+            batches.append(entry | {"names": names, "drawn": drawn})
             if left is not None and not (left := left - len(rows)) and not self._names_a_step:
                 break
         return batches
