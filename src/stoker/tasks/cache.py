@@ -3,16 +3,16 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from stoker.storage import Cache, default_folder
+from stoker.storage.cache.budget import size_on_disk
 
 _DIGEST = "[0-9a-f]" * 32
 # Only Stoker's own names, since cache.dir may be a folder with other things in it.
 _PATTERNS = {
     "media": [f"media/??/{_DIGEST}", "media/partial/.*.partial", "media/used"],
-    "all": [f"indexes/??/{_DIGEST}", f"videos/??/{_DIGEST}", f"*/{_DIGEST}/.manifest.json", f"*/{_DIGEST}.*.partial"],
+    "all": [f"indexes/??/*{_DIGEST}*", f"videos/??/{_DIGEST}", f"*/{_DIGEST}/.manifest.json", f"*/{_DIGEST}.*.partial"],
 }
 
 
@@ -36,16 +36,9 @@ class CacheReport:
             found = [path for pattern in _PATTERNS[kind] for path in cache.root.glob(pattern)]
             entries = [path.parent if path.name == ".manifest.json" else path for path in found]
             files = [file for entry in entries for file in (entry.rglob("*") if entry.is_dir() else [entry])]
-            megabytes, clears = sum(map(_size, files)) / 1e6, self.clear in (kind, "all")
+            megabytes, clears = sum(map(size_on_disk, files)) / 1e6, self.clear in (kind, "all")
             with cache.writing():
                 for entry in entries if clears else []:
                     shutil.rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
             lines.append(f"  {title}: {megabytes:,.1f} MB{', now cleared' if clears else ''}")
         return "\n".join(lines if self.clear else [*lines, "Clear it with task.clear=media or task.clear=all."])
-
-
-def _size(file: Path) -> int:
-    try:
-        return file.stat().st_size
-    except FileNotFoundError:  # a run that fills the cache has renamed it since it was listed
-        return 0
