@@ -18,6 +18,7 @@ from stoker.media.lazy import Spatial
 from stoker.media.render import project, render
 
 _BYTES = np.dtype(np.uint8)
+_IN_MEMORY = np.ndarray, torch.Tensor
 
 
 class MediaFile(Protocol):
@@ -65,7 +66,7 @@ class Raster(Spatial):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        if isinstance(self._pixels, torch.Tensor | np.ndarray):
+        if isinstance(self._pixels, _IN_MEMORY):
             return self._array().dtype.newbyteorder("=")
         return self._pixels.dtype if isinstance(self._pixels, Raster) else _BYTES
 
@@ -74,7 +75,7 @@ class Raster(Spatial):
         """The undecoded file that the pixels will come from, or None if they are in memory."""
         if isinstance(self._pixels, Raster):
             return self._pixels.file
-        return None if isinstance(self._pixels, torch.Tensor | np.ndarray) else self._pixels
+        return None if isinstance(self._pixels, _IN_MEMORY) else self._pixels
 
     def holding(self, tensor: torch.Tensor) -> Self:
         return self._with(tensor)
@@ -162,7 +163,7 @@ class Picture(Raster):
     """The axis of the colours. It counts from the end, so that it holds with any clip and batch axes in front."""
 
     def __init__(self, pixels: MediaFile | NDArray[Any] | torch.Tensor) -> None:
-        if isinstance(pixels, np.ndarray | torch.Tensor) and pixels.ndim >= -self.channel_axis:
+        if isinstance(pixels, _IN_MEMORY) and pixels.ndim >= -self.channel_axis:
             pixels = self._channels_in_place(pixels)
         super().__init__(pixels)
 

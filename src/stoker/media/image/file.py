@@ -77,11 +77,15 @@ def _remembered_header(identity: Identity) -> Header:
     return _Content(identity).header()
 
 
+_remembered_entry = functools.lru_cache(maxsize=1 << 14)(cached_frames)
+"""Naming an entry takes longer than reading it, and one that is kept is mapped and checked only once."""
+
+
 def _through(cache: Cache | None, identity: Identity, variant: Hashable, make: Callable[[], Pixels]) -> Pixels:
     """What `make` gives, from the cache if it is there."""
     if cache is None:
         return make()
-    entry = cached_frames(cache, identity, variant)
+    entry = _remembered_entry(cache, identity, variant)
     if (pixels := entry.mapped()) is None:
         pixels = make()
         entry.write_frames((1, *pixels.shape), [pixels])
@@ -95,6 +99,11 @@ class _View(NamedTuple):
     orientation: int
     resize: Size | None
     """Along the stored axes."""
+    shape: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, header: Header, orientation: int, resize: Size | None) -> Self:
+        return cls(header, orientation, resize, (3, *turned(resize or header.size, orientation)))
 
 
 class ImageFile:
@@ -119,13 +128,12 @@ class ImageFile:
             # Densities that nearly agree were only rounded.
             if options.upright and options.square_pixels and across and not 0.9 < down / across < 1.1:
                 check_pixels(self._identity[0], *(resize := with_square_pixels(header.size, down / across)))
-            self._view = _View(header, header.orientation if options.upright else 1, resize)
+            self._view = _View.of(header, header.orientation if options.upright else 1, resize)
         return self._view
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        header, orientation, resize = self.view
-        return 3, *turned(resize or header.size, orientation)
+        return (self._view or self.view).shape
 
     def expect_view(self) -> None:
         self._views += 1
@@ -133,9 +141,9 @@ class ImageFile:
     def resized(self, size: Size) -> Self | None:
         if self._is_resized:
             return None
-        header, orientation, _ = self.view
+        header, orientation, _, _ = self.view
         other = copy.copy(self)
-        other._view, other._is_resized, other._views = _View(header, orientation, turned(size, orientation)), True, 0
+        other._view, other._is_resized, other._views = _View.of(header, orientation, turned(size, orientation)), True, 0
         return other
 
     def read(self) -> Pixels:
@@ -150,7 +158,7 @@ class ImageFile:
         y, x, out = visible_part(window, out)
         if not out.size:
             return
-        _, orientation, resize = self.view
+        _, orientation, resize, _ = self.view
         if orientation > 1:
             y, x = stored_grids(y, x, self.shape[1:], orientation)
         stored = buffers.empty((3, y.length, x.length), np.uint8) if is_sideways(orientation) else out

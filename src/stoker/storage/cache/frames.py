@@ -23,7 +23,6 @@ class CachedFrames(CacheEntry):
 
     def __init__(self, cache: Cache, name: Hashable, version: Hashable) -> None:
         super().__init__(cache, ("frames", name), version)
-        self._arguments = cache, name, version
 
     def read_frames(self, numbers: Sequence[int]) -> NDArray[np.uint8] | None:
         """The frames with these ascending numbers, or None."""
@@ -39,12 +38,12 @@ class CachedFrames(CacheEntry):
         return None
 
     def mapped(self) -> NDArray[np.uint8] | None:
-        """The first frame without a copy, or None. It is checked once, and again whenever its file changes."""
+        """The first frame without a copy, or None. This object checks it once, and again whenever its file changes."""
         try:
             status = os.stat(self._path)  # noqa: PTH116 (hot path)
         except OSError:
             return None
-        return _mapped(self._arguments, self._path, status.st_size, status.st_ino, status.st_ctime_ns)
+        return _mapped(self, self._path, status.st_size, status.st_ino, status.st_ctime_ns)
 
     def write_frames(self, shape: tuple[int, ...], blocks: Iterable[NDArray[np.uint8]]) -> bool:
         """Keep the frames, which come singly or several at once. If `write` would not, they are left unread."""
@@ -69,10 +68,10 @@ def _checksums(frames: NDArray[np.uint8]) -> list[int]:
 
 
 @functools.lru_cache(maxsize=_MOST_MAPPED)
-def _mapped(arguments: tuple[Cache, Hashable, Hashable], path: str, size: int, *_: int) -> NDArray[np.uint8] | None:
+def _mapped(entry: CachedFrames, path: str, size: int, *_: int) -> NDArray[np.uint8] | None:
     import torch  # not at the top: the command line imports this package before it knows that a run will start
 
-    with suppress(RuntimeError, ValueError), CachedFrames(*arguments).opened() as found:
+    with suppress(RuntimeError, ValueError), entry.opened() as found:
         if found:
             checksums, shape = _parsed(found[1])
             content = torch.from_file(path, size=size, dtype=torch.uint8).numpy()  # unlike mmap, it keeps no file open
