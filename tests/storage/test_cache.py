@@ -10,6 +10,7 @@ import stoker
 from stoker import storage
 from stoker.media.video import file as video_file
 from stoker.storage.cache.budget import budget_of
+from stoker.tasks.cache import CacheReport
 from tests.batches import assert_identical
 from tests.storage.epochs import FRAMES, SIDE, entries, epoch
 from tests.videos import write_video
@@ -179,6 +180,15 @@ def test_remembered_bytes_are_made_again_only_when_damaged(tmp_path):
 def test_an_index_is_kept_in_a_full_cache(tmp_path):
     entry = storage.CacheEntry(stoker.Cache(tmp_path, max_gb=0), "a.avi", 1, is_index=True)
     assert [entry.get(made) for made in (lambda: b"index", pytest.fail)] == [b"index"] * 2
+
+
+def test_clearing_takes_an_unfinished_index_and_leaves_a_users_copy(tmp_path):
+    storage.CacheEntry(stoker.Cache(tmp_path), "a.avi", 1, is_index=True).get(lambda: b"index")
+    (index,) = tmp_path.glob("indexes/??/*")
+    index.with_name(f".{index.name}.0123abcd.partial").touch()
+    (copy := index.with_suffix(".bak")).touch()
+    CacheReport("all").report({"cache": {"dir": tmp_path, "max_gb": 1}})
+    assert list(index.parent.iterdir()) == [copy]
 
 
 def test_digests_are_those_that_checkpoints_hold():

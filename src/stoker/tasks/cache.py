@@ -12,7 +12,13 @@ _DIGEST = "[0-9a-f]" * 32
 # Only Stoker's own names, since cache.dir may be a folder with other things in it.
 _PATTERNS = {
     "media": [f"media/??/{_DIGEST}", "media/partial/.*.partial", "media/used"],
-    "all": [f"indexes/??/*{_DIGEST}*", f"videos/??/{_DIGEST}", f"*/{_DIGEST}/.manifest.json", f"*/{_DIGEST}.*.partial"],
+    "all": [
+        f"indexes/??/{_DIGEST}",
+        f"indexes/??/.{_DIGEST}.*.partial",
+        f"videos/??/{_DIGEST}",
+        f"*/{_DIGEST}/.manifest.json",
+        f"*/{_DIGEST}.*.partial",
+    ],
 }
 
 
