@@ -1,6 +1,7 @@
 """The `stoker` command. Nothing here imports torch before a run really starts, nor Hydra for `--help`."""
 
 import argparse
+import gc
 import logging
 import multiprocessing
 import os
@@ -157,8 +158,12 @@ def _dispatch(options: argparse.Namespace) -> None:
     with composition.explained():
         os.environ.update(composed.hydra.job.env_set)
     restarts.listen(is_resumable=task in _RESUMABLE_TASKS)  # before the slow imports
+    # The collector would walk all that torch and Lightning define again and again, until the process has ended.
+    gc.disable()
     from stoker.app.runs import execute
 
+    gc.freeze()
+    gc.enable()
     return execute(composed, options.continues)
 
 
