@@ -1,8 +1,9 @@
 import functools
 import gc
+import logging
 import os
-import random
 
+gc.disable()  # until the tests are collected: importing makes little garbage, and much to search through
 # Tests run side by side, and torch's idle threads would spin on each other's cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # An S3 client that finds no credentials would ask the network for some.
@@ -12,11 +13,10 @@ os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", ALBUMENTATIONS_NO_TELEMETRY="1",
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
-import numpy as np
 import pytest
-import torch
 
 from benchmarks.s3 import running_store
+from stoker.base.randomness import seed_globals_with
 from tests.commands import REPOSITORY, SHORT_RUN, Cli, contents
 from tests.slurm import running_cluster
 
@@ -32,15 +32,16 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # each full collection would walk all that has been imported
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     """A loader draws its default seed from torch's generator."""
-    random.seed(0)
-    np.random.seed(0)
-    torch.manual_seed(0)
+    seed_globals_with(0)
+    if logging.root.level != logging.WARNING:  # an earlier test's command has set it
+        logging.root.setLevel(logging.WARNING)
 
 
 @pytest.fixture(scope="session")

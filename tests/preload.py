@@ -1,6 +1,9 @@
 """Imported once by the server that `tests.commands` forks each command from."""
 
 import gc
+
+gc.disable()
+
 import importlib
 import pkgutil
 import sys
@@ -32,3 +35,4 @@ with hydra.initialize(version_base=None):
     hydra.compose(overrides=["+a={b:[1,'c']}", "+d=${a}"])
 
 gc.freeze()  # a collection in a command would copy every page that holds these objects
+gc.enable()

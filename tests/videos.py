@@ -1,5 +1,6 @@
 """Generated videos in which each frame shows its own number, and a plain decode to compare with."""
 
+import functools
 from fractions import Fraction
 
 import av
@@ -10,12 +11,15 @@ from stoker.media.video.container import ANY_TAGS
 BITS = 8
 
 
+@functools.lru_cache(maxsize=256)
 def numbered_frame(number, height=48, width=64):
     """The number in binary along the top, and below it a gradient that moves, so that prediction matters."""
-    y, x = np.mgrid[:height, :width]
+    y, x = np.ogrid[:height, :width]
     frame = np.stack([128 + 90 * np.sin((x + 2 * number) / 7 + c) * np.cos(y / 9) for c in range(3)], -1)
     frame[:16] = (255 * (number >> (x[0] * BITS // width) & 1))[:, None]
-    return frame.astype(np.uint8)
+    frame = frame.astype(np.uint8)
+    frame.flags.writeable = False
+    return frame
 
 
 def numbers_shown(video):

@@ -139,9 +139,16 @@ def _composed_for(dataset: str) -> DictConfig:
     return compose([f"dataset={dataset}"])
 
 
-def dataset_defaults(dataset: str, options: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The config of `dataset=NAME` with these `dataset.*` options, for a datamodule built without Hydra."""
-    return plain(cast(DictConfig, OmegaConf.merge(_composed_for(dataset), {"dataset": dict(options or {})})))
+@functools.cache
+def dataset_defaults(dataset: str) -> Mapping[str, Any]:
+    """The config of `dataset=NAME`, for a datamodule built without Hydra. All callers share it."""
+    return plain(_composed_for(dataset))
+
+
+def default_steps(dataset: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The `dataset.transforms` of `dataset=NAME` with these `dataset.*` options."""
+    merged = cast(DictConfig, OmegaConf.merge(_composed_for(dataset), {"dataset": dict(options)}))
+    return plain(merged)["dataset"].get("transforms") or {}
 
 
 @contextmanager

@@ -349,8 +349,7 @@ class DataModule(AnyDataModule, ABC):
         if phase not in self._pipelines:
             steps = self._transforms.get(phase)
             if phase not in self._transforms and self.name:
-                defaults = composition.dataset_defaults(self.name, self.step_options())["dataset"]
-                steps = (defaults.get("transforms") or {}).get(phase)
+                steps = composition.default_steps(self.name, self.step_options()).get(phase)
             pipeline = build_pipeline(steps or {}, f"dataset.transforms.{phase}")
             pipeline.setup(self.info, self.measure)
             log.info("%s pipeline: %s", phase, pipeline)

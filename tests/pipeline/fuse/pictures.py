@@ -7,6 +7,8 @@ import numpy as np
 import PIL.Image
 import torch
 
+from stoker.base.randomness import seed_globals_with
+
 
 def picture(seed, height=90, width=120):
     rng = np.random.default_rng(seed)
@@ -20,7 +22,7 @@ def picture(seed, height=90, width=120):
 
 def seeded(seed, transform, value):
     """The result, and the next draw of each global generator."""
-    torch.manual_seed(seed), random.seed(seed), np.random.seed(seed)
+    seed_globals_with(seed)
     return transform(value), (torch.rand(()).item(), random.random(), np.random.random())
 
 
