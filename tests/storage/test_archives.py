@@ -2,6 +2,7 @@ import gzip
 import io
 import pickle
 import shutil
+import stat
 import tarfile
 import zipfile
 
@@ -195,6 +196,52 @@ def test_a_zip_may_mark_its_folders_by_their_mode_alone(unpacked, folder, tmp_pa
         (entry := zipfile.ZipInfo("top")).external_attr = 0o40755 << 16
         archive.writestr(entry, b"")
     assert_identical(seen(images(tmp_path / "a.zip")), unpacked)
+
+
+def test_a_link_in_a_zip_reads_as_its_file(opened, folder, tmp_path):
+    link = zipfile.ZipInfo("cat/link.bmp")
+    link.external_attr = stat.S_IFLNK << 16
+    with zipfile.ZipFile(archive := pack(folder, tmp_path / "a.zip"), "a") as zipped:
+        zipped.writestr(link, "../café/1.bmp")
+    assert (opened(archive) / "cat/link.bmp").read_bytes() == (folder / "café/1.bmp").read_bytes()
+
+
+def encrypted(folder, place):
+    content = bytearray(pack(folder, place / "a.zip").read_bytes())
+    content[content.index(b"PK\1\2") + 8] |= 1  # the first flag in the central directory
+    (place / "a.zip").write_bytes(content)
+    return place / "a.zip"
+
+
+def joined(folder, place):
+    (place / "two.tar").write_bytes(pack(folder, place / "a.tar").read_bytes() * 2)
+    return place / "two.tar"
+
+
+def empty(folder, place):
+    zipfile.ZipFile(place / "a.zip", "w").close()
+    return place / "a.zip"
+
+
+def tar_with(name, **fields):
+    return lambda folder, place: with_member(pack(folder, place / "a.tar"), name, **fields)
+
+
+UNREADABLE = {
+    "is encrypted": encrypted,
+    "in another way than Deflate": lambda folder, place: pack(folder, place / "a.zip", "", zipfile.ZIP_BZIP2),
+    "more follows its end": joined,
+    "an archive with nothing in it": empty,
+    "holes is sparse": tar_with("holes", pax_headers={"GNU.sparse.map": "0,0", "GNU.sparse.size": "9"}),
+    "dog is a link to a folder": tar_with("dog", type=tarfile.SYMTYPE, linkname="cat"),
+    "a header declares": tar_with("noted", pax_headers={"comment": "x" * (1 << 21)}),
+}
+
+
+@pytest.mark.parametrize("cause", UNREADABLE)
+def test_an_archive_that_would_be_misread_is_refused_with_the_cause(opened, folder, tmp_path, cause):
+    with pytest.raises(stoker.DataError, match=cause):
+        opened(UNREADABLE[cause](folder, tmp_path))
 
 
 def test_shards_that_share_a_name_are_refused(folder, tmp_path):

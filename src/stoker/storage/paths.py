@@ -6,7 +6,7 @@ import io
 import os
 import re
 import stat
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PosixPath
 from typing import Any, NamedTuple, Self
@@ -99,15 +99,19 @@ class StoredPath(PosixPath):
         return (self / entry.name for entry in scan_folder(self))
 
     def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
-        first, _slash, rest = str(pattern).partition("/")
-        if first == "**":
-            yield from self.glob(rest) if rest else [self]
+        found: Iterable[Self] = [self]
+        for part in PosixPath(pattern).parts:  # two `**` reach a file in several ways, and it must come once
+            found = dict.fromkeys(path for folder in found for path in folder._matching(part))
+        return (path for path in found if not str(pattern).endswith("/") or path.is_dir())
+
+    def _matching(self, part: str) -> Iterator[Self]:
         with suppress(OSError):
-            for entry in scan_folder(self):
-                if first == "**":
-                    yield from (self / entry.name).glob(pattern) if entry.is_dir() else ()
-                elif fnmatch.fnmatchcase(entry.name, first):
-                    yield from (self / entry.name).glob(rest) if rest else [self / entry.name]
+            entries = scan_folder(self)
+            if part != "**":
+                yield from (self / entry.name for entry in entries if fnmatch.fnmatchcase(entry.name, part))
+                return
+            yield self
+            yield from (path for entry in entries if entry.is_dir() for path in (self / entry.name)._matching(part))
 
     def rglob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
         return self.glob(f"**/{pattern}")
