@@ -97,9 +97,17 @@ def test_a_batch_never_holds_all_of_its_large_items_at_once():
 
 
 @BOTH
-def test_the_batch_size_and_shuffling_can_be_given_by_position(kind):
-    batches = list(kind(range(40), 8, True))
+@pytest.mark.parametrize("shuffle", [True, 1, np.True_])
+def test_the_batch_size_and_shuffling_can_be_given_by_position(kind, shuffle):
+    batches = list(kind(range(40), 8, shuffle))
     assert len(batches) == 5 and sorted(flat(batches)) == list(range(40)) != flat(batches)
+    for no_shuffle in ((), (0,), (False,), (None,)):
+        assert flat(kind(range(40), 8, *no_shuffle)) == list(range(40))
+
+
+def test_a_batch_size_by_position_is_no_obstacle_to_the_batch_sampler_that_lightning_adds():
+    batches = torch_data.BatchSampler(range(4), 2, False)
+    assert flat(stoker.Loader(range(4), 2, batch_sampler=batches, batch_size=1, shuffle=False)) == [0, 1, 2, 3]
 
 
 @BOTH
@@ -336,3 +344,14 @@ def test_a_plain_loader_made_from_its_parts_has_a_new_order_in_each_pass():
     expected = stoker.Loader(range(20), batch_size=6, shuffle=True, seed=0)
     assert len(rebuilt) == 4
     assert flat(itertools.chain(rebuilt, rebuilt)) == flat(itertools.chain(expected, expected))
+
+
+def test_a_share_has_the_rank_and_the_number_of_replicas_of_a_distributed_sampler():
+    sampler = stoker.Loader(range(9), rank=1, world_size=3).sampler
+    assert (sampler.rank, sampler.num_replicas) == (1, 3)
+
+
+@BOTH
+def test_an_index_beyond_a_tensor_data_set_does_not_wrap_around(kind):
+    with pytest.raises(IndexError):
+        list(kind(torch_data.TensorDataset(torch.arange(3)), sampler=[3], num_workers=0))

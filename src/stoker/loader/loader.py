@@ -33,6 +33,10 @@ from stoker.sources.source import Source
 _FIXED = ("epochs", "collate_fn", "steps", "fuse", "shard", "rank", "world_size", "on_error")
 
 
+class _Default(int):
+    """Tells a batch size that was left out from a 1 in its place, which in torch's order means to shuffle."""
+
+
 class Split(NamedTuple):
     """A loader's place in a datamodule, whose splits share one record of skipped samples."""
 
@@ -79,7 +83,7 @@ class Loader(DataLoader[Any]):
         self,
         dataset: Any,
         steps: Steps | Pipeline | int = (),
-        batch_size: int | None = 1,
+        batch_size: int | None = _Default(1),
         shuffle: bool | None = False,
         *,
         drop_last: bool = False,
@@ -114,8 +118,11 @@ class Loader(DataLoader[Any]):
         if isinstance(steps, int):  # torch's order of arguments: the batch size, whether to shuffle, the sampler
             if not isinstance(shuffle, int | None):
                 sampler, shuffle = shuffle, False
-            batch_size, shuffle = steps, shuffle or batch_size is True
+            # Beside a batch_sampler, Lightning adds batch_size=1 to the arguments that were given.
+            is_one = batch_size == 1 and type(batch_size) is not _Default and batch_sampler is None
+            batch_size, shuffle = steps, shuffle or is_one or batch_size is True
             steps = ()
+        batch_size = 1 if type(batch_size) is _Default else batch_size
         collate_fn = collate_fn.wrapped if isinstance(collate_fn, CollateGuard) else collate_fn
         if multiprocessing_context is not None:
             is_name = isinstance(multiprocessing_context, str)
