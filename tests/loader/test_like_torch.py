@@ -3,7 +3,9 @@
 import collections
 import dataclasses
 import multiprocessing
+import types
 
+import numpy as np
 import PIL.Image
 import pytest
 import torch
@@ -12,8 +14,10 @@ from torch.utils import data as torch_data
 from torchvision.transforms import v2
 
 import stoker
+from stoker.plugins.geometry import HorizontalFlip
+from stoker.plugins.normalize import Normalize
 from tests.batches import assert_identical
-from tests.loader.test_loader import described
+from tests.loader.test_loader import Pair, described
 
 
 class Attributes(dict):
@@ -43,6 +47,13 @@ ITEMS = {
     "keys as attributes": lambda i: Attributes(a=i, b=Attributes(c=i)),
     "default dict": lambda i: collections.defaultdict(list, a=i),
     "whole numbers among floats": lambda i: (torch.tensor(i if i % 2 else 0.5), torch.tensor([i if i % 2 else 0.5])),
+    "arrays of whole numbers among floats": lambda i: {"x": np.array([i]) if i % 2 else np.array([0.5], np.float32)},
+    "bfloat16": lambda i: (torch.tensor(i / 3).bfloat16(), torch.tensor([i / 3]).bfloat16()),
+    "bfloat16 among floats": lambda i: [
+        torch.full(shape, i / 3).to(torch.bfloat16 if i in (0, 3) else torch.float32) for shape in ((), (2,))
+    ],
+    "named tuples within": lambda i: {"pairs": [Pair(i, {"name": f"n{i}"})], "largest": torch.eye(2).max(0)},
+    "ordered dict": lambda i: collections.OrderedDict(b=i, a=[collections.OrderedDict(c=i)]),
 }
 
 
@@ -54,6 +65,51 @@ def assert_like_torch(dataset, **options):
 @pytest.mark.parametrize("kind", ITEMS)
 def test_unusual_containers_collate_as_in_torch(kind):
     assert_like_torch([ITEMS[kind](index) for index in range(4)])
+
+
+class ReadsAll(stoker.Transform):
+    per_row = True
+
+    def __init__(self, stage):
+        self.stage = stage
+
+    def __call__(self, sample, rng):
+        return sample.load()
+
+
+@pytest.mark.parametrize("stage", ["sample", "batch"])
+@pytest.mark.parametrize("kind", ITEMS)
+def test_a_step_that_only_reads_leaves_the_batches_as_in_torch(kind, stage):
+    dataset = [ITEMS[kind](index) for index in range(4)]
+    loader = stoker.Loader(dataset, [ReadsAll(stage)], 2, num_workers=0)
+    assert_identical(described(list(loader)), described(list(torch_data.DataLoader(dataset, 2))))
+
+
+def test_a_mapping_that_cannot_be_changed_passes_through_steps_as_a_dict():
+    (batch,) = stoker.Loader([types.MappingProxyType({"x": 1})], [ReadsAll("sample")], num_workers=0)
+    assert_identical(described(batch), described({"x": torch.tensor([1])}))
+
+
+def test_tensors_that_a_data_set_keeps_on_a_device_are_stacked_there():
+    item = stoker.Image(torch.ones(3, 4, 5, device="meta")), torch.ones((), device="meta"), torch.ones(6, device="meta")
+    (batch,) = stoker.Loader([item] * 2, [ReadsAll("sample")], 2, num_workers=0)
+    assert [(part.is_meta, part.shape) for part in batch] == [(True, (2, 3, 4, 5)), (True, (2,)), (True, (2, 6))]
+
+
+@pytest.mark.parametrize("join", [torch.stack, list])
+def test_pictures_are_found_again_in_what_a_collate_fn_makes(join):
+    def collate(items):
+        return join([image for image, _ in items]), [label for _, label in items]
+
+    pixels = torch.arange(120, dtype=torch.uint8).view(2, 3, 4, 5)
+    dataset, steps = [(stoker.Image(image), "cat") for image in pixels], [HorizontalFlip(1), Normalize(mean=1, std=2)]
+    (batch,) = stoker.Loader(dataset, steps, 2, collate_fn=collate, num_workers=0)
+    assert_identical(batch, (join(list((pixels.flip(-1) - 1.0) / 2)), ["cat", "cat"]))
+
+
+def test_a_collate_fn_gets_a_mask_as_the_model_would():
+    (batch,) = stoker.Loader([stoker.Mask(np.eye(2, dtype=np.uint8))], collate_fn=list, num_workers=0)
+    assert_identical(batch, [torch.eye(2).long()])
 
 
 @pytest.mark.parametrize(
@@ -152,3 +208,20 @@ def test_torchvisions_decoder_names_a_bad_file_among_joined_data_sets(photos):
 def test_a_transform_that_would_pass_over_unread_files_is_refused(photos):
     with pytest.raises(stoker.ConfigError, match="as a step"):
         stoker.Loader(torchvision.datasets.ImageFolder(photos, v2.Resize(4), loader=stoker.Image.open), fuse=False)
+
+
+def test_a_data_set_that_reads_batches_has_its_bad_file_named_and_its_own_errors_left_alone(photos):
+    class Opening(OnlyBatches):
+        def __getitems__(self, indices):
+            return [len((photos / "a" / ("gone.jpg" if i == 2 else "good.jpg")).read_bytes()) and i for i in indices]
+
+    class Offline(OnlyBatches):
+        def __getitems__(self, indices):
+            raise ConnectionResetError
+
+    with pytest.raises(stoker.DataError, match=r"(?s)gone\.jpg.*sample 2"):
+        list(stoker.Loader(Opening(), batch_size=4, num_workers=0))
+    skipping = {"batch_size": 4, "num_workers": 0, "on_error": "skip", "max_bad_fraction": 1}
+    assert [batch.tolist() for batch in stoker.Loader(Opening(), **skipping)] == [[0, 1, 3]]
+    with pytest.raises(ConnectionResetError):
+        list(stoker.Loader(Offline(), **skipping))

@@ -36,7 +36,8 @@ def split_rows(batch: Sample, count: int) -> list[Sample]:
         if isinstance(value, Sample):
             return value.with_values({key: at(part, row) for key, part in value.raw_items()})
         if isinstance(value, Column):
-            return value.rows[row]
+            own = value.rows[row]
+            return torch.from_numpy(own).to(value.cast) if value.cast and isinstance(own, np.ndarray) else own
         if isinstance(value, Spatial):
             return value.holding((value.read() if value.tensor is None else value.tensor)[row])
         if type(value) is list and not is_flat(value) and (batch.form or isinstance(value[0], Sample | Column)):
@@ -94,8 +95,6 @@ class _Collator:
         first, kinds = rows[0], set(map(type, rows))
         if len(kinds) > 1:
             self._check_alike(key, rows)
-        if self._like_torch and isinstance(first, np.ndarray):
-            rows = _promoted(rows)
         if isinstance(first, _NUMBERS) or (isinstance(first, _ARRAYS) and not first.ndim):
             return self._numbers(rows, kinds)
         if isinstance(first, (Lazy, *_ARRAYS)):
@@ -121,11 +120,10 @@ class _Collator:
     def _numbers(self, rows: Sequence[Any], kinds: set[type]) -> Any:
         first = rows[0]
         if isinstance(first, torch.Tensor) and not tensors.fits_numpy(first):
-            return torch.stack(list(rows))
+            return torch.stack(list(map(torch.as_tensor, rows)))
         if self._like_torch and kinds <= {int, float, bool}:
             return default_collate(list(rows))
-        plain = [row.numpy(force=True) if isinstance(row, torch.Tensor) else row for row in rows]
-        values = np.array(plain, np.float32 if float in kinds and not self._like_torch else None)
+        values = np.array(self._as_arrays(rows), np.float32 if float in kinds and not self._like_torch else None)
         return torch.from_numpy(values) if values.dtype.kind in NUMERIC else values
 
     def _arrays(self, key: str, rows: Sequence[Any]) -> Any:
@@ -137,11 +135,15 @@ class _Collator:
             if not held.is_cpu or held.layout != torch.strided:
                 stacked = torch.stack([getattr(row, "tensor", row) for row in rows])
                 return first.holding(stacked) if isinstance(first, Spatial) else stacked
-            cast = held.dtype
-        arrays = [tensors.as_array(row) if isinstance(row, torch.Tensor) else row for row in rows]
-        self._columns.append(column := Column(key, arrays, self._indices))
+            if all(getattr(getattr(row, "tensor", row), "dtype", None) is held.dtype for row in rows):
+                cast = held.dtype
+        self._columns.append(column := Column(key, self._as_arrays(rows), self._indices))
         column.cast = cast
         return column
+
+    def _as_arrays(self, rows: Sequence[Any]) -> Sequence[Any]:
+        arrays = [tensors.as_array(row) if isinstance(row, torch.Tensor) else row for row in rows]
+        return _promoted(arrays) if self._like_torch and isinstance(arrays[0], np.ndarray) else arrays
 
     def _sequences(self, key: str, rows: Sequence[Any]) -> Any:
         first = rows[0]
