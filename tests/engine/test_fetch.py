@@ -1,3 +1,4 @@
+import operator
 import random
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 import stoker
+from stoker.engine.delivery import _one_early
 from tests.batches import assert_identical
 from tests.toy import Noise, RowNoise, Toy, Trouble
 
@@ -154,3 +156,17 @@ def test_samples_of_different_shapes_get_advice():
 
     with pytest.raises(stoker.ConfigError, match=r"Cannot stack 'x'.*resizes, crops or pads"):
         list(toy(Ragged()).batches())
+
+
+def test_the_search_for_a_stand_in_ends_where_all_samples_are_bad():
+    with pytest.raises(stoker.StokerError, match=r"samples in a row failed\. The last was number\d+\.dat: is damaged"):
+        list(toy(bad=range(22), on_error="skip", max_bad_fraction=1, num_workers=0).batches())
+
+
+def test_sending_one_batch_early_loses_none_and_raises_an_error_in_its_turn():
+    assert list(_one_early(range(3))) == [0, 1, 2]
+    divisors = iter([1, 2, 0, 3])
+    batches = _one_early(6 // divisor for divisor in divisors)
+    assert (next(batches), operator.length_hint(divisors), next(batches)) == (6, 2, 3)
+    with pytest.raises(ZeroDivisionError):
+        next(batches)

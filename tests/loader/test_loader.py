@@ -154,6 +154,10 @@ def test_an_empty_data_set_has_no_batches():
         ({"batch_sampler": [[0]], "batch_size": 2}, "makes the batches"),
         ({"batch_sampler": [1]}, "expected a list of indices"),
         ({"rank": 2, "world_size": 2}, "expected 0 to 1"),
+        ({"rank": 0, "world_size": 2, "shard": False}, "leave out rank"),
+        ({"worker_init_fn": print, "num_workers": 1, "mode": "threads"}, "needs worker processes"),
+        ({"order": "balanced"}, "needs samples with classes"),
+        ({"order": "by_length"}, "needs samples with lengths"),
     ],
 )
 def test_what_cannot_be_done_is_refused(arguments, message):
@@ -335,3 +339,18 @@ print(*{name.partition(".")[0] for name in sys.modules})
     heavy = {"pytorch_lightning", "lightning", "hydra", "omegaconf", "matplotlib", "nltk", "torchvision"}
     assert "torch" in imported
     assert not heavy & set(imported)
+
+
+def test_a_state_that_cannot_be_gone_on_from_is_refused():
+    stopped, resumed = (stoker.Loader(range(3), sampler=order) for order in ([0, 1, 2], [2, 1, 0]))
+    next(iter(stopped))
+    with pytest.raises(stoker.ConfigError, match=r"not the state of a stoker\.Loader: it has loader"):
+        resumed.load_state_dict({"loader": stopped.state_dict()})
+    with pytest.raises(stoker.ConfigError, match="list gives another order"):
+        resumed.load_state_dict(stopped.state_dict())
+        list(resumed)
+
+
+def test_a_last_step_with_fewer_samples_than_ranks_is_still_taken_by_each():
+    shares = [stoker.Loader(range(9), sampler=[5, 6, 7, 8], rank=rank, world_size=3) for rank in range(3)]
+    assert [[batch.item() for batch in share] for share in shares] == [[5, 8], [6, 8], [7, 8]]

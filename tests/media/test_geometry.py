@@ -4,6 +4,7 @@ import functools
 import math
 
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from torch.nn.functional import interpolate, pad
@@ -321,3 +322,54 @@ def test_geometry_leaves_the_source_arrays_unchanged():
 
 def _of(pixels):
     return stoker.Sample({"image": stoker.Image(pixels)})
+
+
+def test_a_mask_stays_on_its_image_under_a_resized_crop_that_is_not_fused():
+    blocks = (noise(6, 8) > 127).repeat(10, 0).repeat(10, 1).astype(np.uint8)
+    crop = v2.RandomResizedCrop(16, interpolation=v2.InterpolationMode.NEAREST_EXACT)
+    sample = stoker.Sample({"image": stoker.Image(np.stack([blocks] * 3)), "mask": stoker.Mask(blocks)})
+    sample = run([v2.Compose([v2.Lambda(lambda value: value), crop])], sample)
+    assert sample["mask"].equal(sample["image"][0]) and sample["mask"].float().std() > 0
+
+
+def test_edited_and_turned_pictures_are_the_same_in_a_padded_batch_as_alone():
+    images = [stoker.Image(noise(3, 9, 12)).edit(stoker.Edit.brightness(1.3)), stoker.Image(noise(3, 12, 9))]
+    images[1] = images[1].warp(stoker.Projection.affine((12, 9), 30))
+    expected = [pad(images[0].read(), (0, 0, 0, 3), value=7), pad(images[1].read(), (0, 3), value=7)]
+    assert stoker.Column("image", images, [0, 1]).pad(fill=7).tensor.equal(torch.stack(expected))
+
+
+@pytest.mark.parametrize("kind", [stoker.Image, stoker.Mask])
+def test_a_second_fixed_resize_of_a_file_starts_from_the_first(tmp_path, kind):
+    PIL.Image.fromarray(noise(40, 60)).save(tmp_path / "a.png")
+    small = kind.open(tmp_path / "a.png").warp(Window.resize((40, 60), (4, 6), fixed=True))
+    again = Window.resize((4, 6), (20, 30), fixed=True)
+    assert small.warp(again).read().equal(kind(small.read()).warp(again).read())
+
+
+def test_a_crop_far_larger_than_any_picture_shows_it_as_one_pixel():
+    crop = Window.crop((6, 8), -1e12, -1e12, 2e12, 2e12, to=(3, 3))
+    assert (
+        stoker.Image(np.full((3, 6, 8), 9, np.uint8)).warp(crop).read()[0].flatten().tolist() == [0] * 4 + [9] + [0] * 4
+    )
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2, 3), (1, 2, 3, 0)])
+def test_the_channels_of_a_tensor_of_frames_are_found(order):
+    frames = torch.from_numpy(noise(3, 5, 6, 8))
+    assert stoker.Video(frames.permute(order)).read().equal(frames)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: stoker.Image(PIL.Image.new("RGB", (2, 2))), "stoker.Image takes no Pillow image"),
+        (lambda: stoker.Image.open("a.png", bit_depth=32), "expected 8 to 16"),
+        (lambda: stoker.Video(noise(5, 3, 4, 3)), "which axis of .* has the channels"),
+        (lambda: stoker.Video(noise(3, 5, 4, 4)).times(), "only a video from Video.open"),
+        (lambda: stoker.Video(noise(2, 3, 5, 4, 4)).select(np.arange(2)), "from one clip"),
+    ],
+)
+def test_media_refuse_what_they_would_have_to_guess(mistake, message):
+    with pytest.raises((stoker.ConfigError, ValueError), match=message):
+        mistake()

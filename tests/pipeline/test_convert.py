@@ -11,6 +11,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import stoker
+from stoker.plugins.affine import RandomAffine, RandomPerspective
+from stoker.plugins.choices import RandomApply
 from stoker.plugins.clips import Clip
 from stoker.plugins.geometry import CenterCrop, HorizontalFlip, Resize
 from stoker.plugins.normalize import Normalize
@@ -240,3 +242,97 @@ def test_bfloat16_strings_and_varying_boxes_collate(batch_of):
     assert batch["words"].tolist() == [["a", ""], ["a", "bb"]]
     assert_identical(batch["boxes"], [torch.empty(0, 4), FLIPPED_BOX.repeat(2, 1)])
     assert_identical(batch["labels"], [torch.arange(0), torch.arange(2)])
+
+
+@pytest.mark.parametrize("step", [HorizontalFlip(1), RandomAffine(40, shear=(10, 10)), RandomPerspective(0.3, 1)])
+def test_a_key_point_stays_on_its_spot(step):
+    pixels = torch.zeros(3, 40, 50, dtype=torch.uint8)
+    pixels[:, 14:19, 29:34] = 255
+    images, points = through_loader(
+        [(tv_tensors.Image(pixels), tv_tensors.KeyPoints([[31.0, 16]], canvas_size=(40, 50)))] * 4, [step]
+    )
+    for spot, (point,) in zip(images[:, 0].float(), points, strict=True):
+        centre = torch.stack([spot.sum(0) @ torch.arange(50.0), spot.sum(1) @ torch.arange(40.0)]) / spot.sum()
+        torch.testing.assert_close(point, centre, atol=0.1, rtol=0)
+
+
+def test_a_tv_tensor_of_an_unknown_kind_is_left_as_it_is():
+    class Depths(tv_tensors.TVTensor):
+        pass
+
+    _, depths = through_loader([(tv_tensors.Image(PIXELS), LABELS.as_subclass(Depths))], [HorizontalFlip(1)])
+    assert depths[0].equal(LABELS)
+
+
+def test_a_batch_step_reads_and_sets_boxes_of_varying_number_as_lists_and_they_stay_boxes(batch_of):
+    class Shift(stoker.Transform):
+        stage = "batch"
+
+        def __call__(self, sample, rng):
+            sample["boxes"] = [boxes + 1 for boxes in sample["boxes"]]
+            return sample
+
+    flip = HorizontalFlip(1)
+    flip.stage = "batch"
+    rows = [{"image": stoker.Image(PIXELS), "boxes": stoker.Boxes(BOX.repeat(n, 1) - 1, (6, 8))} for n in (1, 2)]
+    assert_identical(batch_of(rows, [Shift(), flip])["boxes"], [FLIPPED_BOX, FLIPPED_BOX.repeat(2, 1)])
+
+
+def test_what_a_device_step_adds_to_each_row_is_on_the_device_as_are_masks():
+    noise = Noise()
+    noise.stage, noise.per_row = "device", True
+    (batch,) = stoker.Loader([{"mask": stoker.Mask(LABELS)}], [noise], device="meta", num_workers=0)
+    assert batch["noise"].is_meta and batch["mask"].is_meta and batch["mask"].dtype == torch.int64
+
+
+def test_a_step_cannot_change_the_sets_and_arrays_within_a_sources_values():
+    class Changes(stoker.Transform):
+        def __call__(self, sample, rng):
+            sample["tags"].add("new")
+            sample["parts"][0] += 1
+            return sample
+
+    row = {"tags": {"old"}, "parts": [np.zeros(1)]}
+    assert through_datamodule([row], [Changes()])["tags"] == [{"old", "new"}]
+    assert row == {"tags": {"old"}, "parts": [0]}
+
+
+PICTURE = {"image": tv_tensors.Image(PIXELS)}
+ROTATED = tv_tensors.BoundingBoxes([[1.0, 1, 2, 2, 30]], format="XYWHR", canvas_size=(6, 8))
+
+
+@pytest.mark.filterwarnings("ignore:The transform `ToTensor")
+@pytest.mark.parametrize(
+    ("rows", "step", "message"),
+    [
+        ([{"a": 1}, {"b": 1}], Noise, "every sample the same keys"),
+        ([{"a": [1]}, {"a": [1, 2]}], Noise, r"sample 0 has a list of 1, and sample 1 has \[1, 2\]"),
+        ([PICTURE | {"boxes": ROTATED}], lambda: HorizontalFlip(1), r"rotated boxes \(XYWHR\)"),
+        ([{"image": tv_tensors.Image(PIXELS[:1])}], Normalize, "needs three channels"),
+        ([PICTURE], v2.ToPILImage, "must stay a tensor"),
+        ([PICTURE], lambda: sorted, "returned a list"),
+        ([PICTURE], lambda: v2.Compose([v2.Lambda(abs), v2.ToTensor()]), "would leave these pictures uint8"),
+    ],
+)
+def test_samples_and_steps_that_do_not_fit_are_refused(rows, step, message):
+    with pytest.raises(stoker.ConfigError, match=message):
+        through_loader(rows, [step()])
+
+
+class Forgetful(stoker.Transform):
+    def __call__(self, sample, rng):
+        sample["x"] = 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: through_loader([{"x": 0}], [Forgetful()]), "'Forgetful' returned NoneType"),
+        (lambda: stoker.register(Forgetful), "takes the name of the step"),
+        (lambda: stoker.register("no_step")(dict), "must subclass stoker.Transform"),
+        (lambda: RandomApply([Normalize()]), "Normalize is a device step"),
+    ],
+)
+def test_a_mistake_in_writing_a_step_is_named(mistake, message):
+    with pytest.raises((TypeError, ValueError, stoker.ConfigError), match=message):
+        mistake()

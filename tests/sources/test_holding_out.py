@@ -59,3 +59,30 @@ def test_a_stored_run_keeps_its_split():
     data.load_state_dict(state)
     data.check_untrained("test")
     assert len(data.source("test")) == 1
+
+
+def test_the_parts_of_a_source_that_reads_batches_give_their_own_rows():
+    class Numbers(stoker.ColumnSource):
+        def __len__(self):
+            return 20
+
+        def gather(self, indices):
+            return {"number": indices}
+
+    class Columns(Data):
+        def open(self, split):
+            return Numbers()
+
+    data = Columns(".", val_fraction=0.25, num_workers=0, batch_size=20)
+    train, val = (next(data.batches(split))["number"].tolist() for split in ("train", "val"))
+    assert len(val) == 5 and sorted(train + val) == list(range(20))
+
+
+def test_nothing_is_held_out_of_one_group():
+    with pytest.raises(stoker.ConfigError, match="only one sample or group"):
+        hold_out(Labelled([4], np.zeros(4, int)), 0.5)
+
+
+def test_an_unknown_split_is_refused():
+    with pytest.raises(stoker.ConfigError, match="no split called 'dev'"):
+        Data(".").batch("dev", [0])

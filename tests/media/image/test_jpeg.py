@@ -262,3 +262,11 @@ def test_a_sound_file_is_read_to_its_end_only_the_first_time(tmp_path, monkeypat
     monkeypatch.setattr(kernel.compiled, "decode_jpeg", lambda *own: checks.append(own[-1]) or decode(*own))
     assert torch.equal(*(seen(stoker.Image.open(path), VIEWS["crop"]) for _ in range(2)))
     assert checks == [True, False]
+
+
+@pytest.mark.parametrize("to", [(48, 64), (12, 16)])
+def test_a_jpeg_that_is_left_to_pillow_is_reduced_like_any_other(tmp_path, to):
+    photograph().save(whole := tmp_path / "whole.jpg")
+    (cut := tmp_path / "cut.jpg").write_bytes(whole.read_bytes()[:-1000] + jpeg_layout.END)
+    damaged, sound = (seen(stoker.Image.open(f, accept=["damage"]), [Window.resize(SIZE, to)]) for f in (cut, whole))
+    assert damaged[:, :-4].equal(sound[:, :-4]) and not damaged.equal(sound)

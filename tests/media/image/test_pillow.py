@@ -53,3 +53,10 @@ def test_a_pillow_tiff_and_its_mask_are_turned_alike(tmp_path):
     assert np.array_equal(batch["image"][0, 0], LABELS[::-1, ::-1]) and np.array_equal(
         batch["mask"], batch["image"][0, :1]
     )
+
+
+def test_a_truncated_file_that_pillow_has_only_opened_is_named(tmp_path):
+    picture(PIXELS).save(path := tmp_path / "cut.bmp")
+    path.write_bytes(path.read_bytes()[:-50])
+    with PIL.Image.open(path) as image, pytest.raises(stoker.DataError, match=r"cut\.bmp: cannot be decoded"):
+        list(stoker.Loader([image], num_workers=0))

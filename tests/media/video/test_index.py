@@ -1,7 +1,10 @@
 """An index from the packets says what a plain decode says, or is not made."""
 
+import itertools
+import re
 from contextlib import suppress
 
+import av
 import numpy as np
 import pytest
 
@@ -109,7 +112,9 @@ def test_verifying_finds_an_index_that_is_wrong(tmp_path, monkeypatch):
         stoker.Video.open(path).verify()
 
 
-@pytest.mark.parametrize("options", ["scaling-list=default", "temporal-layers=3:ref=5", "bframes=0", "weightb=1"])
+@pytest.mark.parametrize(
+    "options", ["scaling-list=default", "temporal-layers=3:ref=5", "bframes=0", "weightb=1", "aud=1:repeat-headers=1"]
+)
 def test_other_settings_of_x265_are_followed(tmp_path, options):
     path = write_video(tmp_path / "a.mp4", 30, "libx265", {"x265-params": f"{HEVC['x265-params']}:{options}"})
     assert_the_packets_tell_the_truth(str(path), np.random.default_rng(0))
@@ -131,3 +136,36 @@ def test_an_hevc_list_of_references_may_be_derived_from_an_earlier_one():
         bits = Bits(int(written.replace(" ", "").ljust(16, "0"), 2).to_bytes(2))
         lists.append(hevc._read_list(bits, lists, is_in_slice=False))
     assert lists[1:] == [[-4, -6, 4], [-2, -4, 2, 6], [-1, 1, 3, 7], [-1, -3, 1, 5]]
+
+
+def test_scaling_lists_in_an_hevc_streams_parameters_are_passed_over(tmp_path):
+    lines, rng = [], np.random.default_rng(0)
+    for side, mode, plane in itertools.product((4, 8, 16, 32), ("INTRA", "INTER"), ("LUMA", "CHROMAU", "CHROMAV")):
+        name = f"{mode}{side}X{side}_{plane}"
+        steps = rng.integers(8, 40, min(side, 8) ** 2) if plane == "LUMA" else [20] * min(side, 8) ** 2  # V repeats U
+        lines += [f"{name} =", ",".join(map(str, steps)), *[f"{name}_DC =", "20"] * (side > 8)]
+    (lists := tmp_path / "lists.txt").write_text("\n".join(lines) + "\n")
+    path = write_video(
+        tmp_path / "a.mp4", 14, "libx265", {"x265-params": f"{HEVC['x265-params']}:scaling-list={lists}"}
+    )
+    assert_the_packets_tell_the_truth(str(path), rng)
+
+
+def test_scaling_lists_in_an_h264_streams_parameters_are_passed_over(tmp_path):
+    """x264 puts its lists elsewhere, so these are written in: whole, the default, and one that ends early."""
+    rising, default, short = "1" + "010" * 16, "1" + "000010001", "1" + "00100" + "011" + "000010011"
+    lists = rising + default + short + "000" + "1" + "010011" * 32 + "0"
+    plain, path = write_video(tmp_path / "plain.mp4", 14, "libx264", PYRAMID), tmp_path / "a.mp4"
+    with av.open(str(plain)) as original, av.open(str(path), "w") as copy:
+        context = (stream := copy.add_stream_from_template(original.streams.video[0])).codec_context
+        record, size = context.extradata, context.extradata[7]
+        bits = Bits(record[12 : 8 + size].replace(b"\0\0\3", b"\0\0")).rest().rstrip("0")
+        bits = bits[:7] + "1" + lists + bits[8:]
+        body = int(bits + "0" * (-len(bits) % 8), 2).to_bytes((len(bits) + 7) // 8)
+        unit = record[8:12] + re.sub(b"\0\0(?=[\0-\3])", b"\0\0\3", body)
+        context.extradata = record[:7] + bytes([len(unit)]) + unit + record[8 + size :]
+        for packet in original.demux():
+            packet.stream = stream
+            copy.mux([packet] if packet.size else [])
+    assert pixels(plain_frames(path)) != pixels(plain_frames(plain))
+    assert_the_packets_tell_the_truth(str(path), np.random.default_rng(0))

@@ -1,3 +1,4 @@
+import os
 import struct
 import weakref
 
@@ -55,11 +56,13 @@ def assert_crops_are_those_of_the_whole(video, rng):
         resized = video.warp(stoker.Window.resize(video.size, size, fixed=True))
         (top, bottom), (left, right) = (sorted(rng.choice(side + 1, 2, replace=False).tolist()) for side in size)
         crop = stoker.Window.crop(size, top, left, bottom - top, right - left)
-        expected = resized.read()[..., top:bottom, left:right]
+        expected = (whole := resized.read())[..., top:bottom, left:right]
         assert resized.warp(crop).read().equal(expected)
         for axis in (-1, -2):
             flip = stoker.Window.flip(crop.size, vertical=axis == -2)
             assert resized.warp(crop).warp(flip).read().equal(expected.flip(axis))
+    stretch = stoker.Window.crop(size, top, left, bottom - top, right - left, to=(13, 17))
+    assert resized.warp(stretch).read().equal(resized.holding(whole).warp(stretch).read())
 
 
 def test_cropping_before_the_colours_are_converted_changes_no_bit(video_file):
@@ -218,3 +221,14 @@ def test_nothing_keeps_the_bytes_of_a_video_in_memory(tmp_path):
     kept = weakref.ref(file)
     del file
     assert kept() is None
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(lambda path: write_video(path, 3, "libvpx"), "has no frame 9"), (os.remove, "cannot be read")],
+)
+def test_a_video_that_is_shortened_or_removed_after_it_was_opened_is_named(tmp_path, change, message):
+    video = stoker.Video.open(path := write_video(tmp_path / "a.webm", 10, "libvpx"))
+    change(path)
+    with pytest.raises(stoker.DataError, match=rf"a\.webm: {message}"):
+        video.select(np.array([9])).read()
