@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import stoker
+from tests import toy
 from tests.commands import SHORT_RUN
 
 pytestmark = pytest.mark.full("runs whole commands")
@@ -31,6 +32,13 @@ def scores(trained, run):
 @pytest.fixture
 def copied(run, tmp_path):
     return f"ckpt={shutil.copy(run.folder / 'checkpoints/best.ckpt', tmp_path / 'copied.ckpt')}"
+
+
+@pytest.fixture
+def toy_checkpoint(trained):
+    """The arguments that name it, and choose no data set."""
+    run = trained(*toy.ARGUMENTS, "dataset.test_size=7", *SHORT_RUN)
+    return *toy.ARGUMENTS[:2], f"ckpt={run.folder}/checkpoints/last.ckpt"
 
 
 def config_of(run):
@@ -81,3 +89,28 @@ def test_a_task_that_took_the_data_too_early_is_stopped(cli, copied, tmp_path):
     (tmp_path / "mine.py").write_text("def task(**_): return lambda run: (run.data, run.trained_model())\n")
     output = cli.error("dataset=sequential", "task=test", "task._target_=mine.task", copied)
     assert "Call run.trained_model() before using run.data" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["dataset=toy_data"], {"name": "toy_data", "test_size": 11}),
+        (["dataset=toy", "dataset._target_=mine.Own"], {"_target_": "mine.Own", "test_size": 7}),
+        (["+dataset.size=5"], {"name": "toy", "size": 5, "test_size": 7}),
+    ],
+)
+def test_only_another_data_set_replaces_the_checkpoint_s(cli, toy_checkpoint, tmp_path, arguments, expected):
+    (tmp_path / "mine.py").write_text("from tests.toy import Toy\nclass Own(Toy): pass\n")
+    tested = cli(*toy_checkpoint, *arguments, *TEST)
+    assert config_of(tested)["dataset"].items() >= expected.items()
+    assert tested.result["samples"] == {"test": expected["test_size"]}
+
+
+def test_another_model_brings_its_own_settings_and_none_leaves_the_checkpoint_s(cli, toy_checkpoint, tmp_path):
+    (tmp_path / "conf/model").mkdir(parents=True)
+    (tmp_path / "conf/model/scorer.yaml").write_text("_target_: tests.toy.BestAtSix\n")
+    (tmp_path / "mine.py").touch()
+    tested = cli(*toy_checkpoint, "plugins=[tests.toy,mine.py]", "dataset=toy_data", "model=scorer", *TEST)
+    assert config_of(tested)["model"] == {"_target_": "tests.toy.BestAtSix"}
+    tested = cli(*toy_checkpoint, "dataset=toy_data", "model=custom", "~model", *TEST)
+    assert config_of(tested)["model"]["_target_"] == "tests.toy.ToyModel"

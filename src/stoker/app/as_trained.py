@@ -30,9 +30,11 @@ def restore_settings(composed: DictConfig, path: Path, checkpoint: Mapping[str, 
             )
         trained = now
     dataset, model, given = trained["dataset"], trained["model"], now.get("dataset") or {}
-    if given and any(given.get(key) != dataset.get(key) for key in ("name", "_target_")):
+    # Choosing another data set or model replaces its section. A single key, even `_target_`, changes only itself.
+    chosen = [key for key in ("name", "_target_") if key in given and f"dataset.{key}" not in typed]
+    if any(given[key] != dataset.get(key) for key in chosen):
         dataset = given
-    if "model" in typed and now["model"]["_target_"] != model["_target_"]:
+    if "model" in typed and now.get("model") and now["model"].get("_target_") != model["_target_"]:
         model = now["model"]
     steps = {**(dataset.get("transforms") or {}), "eval": checkpoint["stoker"]["eval_steps"]}
     location = {key: given[key] for key in _LOCATION if key in given and given.get("root")}
