@@ -21,7 +21,7 @@ from stoker.tasks.preview.task import Preview
 from stoker.tasks.preview.tracing import trace
 from tests import toy
 from tests.batches import assert_identical
-from tests.commands import REPOSITORY
+from tests.commands import REPOSITORY, SHORT_RUN
 
 pytestmark = pytest.mark.usefixtures("without_workers")
 
@@ -50,6 +50,17 @@ class Scenes(stoker.Source):
 
     def name(self, index):
         return AWKWARD
+
+
+class One(stoker.Source):
+    def __init__(self, **sample):
+        self.sample = sample
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return self.sample
 
 
 class Given(stoker.DataModule):
@@ -131,6 +142,8 @@ def test_what_is_not_normalisation_stays_in_view():
     mixed, _ = shown({"normalize": {"mean": 100, "std": 50, "order": "bgr"}, "mix": mixing()})
     assert np.abs(mixed - PIXELS[:2].mean(0)).max() <= 0.51
     assert not shown([on_floats(torch.log)])[1]
+    assert not shown([on_floats(torch.log), on_floats(torch.neg)])[1]
+    assert (shown([on_floats(lambda x: x * torch.nan)])[0].transpose(1, 2, 0) == (255, 0, 255)).all()
 
 
 def test_nan_is_marked_and_named(preview):
@@ -149,6 +162,28 @@ def test_masks_have_a_legend_and_users_text_stays_text(preview):
         expected = 0.6 * 255 * np.array(patch.get_facecolor()[:3]) + 0.4 * PIXELS[0, :, row, 5].mean()
         np.testing.assert_allclose(overlay[row, 5], expected, atol=1)
     assert "Sample 0 ($5 and $\\frac{ _x^" in texts(figures)
+
+
+def test_a_large_picture_is_shrunk_and_its_boxes_stay_in_place(preview):
+    pixels = np.zeros((3, 300, 1024), np.uint8)
+    pixels[0, 100:200, 600:800] = 255
+    boxes = stoker.Boxes(np.array([[600, 100, 800, 200]], np.float32), (300, 1024))
+    _, figures = preview(data=Given(One(image=stoker.Image(pixels), boxes=boxes)))
+    (axes,) = (axes for axes in figures[0].axes if axes.images)
+    np.testing.assert_array_equal(pictures(figures)[0], pixels[:, ::2, ::2].transpose(1, 2, 0))
+    assert list(axes.images[0].get_extent()) == [0, 1024, 300, 0]
+    assert axes.patches[0].get_bbox().extents.tolist() == [600, 100, 800, 200]
+
+
+def test_grey_pictures_depths_of_another_size_and_empty_arrays_are_shown(preview):
+    depths = stoker.Mask(np.array([[0.5, 1.5, np.nan, 5.1]], np.float32))
+    sample = One(image=stoker.Image(PIXELS[0, :1]), depth=depths, points=np.zeros((0, 2)), label="cat")
+    _, figures = preview(data=Given(sample))
+    grey, _, stretched = pictures(figures)
+    np.testing.assert_array_equal(grey, PIXELS[0, 0, ..., None].repeat(3, -1))
+    assert stretched[0].tolist() == [[25] * 3, [75] * 3, [255, 0, 255], [255] * 3]
+    for phrase in ("no picture of the size of depth", "depth\ncontrast stretched", "label: cat", "[1,0,2]"):
+        assert phrase in texts(figures)
 
 
 @pytest.mark.parametrize("dataset", ["detection", "sequential", "siftflow", "ucf101", "visdial"])
@@ -272,7 +307,7 @@ def test_every_rank_s_batch_is_drawn_without_the_devices(cli, tmp_path):
     run = cli(*toy.ARGUMENTS, *model, "trainer.devices=2", environment={"SEEN": str(tmp_path / "seen")})
     seen = [json.loads(line)[:2] for line in (tmp_path / "seen").read_text().splitlines()]
     last = sorted(indices for epoch, indices in seen if epoch == 2 and len(indices) == 5)
-    for devices in ("trainer.devices=[3,5]", "trainer.devices=auto"):
+    for devices in ("trainer.devices=[3,5]", "trainer.devices='3,5'", "trainer.devices=auto"):
         where = (
             f"resume={run.folder}",
             "trust=true",
@@ -286,6 +321,15 @@ def test_every_rank_s_batch_is_drawn_without_the_devices(cli, tmp_path):
         assert result["samples"] == {"train": 10}
 
 
+@pytest.mark.full("runs several commands")
+@pytest.mark.parametrize(("data", "count"), [((), 4), (("+dataset.root=new", "dataset.size=6"), 6)], ids=["own", "new"])
+def test_a_checkpoint_s_val_split_has_the_samples_that_are_scored(cli, trained, tmp_path, data, count):
+    (tmp_path / "new").mkdir()
+    run = trained(*toy.ARGUMENTS, "dataset.splits=[train]", "+dataset.val_fraction=0.2", *SHORT_RUN)
+    val = *toy.ARGUMENTS, f"ckpt={run.folder}/checkpoints/last.ckpt", *data, "task.split=val"
+    assert cli(*val, "task=preview").result["samples"] == cli(*val, "task=test").result["samples"] == {"val": count}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -295,6 +339,7 @@ def test_every_rank_s_batch_is_drawn_without_the_devices(cli, tmp_path):
         ("task.split=test task.global_step=3", "choose its batch with step alone"),
         ("task.split=test task.step=0 task.samples=9", "that step has none of task.samples=[9]"),
         ("task.samples=2 dataset.bad=[2]", "number2.dat"),
+        pytest.param("trainer.limit_train_batches=0", "has no batch", marks=pytest.mark.full("runs a whole command")),
     ],
 )
 def test_a_wrong_choice_is_explained(cli, options, message):

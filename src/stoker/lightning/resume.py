@@ -21,7 +21,7 @@ GLOBAL_BATCH = "loader.batch_size times the ranks"
 
 def save(data: "DataModule", trainer: pl.Trainer | None) -> dict[str, Any]:
     skipped = data.skips.by_split.get("train", {}).values()
-    order = _order(data) if data.has_split("train") else None
+    order = _order(data, ranks.position()[1]) if data.has_split("train") else None
     if order and trainer and not lightning_private.has_taken_a_batch(trainer):
         del order[GLOBAL_BATCH]  # Lightning's Tuner comes back here with another size
     return {"format": FORMAT, "info": dict(data.info), "order": order, "skipped": [list(skip) for skip in skipped]}
@@ -29,8 +29,7 @@ def save(data: "DataModule", trainer: pl.Trainer | None) -> dict[str, Any]:
 
 def restore(data: "DataModule", state: dict[str, Any]) -> None:
     check_format(state["format"])
-    saved, now = state["order"] or {}, _order(data)
-    changes = [f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name]]
+    changes = order_changes(state["order"] or {}, data, ranks.position()[1])
     if not changes and digest(state["info"]) != digest(dict(data.info)):
         names = [name for name, value in data.info.items() if digest(state["info"].get(name)) != digest(value)]
         changes = [f"the data's {name} changed, or the step that needs it" for name in names]
@@ -48,7 +47,13 @@ def check_format(version: int) -> None:
         raise ConfigError(f"The checkpoint has format {version}; this Stoker reads up to {FORMAT}. Upgrade Stoker.")
 
 
-def _order(data: "DataModule") -> dict[str, Any]:
+def order_changes(saved: dict[str, Any], data: "DataModule", world_size: int) -> list[str]:
+    """In words, why `data` on that many ranks would not give the batches of a checkpoint's `order`."""
+    now = _order(data, world_size)
+    return [f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name]]
+
+
+def _order(data: "DataModule", world_size: int) -> dict[str, Any]:
     source, settings = data.source("train"), data.settings
     return {
         "the number of training samples": len(source),
@@ -56,5 +61,5 @@ def _order(data: "DataModule") -> dict[str, Any]:
         "seed": data.seed,
         "loader.order": settings.order,
         "loader.last_batch": settings.last_batch,
-        GLOBAL_BATCH: settings.batch_size * ranks.position()[1],
+        GLOBAL_BATCH: settings.batch_size * world_size,
     }

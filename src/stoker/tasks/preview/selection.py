@@ -14,8 +14,6 @@ from stoker.engine.sampler import Job
 from stoker.lightning import checkpoints, resume
 from stoker.lightning.trainer import devices_on_node, stated_devices
 
-_GLOBAL_BATCH = "loader.batch_size times the ranks"
-
 
 class ScheduledBatch(NamedTuple):
     """A batch and its place in the run. Samples that were chosen by number have no `step`."""
@@ -32,20 +30,15 @@ class Schedule:
         self._trainer = run.config["trainer"]
         self._split = split
         saved = _adopt_checkpoint(run, split)
-        saved_batch, batch_size = saved.get(_GLOBAL_BATCH), run.data.settings.batch_size
-        if saved_batch and not stated_devices(self._trainer["devices"]):
-            self.ranks = max(saved_batch // batch_size, 1)
+        if resume.GLOBAL_BATCH in saved and not stated_devices(self._trainer["devices"]):
+            self.ranks = max(saved[resume.GLOBAL_BATCH] // run.data.batch_size, 1)
         else:
             self.ranks = devices_on_node(self._trainer) * _count(self._trainer, "num_nodes")
-        if saved and names_a_step:
-            now = resume.save(run.data, None)["order"] | {_GLOBAL_BATCH: self.ranks * batch_size}
-            if changes := [
-                f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name]
-            ]:
-                raise ConfigError(
-                    f"These would not be the batches that the run saw: {'; '.join(changes)}.\n"
-                    "Undo the change, or choose samples with task.samples in place of a step."
-                )
+        if saved and names_a_step and (changes := resume.order_changes(saved, run.data, self.ranks)):
+            raise ConfigError(
+                f"These would not be the batches that the run saw: {'; '.join(changes)}.\n"
+                "Undo the change, or choose samples with task.samples in place of a step."
+            )
         sampler = run.data.sampler(split)
         self._samplers = [dataclasses.replace(sampler, rank=rank, world_size=self.ranks) for rank in range(self.ranks)]
         self.length = len(self._samplers[0])
@@ -89,5 +82,5 @@ def _adopt_checkpoint(run: Run, split: str) -> dict[str, Any]:
     if split == "train":
         return (checkpoint["stoker"]["order"] or {}) if run.config["resume"] else {}
     run.use_settings_of(path, checkpoint)
-    run.data.use_info(checkpoint["stoker"]["info"])
+    run.data.load_state_dict(checkpoint["stoker"])
     return {}
