@@ -1,10 +1,16 @@
+import logging
+import random
 import shutil
 
 import av
 import pytest
 
+import stoker
+from stoker.config import composition
+from stoker.tasks.check.inspection import contents
+from stoker.tasks.check.task import Check
 from tests.images import GREY, PIXELS, picture
-from tests.toy import ARGUMENTS
+from tests.toy import ARGUMENTS, Numbers, Toy
 from tests.videos import write_video
 
 QUICK = "task=check", "loader.num_workers=0"
@@ -114,3 +120,33 @@ def test_damage_in_a_video_is_found_where_no_clip_reaches(cli, root):
     clip = "dataset.transforms.train.clip={length:2,start:center}"
     assert "damaged" in cli.error("dataset=ucf101", f"dataset.root={root}", clip, *QUICK, "task.repeat_samples=2")
     assert [bad["file"] for bad in cli.started[-1].result["skipped"]] == [str(path)]
+
+
+def test_a_source_that_is_not_repeatable_and_a_split_that_does_not_open_are_named(tmp_path, caplog):
+    class Noisy(Numbers):
+        draws = False
+
+        def __getitem__(self, index):
+            return {"x": random.random()}
+
+    class Faulty(Toy):
+        def open(self, split):
+            if split == "val":
+                raise stoker.DataError("val.csv", "has no header")
+            return Noisy(2)
+
+    run = stoker.Run(composition.compose(["task=check"]), tmp_path)
+    run.data = Faulty(num_workers=0)
+    with caplog.at_level(logging.INFO):
+        assert Check(repeat_samples=2)(run) == {"bad_files": 1, "leaks": 0, "unrepeatable_steps": 1}
+    assert run.result["samples"] == {"train": 2, "test": 2} and "val.csv: has no header" in caplog.text
+    assert "'read' gives two results for one sample. The source must" in caplog.text
+
+
+def test_a_long_video_is_compared_by_its_start_also_in_a_nested_sample(tmp_path):
+    video = stoker.Video.open(write_video(tmp_path / "long.avi", 70, size=(16, 16)))
+
+    def digest(frames):
+        return contents(stoker.Sample({"view": stoker.Sample({"video": video.select(list(frames))})}))
+
+    assert digest(range(70)) == digest(range(65)) != digest(range(1, 70))

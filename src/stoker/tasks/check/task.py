@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 
 _SAMPLES_IN_JOB = 8
 _FAULTS_SHOWN = 30
-_UNREPEATABLE = "It must draw only from its rng and keep no state, or set uses_global_rng = True."
+_FOR_A_STEP = "It must draw only from its rng and keep no state, or set uses_global_rng = True."
+_FOR_A_SOURCE = "The source must keep no state, and may draw only from the global generators, with draws = True."
 
 
 @dataclass
@@ -52,7 +53,9 @@ class Check:
         faults = [f"{file}: {reason}" for file, reason in sorted(bad)]
         for leak in leaks:
             faults.append(f"{' and '.join(leak['splits'])} share {leak['what']}: {' and '.join(leak['samples'])}")
-        faults += [f"Step {name!r} gives two results for one sample. {_UNREPEATABLE}" for name in steps]
+        for name in steps:
+            remedy = _FOR_A_SOURCE if name == "read" else _FOR_A_STEP
+            faults.append(f"Step {name!r} gives two results for one sample. {remedy}")
         for number, fault in enumerate(faults):
             log.info("Fault: %s", fault, extra={"file_only": number >= _FAULTS_SHOWN})
         run.result |= {
