@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 import stoker
+from stoker.config import discovery
 from stoker.datamodules.ucf101 import UCF101
 from stoker.pipeline import registry
 from stoker.plugins.geometry import HorizontalFlip
@@ -138,6 +139,28 @@ def test_list_shows_arguments_summaries_and_origins_and_leaves_no_folder(cli, tm
     assert "r2plus1d (from stoker)" in text and "theirs (from broken-kit) Unusable" in text
     assert "SystemExit: no licence" in text and "head=contrastive (or wsddn)" in text
     assert not listed.folder.exists()
+
+
+@pytest.mark.full("runs a whole command")
+def test_list_as_markdown_has_a_row_for_each_choice_and_ends_with_what_failed_to_load(cli, tmp_path):
+    write(tmp_path / "typo.py", "import stoker\nstoker.regster\n")
+    write(tmp_path / "conf/task/aimless.yaml", "name: aimless\n")
+    write(tmp_path / "conf/task/cut.yaml", "name: [cut\n")
+    listed = cli("task=list", "task.only=tasks", "task.format=markdown", "plugins=[typo.py]")
+    title, _, table, fault = listed.output.split("\n\n")
+    rows = {name: rest for name, *rest in (line[2:-2].split(" | ") for line in table.splitlines())}
+    assert title == "# Tasks" and rows["Name"] == ["Arguments", "Summary", "From"]
+    assert {len(row) for row in rows.values()} == {3}
+    assert rows["`test`"][::2] == ["`split=test` (or val)", "stoker"]
+    assert "sets no task._target_" in rows["`aimless`"][1] and "line 1, column 7" in rows["`cut`"][1]
+    assert "typo.py failed to load" in fault
+
+
+def test_a_lone_module_brings_no_config_from_the_folder_that_it_shares(tmp_path, monkeypatch):
+    write(tmp_path / "lone.py", "")
+    (tmp_path / "conf").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert discovery.config_folders(["lone"]) == discovery.config_folders()
 
 
 def test_a_step_of_stoker_s_gives_way_to_a_plugin_s(monkeypatch):

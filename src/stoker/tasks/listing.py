@@ -132,6 +132,7 @@ def _as_markdown(section: str, entries: Sequence[ListedItem]) -> str:
         split = (argument.partition(" (or ") for argument in entry.arguments)
         arguments = ", ".join(f"`{typed}`{joint}{others}" for typed, joint, others in split)
         rows.append([f"`{entry.name}`", *[entry.stage] * has_stages, arguments, entry.summary, entry.origin])
-    table = "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows)
+    cells = ([" ".join(cell.replace("|", "\\|").split()) for cell in row] for row in rows)
+    table = "\n".join(f"| {' | '.join(row)} |" for row in cells)
     command = f"Written by `stoker task=list task.only={section} task.format=markdown`."
     return "\n\n".join([f"# {_TITLES[section]}", command, *[_TRANSFORMS_NOTE] * has_stages, table])
