@@ -53,6 +53,29 @@ class HoldsLock(Invert):
         self.lock = threading.Lock()
 
 
+class LosesState(stoker.Transform):
+    amount = 0
+
+    def __init__(self):
+        self.amount = 1
+
+    def __getstate__(self):
+        return {}
+
+    def __call__(self, sample, rng):
+        sample["amount"] = self.amount
+        return sample
+
+
+class Draws(stoker.Transform):
+    def __init__(self, by_row):
+        self.draws = by_row
+
+    def __call__(self, sample, rng):
+        sample["noise"] = (stoker.row_generators(rng)[0] if self.draws else rng).random()
+        return sample
+
+
 class Rolls(stoker.Transform):
     def __init__(self, *keys, stage="sample"):
         self.keys, self.stage = keys, stage
@@ -107,6 +130,7 @@ def test_a_sound_step_passes(step):
         *[(GlobalNoise(draw), "not repeatable: batch\\['noise'\\]") for draw in ("python", "numpy", "torch")],
         (Counts(), "not repeatable"),
         (HoldsLock(), "cannot be pickled"),
+        (LosesState(), "other output once it has been pickled"),
         (Rolls("image"), "not aligned.* outside 'label'"),
         (Rolls("image", stage="device"), "not aligned"),
         (Rolls("image", "label"), "not aligned.* outside 'boxes'"),
@@ -116,6 +140,20 @@ def test_a_sound_step_passes(step):
 def test_a_faulty_step_fails_with_the_reason(step, message):
     with pytest.raises(AssertionError, match=message):
         check_plugin(step)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "error", "message"),
+    [
+        (Invert, TypeError, "takes a stoker.Transform or stoker.DataModule object"),
+        (Rolls("video"), KeyError, "Give another with sample="),
+        (Draws(by_row=False), TypeError, "draws = False used rng.random"),
+        (Draws(by_row=True), TypeError, "gave a batch or device step"),
+    ],
+)
+def test_a_mistake_in_a_step_or_in_the_call_is_explained(plugin, error, message):
+    with pytest.raises(error, match=message):
+        check_plugin(plugin)
 
 
 def test_a_video_s_masks_follow_a_torchvision_step():

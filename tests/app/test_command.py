@@ -74,10 +74,29 @@ def test_hydra_s_flags_work(cli):
         ([*toy.ARGUMENTS, "+dataset.transforms.train.hflip={p:2}"], "train.hflip.p: got 2; expected less than or"),
         ([*toy.ARGUMENTS, "+task.every=3"], "task.every: Train has no such argument"),
         ([*toy.ARGUMENTS, "model._target_=tests.toy.Nothing"], "cannot import tests.toy.Nothing"),
+        *(
+            pytest.param(*row, marks=pytest.mark.full("runs a whole command"))
+            for row in [
+                ([*toy.ARGUMENTS, "dataset=toy_data"], "names no model. Choose one with model=NAME"),
+                ([*toy.ARGUMENTS, "model.optimizer=adam"], "model.optimizer must be a mapping with a _target_"),
+                ([*toy.ARGUMENTS, "dataset.splits={a:1}"], "dataset.splits={a:1}: Cannot merge"),
+                ([*toy.ARGUMENTS, "ckpt=best"], "ckpt=best needs resume=RUN"),
+                (["-m", "dataset=images", "seed=range(0,0)"], "The sweep has no jobs"),
+                (["-m", "dataset=images", "hydra.job.name=a,b"], "cannot be swept"),
+            ]
+        ),
     ],
 )
 def test_a_mistake_ends_in_one_message(cli, arguments, message):
     assert message in cli.error(*arguments)
+
+
+@pytest.mark.full("runs whole commands")
+def test_a_plugin_s_exit_shows_its_message_and_a_mistake_its_traceback_on_request(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("import sys\ndef task(**_): sys.exit('no licence')\n")
+    assert cli.error(*toy.ARGUMENTS, "task._target_=mine.task") == "no licence\n"
+    full = cli.start("dataset=imagse", environment={"HYDRA_FULL_ERROR": "1"})
+    assert full.wait() == 1 and full.output.startswith("Error: There is no dataset") and "Traceback" in full.output
 
 
 def test_a_run_with_awkward_paths_can_be_tested_from_another_folder(cli, tmp_path):

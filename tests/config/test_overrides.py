@@ -104,6 +104,7 @@ def test_plugins_take_paths_with_or_without_brackets(tmp_path):
         (["dataset=ucf101", "+a=[1,2"], r"Cannot read the override \+a=\[1,2"),
         (["dataset=ucf101", "seed=${nowhere}"], "nowhere"),
         (["dataset=ucf101", "~cache"], "no cache section"),
+        (["cache=true"], "Did you mean dataset.cache=true"),
         (["resume=/no/such/run"], "not the folder of a run"),
     ],
 )
@@ -145,3 +146,17 @@ def test_steps_are_added_changed_removed_and_placed():
 def test_a_wrong_step_names_its_cause(override, message):
     with pytest.raises(stoker.ConfigError, match=message):
         train_steps(override)
+
+
+@pytest.mark.full("composes several configs")
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        (["images", ["seed=1"]], TypeError, "each override as a string of its own"),
+        (["seed=1"], stoker.ConfigError, "Choose a data set with dataset=NAME.*images"),
+        (["sequential", "dataset._target_=torch.nn.Identity"], stoker.ConfigError, "must subclass stoker.DataModule"),
+    ],
+)
+def test_load_refuses_what_names_no_data_set(arguments, error, message):
+    with pytest.raises(error, match=message):
+        stoker.load(*arguments)

@@ -89,3 +89,8 @@ class Tuples(lightning.pytorch.LightningModule):
 class Unscheduled(Net):
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
+class Pairs(Net):
+    def predict_step(self, batch):
+        return batch["index"] * 2, [{"x": row} for row in batch["x"]]

@@ -47,3 +47,15 @@ def test_the_record_of_samples_is_stored_once(path):
     checkpoint = checkpoints.read(path)
     first, second = (checkpoint[key]["samples"][0]["keys"]["train"] for key in ("stoker", "Toy"))
     assert first.data_ptr() == second.data_ptr()
+
+
+def test_bare_weights_are_not_taken_for_a_run_s_checkpoint(tmp_path):
+    torch.save({"weight": torch.ones(1)}, tmp_path / "weights.pt")
+    with pytest.raises(stoker.ConfigError, match="is not a checkpoint of a Stoker run"):
+        checkpoints.read(tmp_path / "weights.pt")
+
+
+def test_saving_removes_what_a_killed_save_left(tmp_path):
+    (tmp_path / ".last.ckpt.1234.partial").touch()
+    checkpoints.AtomicWrites().save_checkpoint({}, tmp_path / "last.ckpt")
+    assert [file.name for file in tmp_path.iterdir()] == ["last.ckpt"]

@@ -35,3 +35,9 @@ def test_notes_in_the_history_stay_and_an_unreadable_one_is_kept_aside(tmp_path)
     file.write_bytes(content := "step,loss\n0,1\n".encode("utf-16"))
     assert len(logged(tmp_path, [2]).read_text().splitlines()) == 2
     assert file.with_name("metrics_1.csv").read_bytes() == content
+
+
+def test_a_history_whose_steps_were_deleted_is_kept_aside(tmp_path):
+    (file := logged(tmp_path, [0])).write_text("loss\n1.5\n")
+    logged(tmp_path, [1])
+    assert file.with_name("metrics_1.csv").read_text() == "loss\n1.5\n"

@@ -1,15 +1,19 @@
 """`model=custom`, with the modules of `mine.py`."""
 
 import csv
+import json
 import shutil
 from pathlib import Path
 
 import pytest
+import pytorch_lightning as pl
 import torch
 
 import stoker
 from stoker.lightning import checkpoints
+from stoker.lightning.custom import CustomModel
 from tests.lightning import mine
+from tests.toy import QUIET, Toy
 
 TOY = ("plugins=[tests.toy]", "dataset=toy_data", f"--config-dir={Path(__file__).parents[1] / 'conf'}")
 
@@ -82,6 +86,22 @@ def test_a_module_that_takes_tuples_makes_its_layers_late_and_never_validates(cl
     assert "test_step" in cli.error(f"resume={run.folder}", "trust=true", "task=test")
     assert "does not fit" in cli.error(f"resume={run.folder}", "trust=true", "task=export")
     assert "model._batch_: a batch has no z" in cli.error(*custom("Tuples", "model._batch_=[x,z]"))
+
+
+def test_each_part_of_a_predicted_tuple_is_a_column_and_must_have_a_row_for_each_sample(tmp_path):
+    model = CustomModel({"_target_": "tests.lightning.mine.Pairs"}, stoker.Info(), None)
+    data = Toy(test_size=3, batch_size=2, num_workers=0)
+    trainer = pl.Trainer(**QUIET)
+    trainer.predict(model.module, datamodule=data)
+    with model.write_predictions(model.predictions, data.source("test"), tmp_path).open() as file:
+        header, *rows = csv.reader(file)
+    assert header == ["index", "sample", "prediction_0", "prediction_1"]
+    assert [[json.loads(cell) for cell in row[2:]] for row in rows] == [
+        [number * 2, {"x": values}] for number, values in enumerate(data.source("test").values.tolist())
+    ]
+    model.module.predict_step = lambda batch: (batch["x"], batch["x"].mean())
+    with pytest.raises(stoker.ConfigError, match="a row for each sample, and its prediction_1 does not"):
+        trainer.predict(model.module, datamodule=data)
 
 
 def test_the_monitor_picks_the_best_checkpoint_unless_val_is_the_test_split(cli):

@@ -31,6 +31,45 @@ def test_setting_the_batch_size_changes_the_batches():
         data.batch_size = 0
 
 
+def test_without_a_trainer_the_train_loader_goes_to_a_chosen_epoch_or_on_from_a_first_release_s_state():
+    data = Toy(transforms={"train": [Noise()]}, batch_size=11, num_workers=0)
+    loader = data.train_dataloader()
+    loader.set_epoch(3)
+    assert_identical([*loader, *loader], [*data.batches(epoch=3), *data.batches(epoch=4)])
+    for last_begun in (-1, 6):
+        loader.load_state_dict({"epoch": last_begun})
+        assert_identical(list(loader), list(data.batches(epoch=last_begun + 1)))
+
+
+class Needs(Noise):
+    needs = ("mean",)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: Toy(val_fraction=1), "val_fraction: got 1"),
+        (lambda: Toy(transforms={"val": []}), "has train and eval; got val"),
+        (lambda: Toy(transforms={"train": [Needs()]}).pipeline("train"), "needs the data's 'mean', which Toy cannot"),
+        (lambda: Toy().sample_of("a.jpg"), "Toy makes no sample of a str"),
+        (lambda: Toy(size=3, batch_size=4, last_batch="drop").train_dataloader(), "3 samples are fewer than one"),
+        (lambda: type("Bare", (stoker.DataModule,), {"open": None})().root, "Bare has no demo data"),
+        (lambda: type("Bare", (stoker.DataModule,), {"open": None})("").root, "an empty path"),
+    ],
+)
+def test_a_datamodule_says_what_it_cannot_do(mistake, message):
+    with pytest.raises(stoker.ConfigError, match=message):
+        mistake()
+
+
+def test_a_datamodule_may_annotate_with_names_that_only_type_checkers_import():
+    class Typed(Toy):
+        def __init__(self, table: "pandas.DataFrame"):  # noqa: F821
+            super().__init__(size=len(table))
+
+    assert len(Typed([1, 2]).source("train")) == 2
+
+
 @pytest.mark.full("takes several seconds")
 @pytest.mark.parametrize("tuned", ["batch_size", "lr"])
 def test_training_after_the_tuner_is_the_same_as_with_what_it_found(tmp_path, tuned):

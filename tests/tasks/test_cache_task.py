@@ -1,4 +1,5 @@
 import stoker
+from stoker.tasks.cache import CacheReport
 
 
 def test_the_cache_can_be_seen_and_cleared_without_touching_other_files(cli, tmp_path):
@@ -21,3 +22,8 @@ def test_a_file_that_a_running_job_renames_meanwhile_counts_as_empty(cli, tmp_pa
     (partial := tmp_path / "cache/media/partial").mkdir(parents=True)
     (partial / ".clip.partial").symlink_to("renamed")  # it is listed, and gone when it is looked at
     assert "decoded media: 0.0 MB" in cli("task=cache", f"cache.dir={tmp_path / 'cache'}").output
+
+
+def test_a_cache_that_does_not_exist_is_not_made(tmp_path):
+    assert "There is no cache in" in CacheReport("all").report({"cache": {"dir": tmp_path / "none"}})
+    assert not list(tmp_path.iterdir())

@@ -16,6 +16,20 @@ VAL_IS_TEST = (*WORSENS, "dataset.splits=[train,test]")
 UNSPLIT = (*WORSENS, "dataset.splits=[train]", "+dataset.val_fraction=0.2")
 STOPPING = callback("EarlyStopping", "monitor:val/loss,patience:1")
 
+MINE = """
+import stoker, torch
+from tests.toy import ToyModel
+
+class Mute(ToyModel):
+    predict = stoker.Model.predict
+
+    def forward(self, features):
+        return self.network(features)
+
+def make(**_):
+    return torch.nn.Identity()
+"""
+
 
 def scored(cli, run, *arguments):
     """The checkpoint that was scored, and what its scores are called."""
@@ -46,6 +60,21 @@ def test_a_val_split_picks_the_checkpoint_that_is_tested(cli, trained):
 
 def test_testing_needs_a_checkpoint(cli):
     assert "give resume=RUN or ckpt=PATH" in cli.error(*TOY, "task=test")
+
+
+@pytest.mark.full("runs whole commands")
+@pytest.mark.parametrize(
+    ("task", "override", "message"),
+    [
+        ("predict", "trainer.limit_predict_batches=0", "No sample of the test split was predicted"),
+        ("predict", "model._target_=mine.Mute", "Mute cannot predict"),
+        ("export", "model._target_=mine.Mute", "Mute cannot be exported: its forward takes features"),
+        ("test", "model._target_=mine.make", "Identity must subclass stoker.Model"),
+    ],
+)
+def test_a_model_that_cannot_serve_a_task_says_why(cli, trained, task, override, message):
+    (cli.cwd / "mine.py").write_text(MINE)
+    assert message in cli.error(f"resume={trained(*TOY).folder}", f"task={task}", override)
 
 
 def test_where_val_is_the_test_split_best_is_the_last_weights(cli, trained):

@@ -87,6 +87,21 @@ def test_the_best_score_is_that_of_the_best_checkpoint_and_the_last_one_is_calle
     assert "Its last checkpoint, on" in page_of(cli("task=report", f"task.runs={run.folder}", "task.mistakes=0"))
 
 
+def test_a_finished_run_that_trains_on_is_unfinished_and_shows_its_latest_scores(cli, demo_run):
+    folder = cli.copy(demo_run("sequential")).folder
+    with (folder / "run.log").open("a") as log:
+        log.write(next(line for line in (folder / "run.log").read_text().splitlines() if "Training from step" in line))
+    (folder / "logs/metrics.csv").write_text("step,val/accuracy\n9,0.125\n")
+    (record,) = read_records([folder])
+    assert (record.status, record.scores["val/accuracy"]) == ("unfinished", 0.125)
+
+
+@pytest.mark.full("runs whole commands")
+def test_a_report_is_no_run_to_report(cli, demo_run):
+    report = cli("task=report", f"task.runs={demo_run('sequential').folder}", "task.details=0")
+    assert "holds only reports" in cli.error("task=report", f"task.runs={report.folder}")
+
+
 def test_a_run_without_details_has_the_command_that_shows_them(cli, demo_run, tmp_path):
     folder = shutil.copytree(demo_run("sequential").folder, tmp_path / "lr=0.1, (a)")
     page = page_of(cli("task=report", f"task.runs='{folder}'", "task.details=0"))
