@@ -70,14 +70,17 @@ def storage_of(dataset: h5py.Dataset, opened: Path, seen: set[Any], level: int =
     if (holder, dataset.name) in seen:
         return
     _load_filters(dataset)
-    yield Storage(holder, _unwritten_share(dataset, holder))
+    shapes, below = [], list[Storage]()
     for source in dataset.virtual_sources() if dataset.is_virtual else ():
         path = holder if source.file_name == "." else _find(source.file_name, holder, "HDF5_VDS_PREFIX")
         with open_file(path) as file:
             inner = file.get(source.dset_name)
             if not isinstance(inner, h5py.Dataset) or not _fits(source, dataset.size, inner.shape):
                 raise StorageError(f"keeps its values in {source.dset_name!r} of {path}, which is missing or too short")
-            yield from storage_of(inner, path, seen, level + 1)
+            shapes.append(inner.shape)
+            below += storage_of(inner, path, seen, level + 1)
+    yield Storage(holder, _unwritten_share(dataset, holder, shapes))
+    yield from below
     left = dataset.nbytes
     for name, offset, size in dataset.external or ():
         yield Storage(path := _find(name, holder, "HDF5_EXTFILE_PREFIX"))
@@ -130,14 +133,23 @@ def _fits(source: Any, whole: int, shape: tuple[int, ...]) -> bool:
     return len(last) == len(shape) and all(map(int.__lt__, last, shape))
 
 
-def _unmapped_share(dataset: h5py.Dataset) -> float:
-    """How much of a virtual field has no source."""
+def _cut(space: h5s.SpaceID, shape: tuple[int, ...]) -> h5s.SpaceID:
+    """A selection that grows, as far as it reaches in a field of `shape`."""
+    cut = space.copy()
+    cut.select_hyperslab((0,) * len(shape), shape, op=h5s.SELECT_AND)
+    return cut
+
+
+def _unmapped_share(dataset: h5py.Dataset, shapes: list[tuple[int, ...]]) -> float:
+    """How much of a virtual field has no source, given the shapes of its sources."""
     covered, added_up = h5s.create_simple(dataset.shape), 0
     covered.select_none()
-    for space in (source.vspace for source in dataset.virtual_sources()):
-        if space.get_select_type() == h5s.SEL_ALL or _grows(space):
+    for source, shape in zip(dataset.virtual_sources(), shapes, strict=True):
+        if (space := source.vspace).get_select_type() == h5s.SEL_ALL:
             return 0
-        if count := space.get_select_npoints():
+        # The field grows with its longest source, so a shorter one fills only a part of its place.
+        space, taken = (_cut(space, dataset.shape), _cut(source.src_space, shape)) if _grows(space) else (space, space)
+        if count := taken.get_select_npoints():
             first, last = space.get_select_bounds()
             around = first, None, tuple(end + 1 - start for start, end in zip(first, last, strict=True)), None
             start, stride, counts, block = space.get_regular_hyperslab() if space.is_regular_hyperslab() else around
@@ -146,14 +158,14 @@ def _unmapped_share(dataset: h5py.Dataset) -> float:
     # HDF5 only adds up the sources' sizes, and then leaves the gap as its memory happened to be.
     if covered.get_select_npoints() < min(added_up, dataset.size):
         raise StorageError("is virtual, and its sources overlap while a part of it has none. Mend their offsets")
-    return float(1 - covered.get_select_npoints() / dataset.size)
+    return float(1 - min(covered.get_select_npoints(), added_up) / dataset.size)
 
 
-def _unwritten_share(dataset: h5py.Dataset, holder: Path) -> float:
+def _unwritten_share(dataset: h5py.Dataset, holder: Path, source_shapes: list[tuple[int, ...]]) -> float:
     if not dataset.size or dataset.external:
         return 0
     if dataset.is_virtual:
-        return _unmapped_share(dataset)
+        return _unmapped_share(dataset, source_shapes)
     if dataset.chunks:
         chunks = math.prod(-(-extent // side) for extent, side in zip(dataset.shape, dataset.chunks, strict=True))
         return float(max(1 - dataset.id.get_num_chunks() / chunks, 0))

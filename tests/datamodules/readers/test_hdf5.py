@@ -16,6 +16,7 @@ import stoker
 from stoker.datamodules.readers import hdf5
 
 VALUES = np.random.default_rng(0).integers(100, size=(50, 2, 3))
+GROWING = h5py.h5s.UNLIMITED
 LAYOUTS = {"contiguous": {}, "chunked": {"chunks": (7, 1, 3)}, "gzip": {"compression": "gzip", "chunks": (4, 2, 2)}}
 
 
@@ -220,6 +221,32 @@ def test_a_virtual_field_with_a_gap_is_refused(tmp_path, rows, share):
     virtual(tmp_path / "outer.h5", "inner.h5", rows=rows)
     with pytest.raises(stoker.DataError, match=f"{share} of it was never written"):
         hdf5.File(tmp_path / "outer.h5").field("x")
+
+
+@pytest.mark.parametrize(
+    ("sources", "share"),
+    [
+        ([(6, np.s_[:GROWING])], None),
+        ([(6, np.s_[0:GROWING:2]), (5, np.s_[1:GROWING:2])], None),
+        ([(6, np.s_[:GROWING, :1]), (6, np.s_[:GROWING, 1:])], None),
+        ([(6, np.s_[2:GROWING])], "25%"),
+        ([(6, np.s_[0:GROWING:2]), (3, np.s_[1:GROWING:2])], "18%"),
+        ([(6, np.s_[:GROWING, :1]), (3, np.s_[:GROWING, 1:])], "25%"),
+        ([(6, np.s_[:GROWING, :1]), (0, np.s_[:GROWING, 1:])], "50%"),
+    ],
+)
+def test_a_virtual_field_that_grows_is_refused_where_its_sources_leave_a_gap(tmp_path, sources, share):
+    layout = h5py.VirtualLayout((8, 2), "f4", maxshape=(None, 2))
+    for number, (rows, place) in enumerate(sources):
+        width = 1 if isinstance(place, tuple) else 2
+        written(tmp_path / f"{number}.h5", np.ones((rows, width), "f4"), maxshape=(None, width))
+        layout[place] = h5py.VirtualSource(f"{number}.h5", "x", (4, width), maxshape=(None, width))[:GROWING]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    filler = hdf5.File(tmp_path / "a.h5", ["unwritten"]).field("x").read() == 0
+    assert f"{filler.mean():.0%}" == (share or "0%")
+    with pytest.raises(stoker.DataError, match=f"{share} of it was never") if share else contextlib.nullcontext():
+        hdf5.File(tmp_path / "a.h5").field("x")
 
 
 @pytest.mark.parametrize(
