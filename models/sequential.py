@@ -18,6 +18,7 @@ from .options import ClassBalance, Config, Dropout, class_weights
 from .precision import StackedLSTM, refuse_rounded
 
 _MOST_CLASSES_IN_CONFUSION = 1000
+_MOST_CHARTS = 12
 
 
 class LSTM(stoker.Model):
@@ -218,8 +219,10 @@ class _Values(nn.Module):
         errors = values.double() - labels.double()
         return {"loss": self.loss(values, labels), "mse": errors.square().mean(), "mae": errors.abs().mean()}
 
-    def review(self, values: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
-        return {"truth": labels, "prediction": values, "badness": self.loss(values, labels)}
+    def review(self, values: torch.Tensor, labels: torch.Tensor) -> dict[str, Any]:
+        last = torch.stack([labels[-1], values[-1]], 1)[:_MOST_CHARTS].tolist()
+        charted = {f"label {column} of the last frame": pair for column, pair in enumerate(last)}
+        return {"values": charted, "badness": self.loss(values, labels)}
 
     def predictions(self, values: torch.Tensor, labels: torch.Tensor | None = None) -> dict[str, torch.Tensor]:
         return {"predictions": values}

@@ -85,6 +85,23 @@ def test_regression_errors_are_in_the_labels_own_units(root):
     assert (scores["mse"], scores["mae"]) == (5, 2)
 
 
+@pytest.mark.parametrize("steps", ["last", "every"])
+def test_a_regression_is_reviewed_by_the_true_and_predicted_values_of_its_last_frame(tmp_path, steps):
+    data = module(write(tmp_path / "train.h5", labels=np.arange(34).reshape(17, 2)), target="values")
+    model, batch = model_of(data, steps=steps), data.batch("train", [0])
+    review, said = model.review(batch), model(batch["data"], batch["mask"])[-1].tolist()
+    assert list(review["values"][0].values()) == [[4, said[0]], [5, said[1]]]
+    assert review["badness"] == [model.loss(batch)] and "truth" not in review
+
+
+def test_settings_that_do_not_suit_the_data_are_refused(root):
+    with pytest.raises(stoker.ConfigError, match=r"model\.class_balance weighs classes"):
+        model_of(module(root, target="values"), class_balance=1)
+    unpadded = module(root, {"window": {"length": 1}})
+    with pytest.raises(stoker.ConfigError, match="Put the pad step back"):
+        model_of(unpadded).loss(whole(unpadded))
+
+
 @pytest.mark.parametrize("target", ["classes", "values"])
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_several_label_columns_train_under_bf16(tmp_path, target, device):
