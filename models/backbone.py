@@ -129,10 +129,7 @@ def _config(name: str) -> Any:
 
     known = sorted({*timm.list_models(), *timm.list_models(include_tags=True)})
     if name in known:
-        config: Any = timm.get_pretrained_cfg(name)
-        if config.input_size[0] != 3:
-            raise stoker.ConfigError(f"model.backbone: {name} takes {config.input_size[0]} channels, not RGB.")
-        return config
+        return timm.get_pretrained_cfg(name)
     typed = name.lower().rpartition("/")[2]  # as copied from the hub
     near = difflib.get_close_matches(typed, known) or [other for other in known if typed in other][:3]
     advice = f"Did you mean {' or '.join(near)}?" if near else "timm.list_pretrained() gives the names."
