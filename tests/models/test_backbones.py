@@ -146,6 +146,7 @@ def test_a_wrong_name_suggests_near_ones(typed):
         ({"weights": "mine.pth"}, "model.weights needs a backbone"),
         ({"backbone": TINY, "keep_features": True}, "needs model.freeze=true"),
         ({"backbone": TINY, "weights": "absent.pth"}, "there is no file absent.pth"),
+        ({"backbone": "coatnet_0_224.untrained"}, "has no published weights"),
     ],
 )
 def test_options_that_would_do_nothing_are_refused(options, message):
@@ -170,6 +171,11 @@ def test_a_local_file_is_loaded_whole_or_refused(tmp_path, name, save):
 def test_a_backbone_of_one_size_says_which():
     with torch.device("meta"), pytest.raises(stoker.ConfigError, match=r"pictures of 64x64.*made for 224x224"):
         Backbone("mixer_s32_224", None, True)(torch.rand(1, 3, 64, 64))
+
+
+def test_a_failure_at_the_backbone_s_own_size_is_not_blamed_on_the_size():
+    with pytest.raises(RuntimeError, match="3 channels"):
+        Backbone(TINY, None, True)(torch.rand(1, 4, 160, 160))
 
 
 @pytest.mark.full("runs whole commands")

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -10,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 import stoker
 from stoker.models.boxes import Fcos
 from stoker.models.detection.coco_metrics import coco_scores
-from stoker.models.detection.metrics import Detections, Objects
+from stoker.models.detection.metrics import NO_OBJECTS, Detections, Objects
 from tests.batches import assert_identical
 from tests.datamodules.detection.exports import TINY_MODEL, draw, load, roboflow_voc, write
 from tests.lightning.test_resume import last
@@ -133,6 +134,17 @@ def test_a_batch_without_objects_has_a_loss_and_mixed_precision_keeps_boxes_in_f
     assert (boxes != boxes.bfloat16()).any()
     with pytest.raises(stoker.ConfigError, match=r"dataset\.transforms\.eval must start with keep_original"):
         model.predict(batch)
+
+
+def test_a_split_whose_objects_are_all_difficult_cannot_be_scored():
+    box, zero = torch.tensor([[0.0, 0, 9, 9]]), torch.tensor([0])
+    with pytest.raises(stoker.ConfigError, match=re.escape(NO_OBJECTS)):
+        coco_scores([Detections(box, torch.ones(1), zero)], [Objects(box, zero, zero == 0, zero == 1)], 1)
+
+
+def test_an_empty_backbone_is_refused():
+    with pytest.raises(stoker.ConfigError, match=r"model\.backbone: this model needs one"):
+        Fcos(stoker.Info(classes=["cone"]), "")
 
 
 def test_only_the_layers_before_the_pyramid_are_frozen():

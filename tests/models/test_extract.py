@@ -9,7 +9,9 @@ import timm
 import torch
 
 import stoker
-from stoker.models.extract.files import image_ids
+from stoker.models.extract.files import image_ids, write
+from stoker.models.extract.parts import Parts
+from tests.videos import write_video
 
 pytestmark = pytest.mark.usefixtures("without_workers")
 
@@ -154,6 +156,34 @@ def test_bad_images_are_left_out_on_request_and_a_full_disk_leaves_no_file(cli, 
     assert not (tmp_path / "out.h5").exists()
     assert [skip["file"] for skip in cli(*command).result["skipped"]] == list(map(str, bad))
     assert read(tmp_path / "out.h5")["image_id"].tolist() == [0, 2, 3, *range(6, 200)]
+
+
+@pytest.mark.full("runs whole commands")
+def test_a_bad_first_video_is_left_out_on_request(cli, extract, tmp_path):
+    write_video(tmp_path / "new/b.avi", 4)
+    (tmp_path / "new/a.avi").write_text("<html>")
+    command = "dataset=ucf101", "dataset.root=new", SHORT_CLIPS[0], *extract, "task.out=features"
+    assert "a.avi" in cli.error(*command)
+    cli(*command, "loader.on_error=skip", "loader.max_bad_fraction=0.5")
+    assert read(tmp_path / "features/test.h5")["seq_number"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("sides", "damage", "message"),
+    [
+        ([2, 3], lambda file: None, r"shapes \(2,\) and \(3,\)"),
+        ([2, 2], lambda file: file.unlink(), "lacks some of the features"),
+        ([2, 2], lambda file: file.write_bytes(file.read_bytes()[:-4]), "was damaged"),
+    ],
+)
+def test_parts_that_differ_are_not_joined_and_lost_ones_are_made_again(tmp_path, sides, damage, message):
+    parts = Parts("test", sides, 1, tmp_path)
+    for index, side in enumerate(sides):
+        parts.save({"index": torch.tensor([index]), "features": torch.ones(1, side)})
+    damage(max(tmp_path.iterdir()))
+    with pytest.raises(stoker.StokerError, match=message):
+        write(tmp_path / "out.h5", "key", [parts], False, stoker.Info(), 2)
+    assert parts.missing() == ([] if sides[0] != sides[1] else [range(1, 2)])
 
 
 @pytest.mark.full("runs four commands")

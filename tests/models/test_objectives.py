@@ -115,6 +115,12 @@ def test_map_is_the_mean_average_precision_of_the_tags_that_occur():
     assert float(scores["map"]) == pytest.approx(((1 + 2 / 3) / 2 + 1 / 3) / 2)
 
 
+def test_a_split_without_any_tag_cannot_be_scored():
+    objective = Tags(stoker.Info(classes=COLOURS))
+    with pytest.raises(stoker.ConfigError, match="No sample of this split has a tag"):
+        objective.score(objective.evaluate(torch.zeros(2, 1, 3), torch.zeros(2, 3)))
+
+
 def test_values_are_not_rounded_by_half_precision_and_a_constant_one_is_no_fault():
     info = stoker.Info(target="values", label_names=["a", "b"], label_mean=[1001.5, 7], label_std=[0.5, 0])
     assert Values(info).outputs(torch.ones(1, 2, dtype=torch.bfloat16)).tolist() == [[1002, 8]]

@@ -55,6 +55,11 @@ def test_the_rate_rises_and_then_falls_to_zero():
     assert rates == pytest.approx([1 / 3, 2 / 3, 1, 0.853553, 0.5, 0.146447, 0], abs=1e-6)
 
 
+def test_a_warmup_that_is_given_in_epochs_is_refused():
+    with pytest.raises(ValueError, match="warmup is a share of the run"):
+        warmup_cosine(torch.optim.SGD([torch.zeros(1, requires_grad=True)]), epochs=9, warmup=1)
+
+
 @pytest.mark.parametrize("steps", [[RandAugment()], [TrivialAugment()], [Normalize(), RandomErasing(p=1)]])
 def test_each_video_has_its_own_draw_which_all_its_frames_share(steps):
     frame = torch.randint(256, (3, 24, 32), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -73,6 +78,13 @@ def test_a_soft_label_is_each_class_s_share_of_the_pixels(options, kind, shape):
     torch.testing.assert_close(batch["x"].flatten(1).mean(1), batch["label"] @ torch.arange(4.0) * 60)
     torch.testing.assert_close(batch["label"].sum(1), torch.ones(4))
     assert batch["label"].equal(torch.eye(4)) == ("p" in options)
+
+
+@pytest.mark.parametrize(("options", "message"), [({"info": {}}, "needs the classes"), ({}, "after normalize")])
+def test_mixing_needs_classes_and_floats(options, message):
+    samples = [{"image": stoker.Image(torch.zeros(3, 4, 4, dtype=torch.uint8)), "label": 0}] * 2
+    with pytest.raises(stoker.ConfigError, match=message):
+        first_batch(samples, MixUpCutMix(), **options)
 
 
 @pytest.mark.parametrize("step", ["random_erasing", "mixup_cutmix"])

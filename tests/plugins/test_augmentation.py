@@ -78,6 +78,24 @@ def test_masks_and_boxes_follow(name):
     assert name == "vflip" or (set(batch["mask"].unique().tolist()) == {0, 1, 255} and len(batch["boxes"].unique()) > 8)
 
 
+@pytest.mark.parametrize("name", ["random_affine", "random_perspective"])
+def test_a_warp_leaves_the_other_samples_as_they_are(name):
+    images = batch_of([stoker.Image(PIXELS)] * 20, {name: GEOMETRY[name] | {"p": 0.25}})
+    assert 10 < sum(image.equal(PIXELS) for image in images) < 20
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ({"gaussian_blur": {"size": 4}}, "expected an odd number"),
+        ({"random_choice": {"steps": {"invert": {}}, "weights": [1, 2]}}, "1 steps and 2 weights"),
+    ],
+)
+def test_arguments_that_make_no_sense_are_refused(steps, message):
+    with pytest.raises(stoker.ConfigError, match=message):
+        build_pipeline(steps)
+
+
 def test_frames_that_are_chosen_after_the_augmentation_are_those_chosen_before():
     video = stoker.Video(torch.stack([PIXELS + time for time in range(9)], 1))
     changes, clip = {"equalize": {"p": 1}, "random_affine": {"degrees": 30}, "invert": {}}, {"clip": {"length": 3}}

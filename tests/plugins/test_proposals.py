@@ -66,6 +66,26 @@ def test_a_row_is_the_same_in_any_batch_and_its_padding_is_zero(root):
             assert_identical(padded["image"][row], expected)
 
 
+def test_padding_is_zeroed_without_reading_sizes_back_from_the_device(root):
+    data = load(root, {"normalize": {"mean": 100}, "zero_padding": {}})
+    assert data.batch("test", [0, 1], device="meta")["views"][0]["image"].shape == (2, 3, 80, 90)
+
+
+def test_views_are_the_same_after_a_step_has_read_the_batch(root):
+    class Read(stoker.Transform):
+        stage = "batch"
+
+        def __call__(self, batch, rng):
+            assert batch["image"].shape == (2, 3, 60, 90)
+            return batch
+
+    def views(**first):
+        steps = {"eval": {**first, "views": {"scales": SCALES, "mirror": True}, "pad_boxes": {}}}
+        return Detection(root, transforms=steps, num_workers=0, batch_size=2, cache=False).batch("test", [0, 0])
+
+    assert_identical(views(read=Read()), views())
+
+
 @pytest.mark.parametrize(
     "added",
     [

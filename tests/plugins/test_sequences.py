@@ -53,6 +53,9 @@ def test_a_step_says_that_it_needs_pad(root):
         ({"pad": {}, "views": {}}, "needs 'image'"),
         ({"pad": {}, "zero_padding": {}}, "needs 'views', which the views step adds"),
         ({"pad": {}, "pad_to_largest": {}}, "needs images or masks"),
+        ({"clip": {}}, "needs a video"),
+        ({"start_end": {}}, "need a data set with a vocabulary"),
+        ({"window": {"length": 2, "keys": ["data"]}, "pad": {}}, "data and labels differ in length"),
     ],
 )
 def test_a_step_without_its_keys_says_so(root, steps, cause):
@@ -144,6 +147,11 @@ def test_time_mask_zeroes_one_span_of_real_frames_wherever_the_row_stands(tmp_pa
 
 def test_time_mask_with_p_zero_changes_nothing(root):
     assert_identical(whole(module(root, {"pad": {}, "time_mask": {"p": 0}})), whole(module(root)))
+
+
+def test_device_steps_never_read_values_back_from_the_device(root):
+    data = module(root, {**STANDARDIZE, "time_mask": {}})
+    assert data.batch("train", range(5), device="meta")["data"].shape == whole(data)["data"].shape
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

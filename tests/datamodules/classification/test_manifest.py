@@ -83,6 +83,7 @@ def test_a_fault_is_named_with_the_row_that_a_spreadsheet_shows(table, row, mess
     [
         ("", "no header with the column 'path'"),
         ("path,label\n", "no rows below its header"),
+        ("path,label\na/1.png,cat\na/2.png,cat", r"two or more different labels; it has \['cat'\]"),
         ("path,class\na/1.png,cat", "no column 'label'; it has path, class"),
         ("path,label,Label\na/1.png,cat,dog", "two columns called 'label'"),
         (CLEAN.replace("NA,train", ",train"), "row 3 has no label"),
@@ -202,3 +203,15 @@ def test_rows_without_a_group_are_each_on_their_own(table):
 def test_a_label_finds_the_class_that_a_folder_spelt_otherwise(table):
     (data := table("path,label\na/1.png,7\na/2.png,10.0")).use_info({"classes": ["010", "007"]})
     assert data.open("train").classes().tolist() == [1, 0]
+
+
+def test_a_pattern_that_leaves_no_row_and_a_root_that_is_a_picture_are_refused(table, tmp_path):
+    with pytest.raises(stoker.ConfigError, match=r"dataset\.include matches no path .* such as a/1\.png"):
+        splits(table(CLEAN, include="c/*"))
+    with pytest.raises(stoker.ConfigError, match=r"is a file\. Give a folder"):
+        Images(tmp_path / "photos/a/1.png", batch_size=2, cache=False).splits()
+
+
+def test_a_table_of_only_test_rows_names_its_classes(table):
+    data = table("path,label,split\na/1.png,dog,test\na/2.png,cat,test")
+    assert data.info.classes == ["cat", "dog"] and splits(data) == {"test": {"a/1.png": "dog", "a/2.png": "cat"}}

@@ -134,6 +134,8 @@ def test_chosen_classes_leave_the_other_objects_out(coco):
     [
         (first("annotations", category_id=2), r"annotations\[0\] has category_id 2"),
         (first("images", id=9), "two images with the id 9"),
+        (first("images", id=1.5), r"images\[0\]\.id is 1.5; .*a whole number or a short string"),
+        (first("images", file_name={"url": "a.jpg"}), "file_name is an object with url"),
         (first("images", file_name=None), r"images\[0\]\.file_name is null"),
         (each("annotations", image_id=lambda id_: -id_), "no usable box of an image that it lists"),
         (each("annotations", bbox=lambda box: [side / 100 for side in box]), "shares of the image"),
@@ -152,6 +154,12 @@ def test_chosen_classes_leave_the_other_objects_out(coco):
 def test_a_fault_is_named(coco, change, message):
     with pytest.raises(stoker.DataError, match=message):
         whole(load(coco(change=change)))
+
+
+def test_a_file_of_only_images_gives_no_classes(coco):
+    root = coco("test.json", "test", lambda document: document.update(categories=[], annotations=[]))
+    with pytest.raises(stoker.DataError, match="has no categories"):
+        load(root).source("test")
 
 
 def test_a_trained_model_refuses_other_classes(coco):
@@ -256,3 +264,11 @@ def test_a_preview_names_each_object_and_marks_crowds(coco):
         source = data.source("val")
         source.preview(sample := stoker.Sample(source[0]), data.info, None)
         assert sample.raw(key) == ["cat", "person (crowd)"]
+
+
+@pytest.mark.parametrize("dropped", ["gt_boxes", "image"])
+def test_a_preview_draws_no_objects_once_a_step_has_dropped_them_or_the_image(coco, dropped):
+    source = (data := load(coco())).source("val")
+    sample = stoker.Sample({key: value for key, value in source[0].items() if key != dropped})
+    source.preview(sample, data.info, None)
+    assert "objects" not in sample

@@ -229,6 +229,45 @@ def test_own_classes_in_vocs_layout_come_from_the_xml(tmp_path):
     assert len(load(voc.write_voc(tmp_path / "voc")).info.classes) == 20
 
 
+def test_a_label_map_may_be_only_names(tmp_path):
+    (cvat(tmp_path) / "labelmap.txt").write_text("background\ntraffic light\ncone\n")
+    assert load(tmp_path).info.classes == CLASSES[::-1]
+
+
+@pytest.mark.parametrize(
+    ("export", "options", "message"),
+    [
+        (cvat, {"subsets": {"valid": "x"}}, "dataset.subsets has train, val and test; got valid"),
+        (cvat, {"classes": ["cone", "Cone"]}, "one or more names, each once"),
+        (cvat, {"classes": []}, "one or more names, each once"),
+        (cvat, {"bit_depth": 32}, "dataset.bit_depth: got 32; expected 8 to 16"),
+        (lambda root: (cvat(root) / "JPEGImages").rename(root / "photos"), {}, "has no JPEGImages folder"),
+        (roboflow_voc, {"subsets": {"val": "fold2"}}, "dataset.subsets.val: .* has no ImageSets/ and no COCO file"),
+        (roboflow_coco, {"subsets": {"val": "fold2"}}, "no COCO file fold2.* has: _annotations"),
+    ],
+)
+def test_an_option_or_a_folder_that_does_not_fit_the_export_is_named(tmp_path, export, options, message):
+    export(tmp_path)
+    with pytest.raises(stoker.ConfigError, match=message):
+        load(tmp_path, **options).source("train")
+
+
+def test_a_coco_split_can_be_turned_off(tmp_path):
+    (roboflow_coco(tmp_path) / "valid").rename(tmp_path / "test")
+    assert [load(tmp_path, subsets={"test": name}).splits() for name in ("test", None)] == [
+        ["train", "test"],
+        ["train"],
+    ]
+
+
+def test_xml_without_any_object_gives_no_classes(tmp_path):
+    for file in cvat(tmp_path).glob("Annotations/*"):
+        file.write_text("<annotation/>")
+    (tmp_path / "labelmap.txt").unlink()
+    with pytest.raises(stoker.DataError, match="has no object in any XML file of its train split"):
+        load(tmp_path).source("train")
+
+
 def test_roboflows_augmented_copies_stay_on_one_side(tmp_path):
     for number in range(30):
         name = f"train/{number // 3}_jpg.rf.{number * 7919:x}"

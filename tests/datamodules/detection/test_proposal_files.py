@@ -140,6 +140,9 @@ def test_a_box_one_pixel_outside_is_clipped(bare):
         ({**collection(), "boxes": cell([np.full((1, 4), np.nan)] * 3)}, "not finite"),
         ({**collection(), "boxes": cell([np.ones((4, 9))] * 3)}, r"shape \(4, 9\)"),
         (collection(boxScores=cell([np.ones(7)] * 3)), "one score for each"),
+        (collection(boxScores=cell([np.ones(3)] * 2)), "a cell of scores for each of its 3"),
+        ({**collection(), "boxes": stored(BOXES["a"])}, "has one image's boxes"),
+        ({**collection(), "boxes": cell(["none"] * 3)}, "not numbers"),
         ({"regions": np.ones(2)}, "no variable 'boxes'; it has regions"),
     ],
 )

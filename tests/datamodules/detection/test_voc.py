@@ -106,6 +106,8 @@ def test_lists_as_people_save_them_give_the_same_batches(root):
         (f"<annotation>{object_xml('cat', [30, 2, 5, 40])}</annotation>", "ends before it starts"),
         (f"<annotation>{object_xml('cat', [1, 2, '3,5', 40])}</annotation>", "<xmax> of object 1 is '3,5'"),
         ("<annotation><object><name>cat</name></object></annotation>", "<xmin> of object 1 is missing"),
+        (f"<annotation>{object_xml('', BOX)}</annotation>", "object 1 needs a <name>"),
+        (f"<annotation>{object_xml('cat', BOX, '<difficult>2</difficult>')}</annotation>", "is '2'; expected 0 or 1"),
         ("<annotation><size><width>80</width><height>50</height></size></annotation>", "rotated"),
         pytest.param("<annotation>" + " " * (5 << 20), "the limit", id="huge"),
         (f"<annotation>{object_xml('cat', [300, 200, 500, 400])}</annotation>", "far outside the 50x80 image"),

@@ -91,3 +91,19 @@ def test_changed_bytes_end_in_a_value_or_a_data_error(path):
 def test_a_table_of_cells_is_in_matlabs_order_and_rows_of_characters_are_strings(path):
     save_v5(path, {"c": np.array([["a", "b"], ["c", "d"]], object), "ids": np.array(["007", "8"])})
     assert read_mat(path, ["c", "ids"]) == {"c": ["a", "c", "b", "d"], "ids": ["007", "8"]}
+
+
+def test_a_cell_that_was_never_filled_is_empty(path):
+    # MATLAB writes it as a matrix of no bytes, which SciPy never does.
+    parts = struct.pack("<10i", 6, 8, 1, 0, 5, 8, 1, 1, 0x10001, ord("c")) + struct.pack("<2i", 14, 0)
+    scipy.io.savemat(path, {})
+    path.write_bytes(path.read_bytes() + struct.pack("<2i", 14, len(parts)) + parts)
+    assert [value.size for value in read_mat(path, ["c"])["c"]] == [0]
+
+
+def test_a_struct_in_hdf5_and_a_missing_file_are_named(path):
+    with pytest.raises(stoker.DataError, match=r"file\.mat: cannot be read: No such file"):
+        read_mat(path, [])
+    save_v73(path, {"record/a": np.ones((1, 1))})
+    with pytest.raises(stoker.DataError, match="struct"):
+        read_mat(path, ["record"])

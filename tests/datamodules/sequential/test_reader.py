@@ -8,6 +8,7 @@ import torch
 
 import stoker
 from stoker.datamodules.readers import hdf5
+from stoker.datamodules.sequential import statistics
 from tests.batches import assert_identical
 from tests.datamodules.sequential.files import LENGTHS, fields, module, whole, write
 
@@ -144,6 +145,8 @@ def test_the_fingerprint_follows_the_data_and_not_the_path(tmp_path):
     ("changes", "message"),
     [
         ({"labels": None}, "has no field 'labels'. Its fields are: outputs, seq_number. .*dataset.fields.labels"),
+        ({"outputs": None}, "has no field 'outputs'.*dataset.fields.data"),
+        ({"seq_number": None}, "has no field 'seq_number'.*dataset.fields.seq"),
         ({"labels": np.ones(5)}, "field 'labels' has shape .5,.; expected 17 rows"),
         ({"seq_number": IDS[1:]}, "field 'seq_number' has shape .16,.; expected 17"),
         ({"seq_number": np.ones((17, 2))}, "field 'seq_number' has shape .* as N or N x 1"),
@@ -192,7 +195,7 @@ def test_opening_reads_no_frame_and_a_damaged_chunk_spoils_only_its_sequence(tmp
         frames = file.create_dataset("outputs", data=CLEAN["outputs"], chunks=(1, 2), compression="gzip")
         frames.id.write_direct_chunk((3, 0), b"damaged")
     data = module(tmp_path)
-    assert data.batch("val", [0, 2])["length"].tolist() == [3, 6]
+    assert data.batch("val", [0, 2])["length"].tolist() == [3, 6] and data.source("val").fingerprint()
     with pytest.raises(stoker.DataError, match="field 'outputs' cannot be read at rows 3 up to 4"):
         data.batch("val", [1])
 
@@ -267,3 +270,51 @@ def test_sequences_of_two_files_share_no_group(tmp_path):
     write(tmp_path / "train.h5")
     train, val = (module(write(tmp_path / "val.h5")).source(split).groups() for split in ("train", "val"))
     assert len({*train, *val}) == 2 * len(LENGTHS)
+
+
+def test_two_files_for_one_split_are_refused(tmp_path):
+    write(tmp_path / "train.h5")
+    with pytest.raises(stoker.DataError, match=r"both train\.h5 and train\.hdf5"):
+        module(write(tmp_path / "train.hdf5")).splits()
+
+
+def test_a_faulty_test_file_is_reported_and_not_taken_for_one_without_labels(tmp_path):
+    (write(tmp_path / "train.h5") / "test.h5").write_text("not HDF5")
+    assert module(tmp_path).can_score("test")
+    with pytest.raises(stoker.DataError, match=r"test\.h5: cannot be read as HDF5"):
+        module(tmp_path).source("val")
+
+
+def test_a_file_without_labels_needs_a_trained_model_and_that_needs_its_own_target(tmp_path):
+    new = write(tmp_path / "new" / "test.h5", labels=None)
+    with pytest.raises(stoker.ConfigError, match="has no labels to learn from"):
+        module(new).describe()
+    data = module(new, target="values")
+    data.use_info(module(write(tmp_path / "train.h5")).info)
+    with pytest.raises(stoker.ConfigError, match="was trained for classes"):
+        data.source("test")
+
+
+def test_a_class_for_nearly_every_frame_is_taken_for_a_regression(tmp_path):
+    rows = statistics.MAX_CLASSES + 1
+    with pytest.raises(stoker.DataError, match=r"has over .* classes.*dataset\.target=values"):
+        module(write(tmp_path / "train.h5", **fields([rows]) | {"labels": np.arange(rows)})).describe()
+
+
+@pytest.mark.parametrize(
+    ("frames", "message"),
+    [
+        (np.ones((2, 5)), r"\['T', 2\]; got \[2, 5\]"),
+        (np.ones((0, 2)), r"got \[0, 2\]"),
+        ("a.h5", "got str"),
+        (np.full((3, 2), np.nan), "NaN or infinite"),
+    ],
+)
+def test_frames_from_python_are_checked_as_those_of_a_file_are(tmp_path, frames, message):
+    with pytest.raises(stoker.ConfigError, match=message):
+        module(write(tmp_path / "train.h5")).sample_of(frames)
+
+
+def test_unread_frames_refuse_a_stride_that_they_would_not_follow(tmp_path):
+    with pytest.raises(ValueError, match="consecutive"):
+        module(write(tmp_path / "train.h5")).source("train")[2]["data"][::2]

@@ -111,6 +111,28 @@ def test_a_list_of_class_numbers_gives_named_tags_and_a_row_of_flags_is_refused(
         images(tmp_path, target="tags").source("train")
 
 
+@pytest.mark.parametrize("listed", [lambda own: [own], lambda own: {"feature": own, "_type": "Sequence"}])
+def test_each_way_that_datasets_describes_a_list_of_classes_names_the_tags(tmp_path, listed):
+    features = {"labels": listed({"names": CLASSES, "_type": "ClassLabel"})}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pa.table({"image": PICTURES, "labels": [[2], [0, 1], [], [3]]}, metadata=metadata)
+    pq.write_table(table, tmp_path / "train.parquet")
+    assert list(images(tmp_path, target="tags").info.classes) == CLASSES
+
+
+@pytest.mark.parametrize(
+    ("members", "columns", "message"),
+    [
+        ({"0.jpg": PICTURES[0], "0.cls": 0}, {"start": "from"}, r"dataset\.columns\.start: shards have"),
+        ({"0.jpg": PICTURES[0], "0.json": '{"label": '}, {"label": "label"}, r"member 0\.json is no JSON"),
+        ({"README.md": "text"}, {"label": "cls"}, "have no images"),
+    ],
+)
+def test_a_tar_or_a_column_that_cannot_be_used_is_named(tmp_path, members, columns, message):
+    with pytest.raises(stoker.StokerError, match=message):
+        images(write_tar(tmp_path / "train.tar", members), columns=columns).source("train")
+
+
 def test_members_may_lie_apart_and_among_leftovers(tmp_path):
     members = [("README.md", "text"), ("x/._1.jpg", "fork"), ("x/1.cls", "\ufeff1\r\n"), ("x/0.JPG", PICTURES[0])]
     members += [("x/1.png", PICTURES[1]), ("x/0.cls", "0"), ("x/0.JPG", PICTURES[2]), ("x/0.cls", "1")]

@@ -138,11 +138,15 @@ def test_the_fingerprint_follows_relabelling_but_not_copying(official, tmp_path)
 
 def test_a_wrong_root_or_option_says_what_is_expected(official, plain, tmp_path):
     shutil.rmtree(official / "GeoLabels")
+    split = write_plain(tmp_path / "split", images="train/images", masks="train/masks")
     for root, options, message in [
         (official / "Images" / SCENES, {}, "has no images folder"),
         (official, {"labels": "geometric"}, "has no folder GeoLabels"),
         (official, {"lists": tmp_path / "absent"}, "dataset.lists"),
         (plain, {"labels": "geometric"}, "needs the official folder"),
+        (plain, {"mask_suffix": "_mask"}, "dataset.mask_suffix: got '_mask'"),
+        (plain, {"lists": "masks"}, "is not a folder with trainval.txt"),
+        (split, {"lists": official}, "has a folder for each split"),
     ]:
         with pytest.raises(stoker.StokerError, match=message):
             opened(root, **options).source("train")
@@ -218,6 +222,7 @@ def test_a_class_list_that_is_ambiguous_or_too_short_is_refused(plain, text, cau
         (lambda root: (root / "classes.txt").unlink(), r"nor classes\.txt"),
         (lambda root: shutil.rmtree(root / "masks"), r"masks: has no mask .* p0\.png"),
         (lambda root: (root / "masks" / "p1.png").unlink(), r"masks/p1\.png: cannot be read"),
+        (lambda root: [file.unlink() for file in root.glob("images/*")], "images: holds no image"),
         (lambda root: save(root / "images" / "p1.jpg", np.zeros((6, 8))), r"share its mask with p1\.jpg"),
         (lambda root: shutil.copy(root / "images" / "p1.png", root / "masks"), r"p1\.png: is a colour image"),
     ],
@@ -328,8 +333,22 @@ def test_only_the_test_folder_may_hold_images_without_masks(tmp_path):
     write_plain(tmp_path, images="train/images", masks="train/masks")
     shutil.copytree(tmp_path / "train/images", tmp_path / "test/images")
     data = opened(tmp_path)
-    assert data.batch("test", [0]).keys() == {"image", "index"}
+    assert data.batch("test", [0]).keys() == {"image", "index"} and data.source("test").fingerprint()
     assert not data.can_score("test") and not data.has_split("val")
     (tmp_path / "test").rename(tmp_path / "val")
     with pytest.raises(stoker.DataError, match="has no mask of the val split"):
         opened(tmp_path).source("val")
+
+
+def test_masks_beside_their_images_or_further_down_are_not_taken_for_new_images(tmp_path):
+    beside = write_plain(tmp_path / "beside", images=".", masks="masks")
+    for mask in beside.glob("masks/*"):
+        mask.rename(beside / f"{mask.stem}_gt.png")
+    (beside / "masks").rmdir()
+    (beside / "classes.txt").unlink()
+    write_plain(tmp_path / "above" / "download")
+    for root, options in ((beside, {"mask_suffix": "_gt.png"}), (tmp_path / "above", {})):
+        data = opened(root, **options)
+        data.use_info({"classes": ["sky", "traffic light", "road"]})
+        with pytest.raises(stoker.StokerError, match=r"classes\.txt"):
+            data.source("test")

@@ -100,6 +100,16 @@ def test_paths_may_be_absolute_or_written_on_windows_and_a_missing_one_is_named(
         labels_of(opened(written(tmp_path, labels=[paths[0], "absent.png"])), "test")
 
 
+def test_an_empty_tensor_beside_the_data_is_passed_over(tmp_path):
+    empty = t7_object("torch.FloatTensor", 99) + struct.pack("<iqi", 0, 1, 0)  # no axes, and nil for a storage
+    assert np.array_equal(labels_of(opened(written(tmp_path, mean=empty)), "test"), CLASSES)
+
+
+def test_lists_are_refused_for_a_file_that_holds_its_splits(tmp_path):
+    with pytest.raises(stoker.ConfigError, match="holds its own splits"):
+        opened(written(tmp_path), lists=tmp_path).splits()
+
+
 def test_cycles_shared_tables_and_functions_are_passed_over(tmp_path):
     cycle, shared = {}, [1]
     cycle["self"] = cycle

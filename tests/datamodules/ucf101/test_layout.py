@@ -71,6 +71,17 @@ def test_folds_choose_their_own_lists(download):
         listed(download, fold=2)
 
 
+def test_options_that_need_the_lists_or_their_absence_say_so(download):
+    with pytest.raises(stoker.ConfigError, match=r"dataset\.include: the lists .* choose the videos"):
+        listed(download, include="Zumba/*")
+    (download / "ucfTrainTestlist/classInd.txt").unlink()
+    with pytest.raises(stoker.DataError, match=r"has lists but no classInd\.txt"):
+        listed(download)
+    shutil.rmtree(download / "ucfTrainTestlist")
+    with pytest.raises(stoker.ConfigError, match=r"dataset\.fold=2 needs dataset\.folds"):
+        listed(download, fold=2)
+
+
 def test_class_folders_need_no_lists_and_strays_are_ignored(download, tmp_path):
     own = shutil.copytree(download / "UCF-101", tmp_path / "own")
     for stray in (".DS_Store", "Zumba/._v_Zumba_g08_c01.avi", "Zumba/notes.txt"):

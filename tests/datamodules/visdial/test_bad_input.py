@@ -205,3 +205,33 @@ def test_a_wrong_option_says_what_to_do(tmp_path, removed, options, message):
         (tmp_path / name).unlink()
     with pytest.raises(stoker.ConfigError, match=message):
         visdial(tmp_path, **options).batch("val", [0])
+
+
+def test_a_root_that_does_not_suit_the_options_says_what_to_do(tmp_path):
+    write_raw(tmp_path, ["train"])
+    for root, options, message in [
+        (None, {"files": {"val": RAW}}, r"dataset\.files\.val needs dataset\.root"),
+        (tmp_path / "visdial_1.0_train.json", {}, "is a file. Give its folder"),
+        (tmp_path, {"train_on_val": True}, "has no val split to add"),
+    ]:
+        with pytest.raises(stoker.ConfigError, match=message):
+            visdial(root, **options).source("train")
+
+
+def test_a_model_of_preprocessed_files_refuses_data_without_its_features_or_its_unknown_word(tmp_path):
+    info = visdial(copy_preprocessed(tmp_path)).info
+    data = visdial(tmp_path, features=None)
+    data.use_info(info)
+    with pytest.raises(stoker.ConfigError, match="trained with image features"):
+        data.source("val")
+    (raw := tmp_path / "raw").mkdir()
+    data = visdial(write_raw(raw, ["val"]))
+    data.use_info({**info, "vocabulary": [word.lower() for word in info.vocabulary]})
+    assert "which has no UNK" in refusal(lambda: data.source("val"), RAW)
+
+
+def test_dialogs_of_no_split_or_of_two_widths_are_refused(tmp_path):
+    rewrite(copy_preprocessed(tmp_path) / DIALOGS, "cap_val", lambda values: np.pad(values, [(0, 0), (0, 1)]))
+    assert "cannot join" in refusal(lambda: visdial(tmp_path, train_on_val=True).source("train"), DIALOGS)
+    h5py.File(tmp_path / DIALOGS, "w").close()
+    assert "has no field 'ques_train'" in refusal(lambda: visdial(tmp_path).splits(), DIALOGS)

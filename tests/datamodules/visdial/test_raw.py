@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from nltk.tokenize import NLTKWordTokenizer
 
 import stoker
@@ -181,3 +182,10 @@ def test_a_dense_annotation_of_a_round_that_the_dialog_lacks_is_refused(tmp_path
     write_json(short_val(tmp_path) / DENSE, [{"image_id": 200, "round_id": 4, "gt_relevance": [1] * 100}])
     with pytest.raises(stoker.DataError, match="round_id is 4 for a dialog of 3 rounds"):
         visdial(tmp_path).batch("val", [0])
+
+
+def test_a_preview_without_the_history_step_shows_the_caption(tmp_path):
+    data, axes = visdial(write_raw(tmp_path), min_word_count=1), Figure().subplots()
+    source = data.source("train")
+    source.preview(stoker.Sample(source[0]), data.info, lambda *_: axes)
+    assert axes.texts[0].get_text() == "caption: a train photo"
