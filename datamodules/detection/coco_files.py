@@ -82,13 +82,13 @@ def _candidates(index: FileIndex) -> list[Path]:
         names = [name for name in filter(_is_json, index.names(folder)) if not name.lower().startswith(_OTHER_TASKS)]
         sniff = len(names) <= _MOST_FILES_IN_A_FOLDER
         paths = (index.root / folder / name for name in names if sniff or _PREFIX.match(name))
-        found += [path for path in paths if _PREFIX.match(path.name) or _lists_images(path)]
+        found += [path for path in paths if _PREFIX.match(path.name) or _may_be_coco(path, index.root)]
     return found
 
 
-def _lists_images(file: Path) -> bool:
+def _may_be_coco(file: Path, root: Path) -> bool:
     """Without parsing it, which takes long for a large file that may not be needed."""
     with suppress(stoker.DataError):
-        content = stoker.map_file(file)
-        return b"{" in bytes(content[:100]).partition(b"[")[0] and bool(re.search(b'"images"', content))
-    return False
+        if content := stoker.map_file(file):
+            return b"{" in bytes(content[:100]).partition(b"[")[0] and bool(re.search(b'"images"', content))
+    return bool(split_of(file, root))  # so that the split reports what is wrong with its file

@@ -249,6 +249,18 @@ def test_a_splits_own_folder_comes_before_the_root(coco):
     assert load(root).source("val").file(0) == str(root / "valid/data/a.jpg")
 
 
+@pytest.mark.parametrize("file", ["val.json", "valid/labels.json"])
+@pytest.mark.parametrize("spoil", [lambda file: file.touch(), lambda file: file.symlink_to("gone")])
+def test_a_splits_file_that_is_empty_or_unreadable_is_not_passed_over(coco, file, spoil):
+    root = coco("train.json", "train")
+    (root / "valid").mkdir()
+    spoil(root / "notes.json")
+    assert Boxes(root).splits() == ["train"]
+    spoil(root / file)
+    with pytest.raises(stoker.DataError, match=file):
+        Boxes(root).source("val")
+
+
 def test_bare_names_do_not_stand_in_for_paths_that_they_would_confuse(coco):
     def change(document):
         for image in document["images"]:
