@@ -16,7 +16,6 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 import pytest
 
 from benchmarks.s3 import running_store
-from stoker.base.randomness import seed_globals_with
 from tests.commands import REPOSITORY, SHORT_RUN, Cli, contents
 from tests.slurm import running_cluster
 
@@ -29,6 +28,8 @@ def pytest_collection_modifyitems(config, items):
     for item in [] if config.getoption("full") else items:
         if mark := item.get_closest_marker("full"):
             item.add_marker(pytest.mark.skip(reason=f"{mark.args[0]}; .ci/run runs it"))
+        elif "real" in item.fixturenames:
+            item.add_marker(pytest.mark.skip(reason="needs downloaded data; .ci/run runs it where that is present"))
 
 
 def pytest_collection_finish():
@@ -39,6 +40,8 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def seeded():
     """A loader draws its default seed from torch's generator."""
+    from stoker.base.randomness import seed_globals_with  # the process that deals out the tests needs no torch
+
     seed_globals_with(0)
     if logging.root.level != logging.WARNING:  # an earlier test's command has set it
         logging.root.setLevel(logging.WARNING)

@@ -45,6 +45,7 @@ def test_a_mistyped_value_step_or_root_is_refused_and_leaves_no_folder(cli, tmp_
     assert not any(map(Path.is_dir, tmp_path.iterdir()))
 
 
+@pytest.mark.full("runs whole commands")
 def test_hydra_s_flags_work(cli):
     clip = "dataset.transforms.eval.clip.length"
     assert cli("dataset=ucf101", "-c", "job", "-p", clip, "--resolve").output == "32\n"

@@ -142,6 +142,7 @@ def test_every_guide_is_run():
     assert {str(page.relative_to(DOCS)) for page in DOCS.glob("guides/*.md")} <= {*QUICK, *SLOW}
 
 
+@pytest.mark.full("composes many configs")
 def test_commands_that_need_other_data_or_machines_at_least_compose():
     every = [words for page in PAGES for kind, text in listings(page) if kind == "bash" for words in commands(text)]
     chosen = [words for words in every if ELSEWHERE.search(line := " ".join(words)) and "resume=" not in line]

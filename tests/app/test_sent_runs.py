@@ -148,6 +148,7 @@ def test_a_checkpoint_s_own_config_is_checked_too(cli, sent, tmp_path):
 @pytest.mark.parametrize(
     "choice", [f"{g}={name}" for g in ("dataset", "experiment") for name in composition.choices(g)]
 )
+@pytest.mark.full("composes every config")
 def test_the_built_in_configs_need_no_trust(choice):
     settings = composition.plain(composition.compose([choice, "dataset.root=null"]), resolve=False)
     assert stored.refuse_code(leaves(settings), "run", []) is None

@@ -43,6 +43,7 @@ def install(folder, module, code):
     write(metadata / "entry_points.txt", f"[stoker.plugins]\n{module} = {module}\n")
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_broken_plugin_is_reported_and_stops_only_the_runs_that_use_it(cli, tmp_path):
     install(tmp_path, "broken", STEP.format(name="toy_noise") + "import a_missing_library\n")
     write(tmp_path / "broken/conf/dataset/theirs.yaml", "name: theirs\n_target_: broken.Data\n")
@@ -65,6 +66,7 @@ def test_stoker_s_step_does_not_stand_in_for_that_of_a_broken_plugin(cli, tmp_pa
     assert remedy in report and "hflip" in cli(*check, remedy).output
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_name_clash_names_both_owners_and_stops_only_the_runs_that_use_the_name(cli, tmp_path):
     for module in ("first", "second"):
         install(tmp_path, module, STEP.format(name="shift"))
@@ -108,6 +110,7 @@ def test_a_data_set_in_a_file_needs_no_cache_or_steps_in_its_yaml(tmp_path):
     assert data.batch("train", [0, 1])["x"].shape == (2, 4)
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_wrong_file_names_its_cause(cli, tmp_path):
     write(tmp_path / "typo.py", "import stoker\nstoker.regster\n")
     write(tmp_path / "random.py", "")
@@ -117,6 +120,7 @@ def test_a_wrong_file_names_its_cause(cli, tmp_path):
     assert "there is no module" in cli.error(*QUICK, "plugins=[missing]")
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_users_own_choice_wins_over_stokers_but_replaces_no_default_unasked(cli, tmp_path):
     write(tmp_path / "conf/config.yaml", "theirs: true\n")
     write(tmp_path / "conf/dataset/ucf101.yaml", "name: mine\n")

@@ -6,9 +6,10 @@ import pytest
 
 import stoker
 from tests.commands import DATASETS
+from tests.marks import sampled
 
 
-@pytest.mark.parametrize("name", DATASETS)
+@pytest.mark.parametrize("name", sampled(DATASETS, "sequential"))
 def test_demo_data_is_the_same_bytes_every_time(name, tmp_path, monkeypatch):
     def contents(folder):
         return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}

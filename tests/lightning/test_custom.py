@@ -77,6 +77,7 @@ def test_scores_on_two_ranks_are_those_of_one_and_no_batch_is_empty(cli):
     assert [row["index"] for row in table(predicted)] == ["0"]
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_module_that_takes_tuples_makes_its_layers_late_and_never_validates(cli):
     run = cli(*custom("Tuples", "model._batch_=[x,y]", "trainer.max_epochs=1"))
     assert cli(f"resume={run.folder}", "trust=true", "trainer.max_epochs=2").result["steps"] == 8
@@ -104,6 +105,7 @@ def test_each_part_of_a_predicted_tuple_is_a_column_and_must_have_a_row_for_each
         trainer.predict(model.module, datamodule=data)
 
 
+@pytest.mark.full("runs whole commands")
 def test_the_monitor_picks_the_best_checkpoint_unless_val_is_the_test_split(cli):
     monitor = "model._monitor_=val_step", "model._monitor_mode_=min", "trainer.max_epochs=2"
     assert cli(*custom("Unscheduled", *monitor)).result["monitor"]["best"] == 4
@@ -114,6 +116,7 @@ def test_the_monitor_picks_the_best_checkpoint_unless_val_is_the_test_split(cli)
     assert "must be one of" in cli.error(*custom("Net", *monitor, "model._monitor_=val_acc"))
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_file_in_the_current_folder_trains_and_is_imported_again_only_when_named(cli):
     shutil.copy(mine.__file__, cli.cwd / "mine.py")
     run = cli(*custom("Net", "model._target_=mine.Net", "trainer.max_epochs=1"))

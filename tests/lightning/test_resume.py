@@ -39,6 +39,7 @@ def assert_same_training(resumed, unbroken):
 
 
 @pytest.mark.parametrize("cuts", [(4, 5), pytest.param(range(2, STEPS), marks=MANY_RUNS)], ids=str)
+@pytest.mark.full("runs whole commands")
 def test_a_run_cut_by_max_steps_goes_on_exactly(cli, trained, cuts):
     run = cli.copy(trained(*TOY, "trainer.max_steps=2"))
     for steps in cuts:
@@ -143,6 +144,7 @@ def test_a_run_killed_after_every_checkpoint_ends_like_an_unbroken_one(cli, opti
     assert curves(run) == curves(unbroken)
 
 
+@pytest.mark.full("runs whole commands")
 def test_checkpoints_hold_what_the_models_own_hooks_and_early_stopping_did(cli):
     stopping = callback("EarlyStopping", "monitor:val/loss,patience:2")
     options = "model._target_=tests.toy.HookedModel", stopping, "trainer.max_epochs=9"
@@ -156,6 +158,7 @@ def test_checkpoints_hold_what_the_models_own_hooks_and_early_stopping_did(cli):
     assert_same_training(cli(f"resume={run.folder}"), unbroken)
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_stop_between_accumulated_batches_waits_for_the_step(cli, trained):
     options = *TOY, ACCUMULATES
     run = cli(*options, "+trainer.callbacks=[{_target_:tests.toy.StopsInFirstBatch}]")
@@ -168,6 +171,7 @@ def test_sigterm_before_training_is_no_success(cli):
     assert run.wait() == 128 + signal.SIGTERM, run.output
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_fine_tune_that_stopped_before_its_first_checkpoint_keeps_its_starting_weights(cli, trained):
     start = f"ckpt={trained(*TOY).folder}/checkpoints/last.ckpt"
     run = cli.start(*TOY, start, environment={"TOY_SIGNAL": "SIGKILL 1"})

@@ -18,6 +18,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.plugins.geometry import HorizontalFlip, RandomResizedCrop, Resize
 from tests.batches import assert_identical
+from tests.marks import sampled
 
 Pair = collections.namedtuple("Pair", "x y")
 
@@ -182,7 +183,7 @@ ORDERS = {
 }
 
 
-@pytest.mark.parametrize("taken", [0, 2, 5, 7])
+@pytest.mark.parametrize("taken", sampled([0, 2, 5, 7], 7))
 @pytest.mark.parametrize("order", ORDERS)
 def test_the_state_goes_on_at_the_next_unseen_batch(order, taken):
     def batches(loader):
@@ -324,6 +325,7 @@ def test_batches_reach_the_device():
     assert (values.is_meta, target["y"].is_meta, target["name"]) == (True, True, ["a"])
 
 
+@pytest.mark.full("starts Python again")
 def test_the_loader_and_the_steps_import_no_framework():
     program = """
 import importlib, pkgutil, sys, stoker, stoker.plugins

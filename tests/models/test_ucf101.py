@@ -37,6 +37,7 @@ def test_train_test_and_predict_on_a_download(cli, download):
     assert sum(row["label"] == row["prediction"] for row in rows) / 2 == run.metrics["val/clip_top1"]
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_folder_of_unlabelled_videos_is_predicted_and_not_scored(cli, download):
     run = cli("dataset=ucf101", f"dataset.root={download}", "trainer.max_steps=1")
     new = f"resume={run.folder}", f"dataset.root={download / 'UCF-101' / 'Zumba'}"

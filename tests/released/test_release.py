@@ -14,6 +14,7 @@ from stoker.app.sweep.folder import SweepFolder
 from stoker.config import composition
 from tests.batches import assert_identical
 from tests.commands import REPOSITORY, SHORT_RUN
+from tests.marks import sampled
 from tests.released import cases
 
 HERE, RELEASES = Path(__file__).parent, ("891069d", "590a566")
@@ -58,7 +59,10 @@ def test_a_seed_gives_the_same_order_draws_and_structure(case):
     assert_as_released(now, then, PIXEL_TOLERANCE.get(case, 1e-5))
 
 
-@pytest.mark.parametrize("path", [*(f"891069d/{name}" for name in cases.RUNS), "590a566/shapes"])
+RUNS = [*(f"891069d/{name}" for name in cases.RUNS), "590a566/shapes"]
+
+
+@pytest.mark.parametrize("path", sampled(RUNS, "891069d/shapes", "590a566/shapes"))
 def test_a_run_folder_tests_and_resumes_as_it_did(path, cli, tmp_path):
     release, name = path.split("/")
     then = torch.load(HERE / release / "runs.pt", weights_only=True)[name]
@@ -150,6 +154,7 @@ def test_an_import_path_leads_to_its_object(path):
 
 
 @pytest.mark.parametrize("choice", NAMES["keys"])
+@pytest.mark.full("composes every config")
 def test_config_keys_exist(choice):
     settings = composition.plain(composition.compose([choice]), resolve=False)
     assert set(NAMES["keys"][choice]) <= set(cases.keys_of(settings))

@@ -7,6 +7,7 @@ from stoker.datamodules.ucf101 import UCF101
 from stoker.sources import copies
 from stoker.sources.holding_out import assign_folds
 from tests.datamodules.images.files import trained
+from tests.marks import sampled
 from tests.sources.test_holding_out import Labelled
 
 
@@ -97,7 +98,7 @@ def test_a_model_is_scored_on_its_own_fold_and_on_no_other(doubled):
         trained(Images(doubled, folds=3, fold=1), on).check_untrained("test")
 
 
-@pytest.mark.parametrize("dataset", ["boxes", "detection", "masks", "siftflow"])
+@pytest.mark.parametrize("dataset", sampled(["boxes", "detection", "masks", "siftflow"], "boxes", "masks"))
 def test_the_folds_of_annotated_pictures_share_out_the_training_samples(dataset):
     first, second = (stoker.load(dataset, "dataset.folds=2", f"dataset.fold={fold}") for fold in (1, 2))
     assert names(first, "val") == names(second, "train") and names(second, "val") == names(first, "train")

@@ -48,6 +48,7 @@ def test_the_first_of_equal_scores_is_best(cli):
     assert best(cli(*WORSENS, "trainer.max_epochs=2"))["global_step"] == 4
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_val_split_picks_the_checkpoint_that_is_tested(cli, trained):
     run = trained(*TOY, "+model.optimizer.maximize=true")  # so each epoch is worse than the one before
     assert (best(run)["global_step"], last(run)["global_step"]) == (4, 12)
@@ -93,12 +94,14 @@ def test_the_test_split_steers_no_training(cli, chooser):
     assert "Training from" not in output
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_score_is_called_val_if_its_samples_steered_the_training(cli):
     assert scored(cli, cli(*VAL_IS_TEST, STOPPING, "score_trained=true")) == ("best.ckpt", "val")
     assert scored(cli, cli(*UNSPLIT, *PLATEAU), "ckpt=last") == ("last.ckpt", "val")
     assert scored(cli, cli(*VAL_IS_TEST, callback("EarlyStopping", "monitor:train/loss"))) == ("best.ckpt", "test")
 
 
+@pytest.mark.full("runs whole commands")
 def test_held_out_samples_that_picked_best_test_the_last_weights(cli, trained):
     run = trained(*UNSPLIT)
     assert best(run)["global_step"] == 6 < last(run)["global_step"]
@@ -123,6 +126,7 @@ def test_an_earlier_releases_best_that_the_test_split_picked_is_not_tested(cli, 
     assert scored(cli, run, "ckpt=best") == ("best.ckpt", "val")
 
 
+@pytest.mark.full("runs whole commands")
 def test_trained_samples_are_predicted_but_scored_only_on_request(cli, trained):
     everything = f"resume={trained(*UNSPLIT).folder}", "dataset.val_fraction=0"
     assert "18 of the 22 samples of the test split are trained on" in cli.error(*everything, "task=test")
@@ -130,6 +134,7 @@ def test_trained_samples_are_predicted_but_scored_only_on_request(cli, trained):
     assert cli(*everything, "task=predict").result["samples"] == {"test": 22}
 
 
+@pytest.mark.full("runs whole commands")
 def test_another_fold_is_neither_tested_nor_validated_on_after_fine_tuning(cli, trained):
     run, other = trained("dataset=ucf101", *SHORT_RUN), ("dataset.fold=2", *SHORT_RUN)
     assert "test split are trained on" in cli.error(f"resume={run.folder}", "task=test", *other)

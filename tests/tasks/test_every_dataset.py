@@ -11,6 +11,7 @@ from stoker.engine.sampler import TrainSampler
 from tests.batches import assert_identical
 from tests.commands import DATASETS
 from tests.lightning.test_resume import callback, last
+from tests.marks import sampled
 
 SMALL = {
     "images": ["dataset.transforms.train.random_resized_crop.size=32"],
@@ -95,7 +96,7 @@ def test_a_global_batch_has_the_same_augmented_samples_on_1_2_and_4_ranks(datase
 
 
 @pytest.mark.usefixtures("without_workers")
-@pytest.mark.parametrize("dataset", DATASETS)
+@pytest.mark.parametrize("dataset", sampled(DATASETS, "images"))
 def test_a_resumed_run_ends_with_the_same_weights(cli, dataset):
     limits = "loader.batch_size=2", "trainer.limit_train_batches=2", "trainer.limit_val_batches=1"
     saver = callback("ModelCheckpoint", "dirpath:steps,filename:'{step}',every_n_train_steps:1,save_top_k:-1")
@@ -106,7 +107,7 @@ def test_a_resumed_run_ends_with_the_same_weights(cli, dataset):
 
 
 @pytest.mark.usefixtures("without_workers")
-@pytest.mark.parametrize("dataset", DATASETS)
+@pytest.mark.parametrize("dataset", sampled(DATASETS, "detection"))
 def test_the_demo_data_passes_the_check(cli, dataset):
     run = cli(
         f"dataset={dataset}", *SMALL.get(dataset, []), "task=check", "task.repeat_samples=2", "task.seek_videos=2"

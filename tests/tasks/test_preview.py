@@ -280,6 +280,7 @@ def test_a_long_preview_goes_on_in_more_files(preview, tmp_path, monkeypatch):
     assert (tmp_path / "preview_3.png").exists()
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_logged_step_gives_the_batches_that_training_saw(cli, tmp_path):
     (tmp_path / "recording.py").write_text(RECORDING)
     settings = ("trainer.accumulate_grad_batches=2", "trainer.limit_train_batches=3", "trainer.log_every_n_steps=1")

@@ -180,6 +180,7 @@ def test_a_trained_model_needs_only_the_files_of_the_split_that_it_reads(table):
         data.source("train")
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_run_keeps_its_table_from_any_folder_and_predicts_a_new_folder_without_it(cli, table, tmp_path):
     table(CLEAN)
     run = cli("dataset=images", "dataset.manifest=photos/table.csv", "trainer.max_steps=1", "loader.num_workers=0")

@@ -210,6 +210,7 @@ def test_detections_in_a_crowd_are_judged_as_pycocotools_does():
     assert set(expected) == {-1, 0, 1}
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_lone_file_is_trained_on_and_its_predictions_suit_pycocotools(cli, coco, tmp_path):
     tools = pytest.importorskip("pycocotools.coco")
     file = coco("result.json", "images") / "result.json"

@@ -119,6 +119,7 @@ def test_a_yaml_of_another_name_is_offered_as_the_root(tmp_path):
     assert_is_the_scenes(load(root / "cones.yaml"))
 
 
+@pytest.mark.full("runs whole commands")
 def test_predicting_new_images_does_not_ask_a_yolo_user_for_xml(cli, tmp_path):
     data = f"dataset.root={roboflow_yolo(tmp_path / 'data')}"
     run = cli("dataset=boxes", data, *TINY_MODEL, "trainer.max_epochs=1")

@@ -120,6 +120,7 @@ def test_a_root_without_classes_is_an_error(tmp_path, names, message):
         Images(write_images(tmp_path, *names)).info  # noqa: B018
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_run_trains_tests_and_predicts_a_folder_without_labels(cli, pets, tmp_path):
     run = cli("dataset=images", f"dataset.root={pets.root}", "trainer.max_steps=1", "loader.num_workers=0")
     assert {"test/top1", "test/top5"} <= cli("task=test", f"resume={run.folder}").metrics.keys()

@@ -128,6 +128,7 @@ def test_each_trains_from_one_command(cli, without_workers, tmp_path, dataset, s
     assert run.result["samples"] == {"val": 1} and 0 <= run.metrics["val/miou"] <= 1
 
 
+@pytest.mark.full("runs whole commands")
 def test_pictures_of_any_size_are_learnt_and_are_scored_and_predicted_at_their_own(cli, without_workers, tmp_path):
     root, rng, truths = tmp_path / "data", np.random.default_rng(0), {}
     for number in range(20):

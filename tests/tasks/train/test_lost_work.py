@@ -21,6 +21,7 @@ def test_resuming_into_another_folder_leaves_the_first_untouched(cli, trained, t
     assert_same_training(cli(f"resume={old.folder}", "trainer.max_epochs=3", "hydra.run.dir=link"), trained(*TOY))
 
 
+@pytest.mark.full("runs whole commands")
 def test_without_its_last_checkpoint_a_run_goes_on_from_its_best_and_with_neither_is_refused(cli, trained):
     run = cli.copy(trained(*ONE_EPOCH))
     (run.folder / "checkpoints/last.ckpt").unlink()
@@ -35,6 +36,7 @@ def test_without_its_last_checkpoint_a_run_goes_on_from_its_best_and_with_neithe
     assert contents(run.folder) == before
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_second_process_is_refused_and_a_killed_one_leaves_no_lock(cli, trained):
     resume = f"resume={cli.copy(trained(*ONE_EPOCH)).folder}"
     first = cli.start(resume, "trainer.max_epochs=3", "+dataset.transforms.train.toy_trouble={how:hang}")

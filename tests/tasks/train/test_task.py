@@ -26,6 +26,7 @@ def test_training_leaves_its_config_log_checkpoints_and_result(trained):
     assert result["versions"]["torch"] == torch.__version__.partition("+")[0]
 
 
+@pytest.mark.full("runs whole commands")
 def test_a_monitor_needs_its_direction_and_a_score_of_its_name(cli, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from tests.toy import ToyModel\n"
