@@ -38,8 +38,8 @@ def assert_same_training(resumed, unbroken):
     assert resumed.metrics["val/loss"] == unbroken.metrics["val/loss"]
 
 
-@pytest.mark.parametrize("cuts", [(4, 5), pytest.param(range(2, STEPS), marks=MANY_RUNS)], ids=str)
-@pytest.mark.full("runs whole commands")
+@MANY_RUNS
+@pytest.mark.parametrize("cuts", [(4, 5), range(2, STEPS)], ids=str)
 def test_a_run_cut_by_max_steps_goes_on_exactly(cli, trained, cuts):
     run = cli.copy(trained(*TOY, "trainer.max_steps=2"))
     for steps in cuts:
